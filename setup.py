@@ -30,6 +30,7 @@ setup(
         "tensorboardX>=2.6",
         "tokenizers>=0.20,<1",
         "tqdm>=4.66",
+        "tyro>=1.0,<2",
     ],
     extras_require={
         "horovod": ["horovod==0.28.1"],

@@ -1,5 +1,39 @@
-"""The error that the commands show without a traceback."""
+"""The errors that the commands show without a traceback."""
 
 
 class UserError(ValueError):
     """A mistake in a file, flag or folder. The message names the place and the cure."""
+
+
+class RunStopped(Exception):
+    """The run cannot go on, or was asked to stop. The message says why and what to do."""
+
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def explain(error: BaseException) -> RunStopped | None:
+    """The message and exit status for an error, or None if it is a bug and needs its traceback."""
+    if isinstance(error, RunStopped):
+        return error
+    if isinstance(error, UserError):
+        return RunStopped(str(error), status=2)
+    if isinstance(error, KeyboardInterrupt):
+        return RunStopped("Interrupted.", status=130)
+    if isinstance(error, _WRONG_PATH):
+        return RunStopped(
+            f"{error.filename}: {error.strerror}." if error.filename else str(error), 2
+        )
+    if isinstance(error, OSError):
+        return RunStopped(f"{error}. If the disk is full, make room; a run goes on with --resume.")
+    return None
+
+
+_WRONG_PATH = (
+    FileNotFoundError,
+    FileExistsError,
+    IsADirectoryError,
+    NotADirectoryError,
+    PermissionError,
+)

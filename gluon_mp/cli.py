@@ -1,0 +1,56 @@
+"""`gluon-mp COMMAND`. The scripts in `scripts/` are the same commands."""
+
+import importlib
+import logging
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+
+from gluon_mp.cluster.devices import reuse_freed_memory
+from gluon_mp.console import show_messages
+from gluon_mp.errors import explain
+from gluon_mp.training.command import PROGRAM_VARIABLE
+
+_COMMANDS = {
+    "train_gnmt": ("gnmt.train", "Train a translation model."),
+    "translate": ("gnmt.translate", "Translate lines with one."),
+    "finetune_bert": ("bert.finetune", "Fine-tune BERT or RoBERTa."),
+    "predict": ("bert.predict", "Label the rows of a file with a fine-tuned model."),
+    "export_bert": ("bert.export", "Write a fine-tuned model for Transformers."),
+    "doctor": ("doctor", "Check that these devices give one device's update."),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 2 for a user's mistake, 1 for another failure."""
+    command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
+    if command.replace("-", "_") not in _COMMANDS:
+        asked = command in ("-h", "--help")
+        listed = "\n".join(f"  {name:15}{text}" for name, (_, text) in _COMMANDS.items())
+        print(
+            f"usage: gluon-mp COMMAND [--help]\n\n{listed}",
+            file=sys.stdout if asked else sys.stderr,
+        )
+        return 0 if asked else 2
+    reuse_freed_memory()
+    show_messages()
+    for library in ("matplotlib", "sacrebleu", "huggingface_hub"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="mxnet|gluonnlp|sklearn|scipy")
+            module = importlib.import_module(f"gluon_mp.{_COMMANDS[command.replace('-', '_')][0]}")
+            module.main(flags)
+    except (Exception, KeyboardInterrupt) as error:
+        if not (known := explain(error)):
+            raise
+        print(known if known.status > 128 else f"Error: {known}", file=sys.stderr)
+        return known.status
+    return 0
+
+
+def script(command: str) -> None:
+    os.environ[PROGRAM_VARIABLE] = shlex.join([sys.executable, sys.argv[0]])
+    sys.exit(main([command, *sys.argv[1:]]))

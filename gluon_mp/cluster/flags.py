@@ -1,0 +1,30 @@
+"""The flags that choose the hardware. None of them changes the result."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gluon_mp.workers import DEFAULT_TIMEOUT
+
+
+@dataclass(frozen=True)
+class DeviceFlags:
+    """The hardware. None of these changes the result."""
+
+    gpus: str | None = None
+    """This machine's GPUs, as in 0,1,2,3."""
+    gpu: int | None = None
+    """One GPU; the same as --gpus N."""
+    cpu_contexts: int | None = None
+    """Run the multi-device code on this many CPU contexts. Without it, one uses all cores."""
+    processes: int = 1
+    """Worker processes on this machine. They divide its devices and cores."""
+    kvstore: Literal["device", "local", "nccl", "tree", "dist_sync", "horovod"] = "device"
+    """How gradients are summed. Processes use dist_sync between them, unless this is horovod."""
+    nodes: int | None = None
+    """Machines that run this command. Under srun, Slurm gives this and the next two."""
+    node_rank: int | None = None
+    """This machine's number, from 0. Machine 0 writes the run folder."""
+    coordinator: str | None = None
+    """Machine 0's address, as HOST or HOST:PORT."""
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds to wait for a worker that has not arrived or does not answer."""

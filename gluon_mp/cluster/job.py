@@ -1,0 +1,99 @@
+"""Running a function as every worker of the job that the device flags describe."""
+
+import contextlib
+import os
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+import mxnet as mx
+
+from gluon_mp.cluster.devices import choose_contexts, gpu_ids
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.cluster.launcher import ERROR_VARIABLE, PLACE_VARIABLE, supervise
+from gluon_mp.cluster.topology import find_topology
+from gluon_mp.cluster.tree_probe import tree_or_device
+from gluon_mp.console import show_messages
+from gluon_mp.engines import ENGINES, connect
+from gluon_mp.errors import RunStopped, UserError, explain
+from gluon_mp.kvstores import create_store
+from gluon_mp.workers import TIMEOUT_VARIABLE, Workers
+
+
+class Job(NamedTuple):
+    workers: Workers
+    contexts: list[mx.Context]
+    kvstore: str = "device"  # Between this worker's contexts.
+
+    def new_store(self) -> Any:
+        return create_store(self.kvstore, self.contexts, self.workers)
+
+    def describe(self) -> str:
+        devices = self.workers.gather(", ".join(map(str, self.contexts)))
+        if len(devices) == 1:
+            return devices[0]
+        return "; ".join(f"rank {rank}: {names}" for rank, names in enumerate(devices))
+
+
+def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], None]) -> None:
+    """`command` is what follows `gluon-mp`. The launcher runs it again as each worker."""
+    os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
+    if PLACE_VARIABLE in os.environ:
+        _work_and_exit("dist_sync", flags, os.environ[PLACE_VARIABLE].split(), work)
+    gpus = gpu_ids(flags)
+    if flags.kvstore == "horovod":
+        if flags.processes > 1 or flags.nodes:
+            raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
+        local = [
+            os.environ.get(f"HOROVOD_LOCAL_{name}")
+            or os.environ.get(f"OMPI_COMM_WORLD_LOCAL_{name}")
+            for name in ("RANK", "SIZE")
+        ]
+        if None in local:
+            raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
+        _work_and_exit("horovod", flags, local, work)
+    place = find_topology(flags)
+    if place.nodes * place.processes == 1:
+        work(_join(Workers(), flags, 0, 1))
+        return
+    if 0 < len(gpus) < place.neighbours * place.processes:  # Slurm shows each task its own.
+        place = place._replace(neighbours=1, neighbour=0)
+    supervise([sys.executable, "-m", "gluon_mp", *command], place, flags.timeout)
+
+
+def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:
+    contexts = choose_contexts(flags, index, sharers)
+    kvstore = "device" if flags.kvstore in ENGINES else flags.kvstore
+    if os.environ.pop("MXNET_KVSTORE_USETREE", "0") == "1" and kvstore == "device":
+        kvstore = "tree"
+    if kvstore == "tree" and len(contexts) > 1:
+        kvstore = tree_or_device(contexts)
+    create_store(kvstore, contexts[:1])  # To refuse an unusable one before any work.
+    return Job(workers, contexts, kvstore)
+
+
+def _work_and_exit(
+    engine: str, flags: DeviceFlags, place: Sequence[Any], work: Callable[[Job], None]
+) -> NoReturn:
+    """Leaves by `os._exit`, because an engine's own shutdown waits for workers that have died."""
+    status, rank = 0, "?"
+    try:
+        workers = connect(engine)
+        rank = str(workers.rank)
+        show_messages(workers.rank == 0)
+        work(_join(workers, flags, *map(int, place)))
+        workers.gather("done")
+    except BaseException as error:
+        known = explain(error) or RunStopped(traceback.format_exc().rstrip())
+        status = known.status
+        if ERROR_VARIABLE in os.environ:
+            with contextlib.suppress(OSError):
+                Path(os.environ[ERROR_VARIABLE]).write_text(str(known), "utf-8")
+        else:
+            print(f"Rank {rank}: {known}", file=sys.stderr)
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

@@ -1,0 +1,72 @@
+"""This command's place in the job, from the flags or from Slurm."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gluon_mp._environment import usable_cores
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.errors import UserError
+
+DEFAULT_PORT = 29400
+
+
+class Topology(NamedTuple):
+    """A node is one run of the command: a machine, or a Slurm task."""
+
+    processes: int
+    nodes: int = 1
+    node: int = 0
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    neighbours: int = 1  # The nodes on this machine, this one included.
+    neighbour: int = 0
+    cores: int = 1  # For this node.
+
+
+def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.environ) -> Topology:
+    if flags.processes < 1 or not flags.timeout > 0:
+        raise UserError("--processes and --timeout must be positive.")
+    place = Topology(flags.processes, cores=usable_cores())
+    if flags.nodes is not None:
+        if flags.nodes > 1 and (flags.node_rank is None or flags.coordinator is None):
+            raise UserError("--nodes needs --node_rank and --coordinator on every machine.")
+        place = place._replace(nodes=flags.nodes, node=flags.node_rank or 0)
+        if not 0 <= place.node < place.nodes:
+            raise UserError(
+                f"--node_rank {place.node} is not from 0 to below --nodes {place.nodes}."
+            )
+    # A batch script also has SLURM_NTASKS, but only srun starts the other tasks.
+    elif "SLURM_STEP_NUM_TASKS" in environment:
+        place = _under_srun(place, environment)
+    elif flags.node_rank is not None or flags.coordinator is not None:
+        raise UserError("--node_rank and --coordinator need --nodes.")
+    if flags.coordinator is not None:
+        address = re.fullmatch(r"([\w.-]+)(?::(\d+))?", flags.coordinator)
+        if not address or not 0 < int(address[2] or 1) < 2**16:
+            raise UserError(f"--coordinator takes HOST or HOST:PORT, not {flags.coordinator!r}.")
+        place = place._replace(host=address[1], port=int(address[2] or place.port))
+    return place
+
+
+def _under_srun(place: Topology, slurm: Mapping[str, str]) -> Topology:
+    tasks = [  # "2(x3),1" is two tasks on each of three machines, and one on a fourth.
+        int(count)
+        for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", slurm["SLURM_STEP_TASKS_PER_NODE"])
+        for _ in range(int(times or 1))
+    ]
+    neighbours = tasks[int(slurm["SLURM_NODEID"])]
+    first_host = re.sub(r"\[(\d+)[^\]]*\]", r"\1", slurm["SLURM_STEP_NODELIST"]).split(",")[0]
+    step = int(slurm["SLURM_JOB_ID"]) * 16 + int(slurm["SLURM_STEP_ID"])
+    bound = place.cores * neighbours <= int(slurm.get("SLURM_CPUS_ON_NODE", 0))
+    cores = int(slurm.get("SLURM_CPUS_PER_TASK", place.cores // (1 if bound else neighbours)))
+    return place._replace(
+        nodes=sum(tasks),
+        node=int(slurm["SLURM_PROCID"]),
+        host=first_host if len(tasks) > 1 else "127.0.0.1",
+        port=20000 + step % 10000,  # Jobs that share a machine get different ones.
+        neighbours=neighbours,
+        neighbour=int(slurm["SLURM_LOCALID"]),
+        cores=min(cores, place.cores),
+    )

@@ -1,0 +1,64 @@
+"""Messages and progress on standard error. Only the first worker's are shown."""
+
+import logging
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+log = logging.getLogger("gluon_mp")
+_PLAIN_SECONDS = 30
+
+
+class _AboveBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno == logging.WARNING else ""
+        stream = sys.stdout if getattr(record, "is_result", False) else sys.stderr
+        tqdm.write(prefix + record.getMessage(), file=stream)
+        stream.flush()
+
+
+def show_messages(shown: bool = True) -> None:
+    log.handlers = [_AboveBars()]
+    log.propagate = False
+    log.setLevel(logging.INFO if shown else logging.ERROR)
+
+
+def print_result(line: str) -> None:
+    """To standard output, and to the run's log."""
+    log.info(line, extra={"is_result": True})
+
+
+class Progress:
+    """A bar on a terminal, and elsewhere a plain line every half minute."""
+
+    def __init__(self, label: str, unit: str, total: int | None = None, done: int = 0) -> None:
+        on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self._bar = tqdm(
+            desc=label, unit=f" {unit}", total=total, initial=done, disable=not on_terminal,
+            leave=False, dynamic_ncols=True, smoothing=0.05,
+        )  # fmt: skip
+        self._label, self._unit, self._total = label, unit, total
+        self._first = self._done = done
+        self._started = self._shown = time.monotonic()
+
+    def advance(self, amount: int = 1, note: str = "") -> None:
+        self._done += amount
+        if not self._bar.disable:
+            self._bar.set_postfix_str(note, refresh=False)
+            self._bar.update(amount)
+        elif (now := time.monotonic()) - self._shown > _PLAIN_SECONDS:
+            self._shown = now
+            parts = [f"{self._label}: {self._done:,} {self._unit}", note]
+            if self._total:
+                pace = (now - self._started) / max(self._done - self._first, 1)
+                parts[0] = f"{self._label}: {self._done:,} of {self._total:,} {self._unit}"
+                parts.append(f"{tqdm.format_interval(pace * (self._total - self._done))} left")
+            log.info(", ".join(filter(None, parts)))
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._bar.close()

@@ -1,0 +1,1 @@
+"""Reading text and tables, and keeping token ids on disk."""

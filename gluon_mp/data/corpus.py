@@ -1,0 +1,86 @@
+"""Token ids on disk, which all workers of a machine share through a memory map."""
+
+import contextlib
+import itertools
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gluon_mp.console import Progress
+from gluon_mp.data.cache import cached_folder
+
+T = TypeVar("T")
+Ids = Sequence[Sequence[int]]
+
+
+class Sequences:
+    """Rows of ids, end to end."""
+
+    def __init__(self, ids: np.ndarray, lengths: np.ndarray) -> None:
+        self._ids, self.lengths = ids, lengths
+        self._ends = np.cumsum(lengths, dtype=np.int64)
+
+    @classmethod
+    def of(cls, rows: Ids) -> "Sequences":
+        return cls(*_flatten(rows))
+
+    def padded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The ids of some rows, with zeros after each row's end, and their lengths."""
+        lengths = self.lengths[rows]
+        steps = np.arange(lengths.max())
+        real = steps < lengths[:, None]
+        ids = np.zeros(real.shape, np.int32)
+        ids[real] = self._ids[((self._ends[rows] - lengths)[:, None] + steps)[real]]
+        return ids, lengths
+
+
+class Corpus(NamedTuple):
+    first: Sequences
+    second: Sequences
+    counts: dict[str, int]  # Of rows that were left out or cut, by reason.
+
+
+def cached_corpus(
+    key: Any, tokenise: Callable[[Counter[str]], Iterable[tuple[Ids, Ids]]]
+) -> Corpus:
+    """Two sequences per row. `tokenise` yields them in chunks, and runs only if `key` is new."""
+
+    def build(folder: Path) -> None:
+        counts: Counter[str] = Counter()
+        with contextlib.ExitStack() as stack:
+            progress = stack.enter_context(Progress("Tokenising", "rows"))
+            files = [stack.enter_context((folder / name).open("wb")) for name in _FILES]
+            for first, second in tokenise(counts):
+                for file, array in zip(files, (*_flatten(first), *_flatten(second))):
+                    file.write(array.tobytes())
+                progress.advance(len(first))
+        (folder / "counts.json").write_text(json.dumps(+counts))
+
+    folder = cached_folder("ids", key, build)
+    arrays = [_mapped(folder / name) for name in _FILES]
+    counts = json.loads((folder / "counts.json").read_text())
+    return Corpus(Sequences(*arrays[:2]), Sequences(*arrays[2:]), counts)
+
+
+def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+_FILES = ("first.ids", "first.lengths", "second.ids", "second.lengths")
+
+
+def _flatten(rows: Ids) -> tuple[np.ndarray, np.ndarray]:
+    ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+    return ids, np.fromiter(map(len, rows), np.int32)
+
+
+def _mapped(path: Path) -> np.ndarray:
+    if not path.stat().st_size:  # An empty file cannot be mapped.
+        return np.zeros(0, np.int32)
+    return np.asarray(np.memmap(path, np.int32, "r"))

@@ -1,0 +1,131 @@
+"""Rows of TSV, CSV and JSONL files. Every cell is the text that was written."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gluon_mp.data.text import MAX_CHARACTERS, raw_lines
+from gluon_mp.errors import UserError
+
+HEADER_WITHIN = 12  # Rows. Those above a header are its title.
+_SEPARATORS = "\t,;|"
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row]:
+    """The rows that are not empty, one at a time. A JSONL file's first row is its keys."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
+        raise UserError(f"{path} is not a text file. Save it as CSV, TSV or JSONL.")
+    rows = _json_rows(path, encoding) if is_json(path) else _separated_rows(path, encoding, suffix)
+    empty = True
+    for row in rows:
+        if any(cell.strip() for cell in row.cells):
+            empty = False
+            yield row
+    if empty:
+        raise UserError(f"{path} is empty.")
+
+
+def is_json(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith((".jsonl", ".json", ".ndjson"))
+
+
+def column_name(cell: str) -> str:
+    """What is left to compare once letter case and spacing are ignored."""
+    return re.sub(r"[\s_-]+", "", cell.casefold()).strip('"')
+
+
+def as_tsv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """A table in which a spreadsheet takes no text for a formula."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    for row in itertools.chain([header], rows):
+        cells = [re.sub(r"[\t\r\n]", " ", str(cell)) for cell in row]
+        writer.writerow(
+            f"'{c}" if _FORMULA.match(c) and not _NUMBER.fullmatch(c) else c for c in cells
+        )
+    return text.getvalue().encode()
+
+
+def _separated_rows(path: Path, encoding: str, suffix: str) -> Iterator[Row]:
+    lines = raw_lines(path, encoding, newline="")
+    head = list(itertools.islice(lines, 200))
+    csv.field_size_limit(MAX_CHARACTERS)
+    if head and (stated := re.fullmatch(r'"?sep=(.)"?', head[0].rstrip("\r\n"), re.IGNORECASE)):
+        separator, head[0] = stated[1], "\n"  # Excel's way to name it.
+    else:
+        separator = _separator(head, suffix)
+    lines = itertools.chain(head, lines)
+    if separator == "\t" and suffix != ".csv":
+        # Quotes are text here. GLUE has bare ones, at which a CSV reader would merge rows.
+        for number, line in enumerate(lines, 1):
+            yield Row(number, line.rstrip("\r\n").split("\t"))
+        return
+    reader, number = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), 1
+    try:
+        for cells in reader:
+            yield Row(number, cells)
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {number}: {error}. In a CSV file, a field that starts with a quote ends "
+            "with one, and quotes inside it are doubled. In a .tsv file, quotes are plain text."
+        ) from error
+
+
+def _separator(head: list[str], suffix: str) -> str:
+    """The one that gives the most rows the same number of cells, and more than one."""
+    usual = "," if suffix == ".csv" else "\t"
+    if usual == "\t" and (suffix == ".txt" or any("\t" in line for line in head)):
+        return usual
+
+    def evenness(separator: str) -> float:
+        widths = [len(cells) for cells in csv.reader(head, delimiter=separator) if any(cells)]
+        width, rows = Counter(widths or [0]).most_common(1)[0]
+        # A title has one cell, and a header as many as the rows. A decimal comma, or a comma in
+        # every text, is in all rows but the header.
+        return rows / len(widths) if width > 1 else 0
+
+    best = max([usual, *_SEPARATORS], key=evenness)
+    return best if evenness(best) > 0.6 else usual
+
+
+def _json_rows(path: Path, encoding: str) -> Iterator[Row]:
+    records = []
+    for number, line in enumerate(raw_lines(path, encoding, newline="\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line, parse_int=str, parse_float=str, parse_constant=str)
+            json.dumps(record, ensure_ascii=False).encode()
+        except (ValueError, RecursionError) as error:
+            record = error
+        if not isinstance(record, dict):
+            cause = f" ({record})" if isinstance(record, Exception) else ""
+            raise UserError(
+                f"{path}, line {number} is not a JSON object{cause}. JSONL has one on each line."
+            )
+        records.append((number, record))
+    keys = list(dict.fromkeys(key for _, record in records for key in record))
+    yield Row(0, keys)
+    for number, record in records:
+        yield Row(number, [_as_text(record.get(key)) for key in keys])
+
+
+def _as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)

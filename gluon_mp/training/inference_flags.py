@@ -1,0 +1,31 @@
+"""The flags that `translate` and `predict` share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gluon_mp.cluster.devices import choose_contexts
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.cluster.job import Job
+from gluon_mp.training.flags import at_least
+from gluon_mp.workers import Workers
+
+
+@dataclass(frozen=True)
+class InferenceFlags:
+    model: Path
+    """The run folder."""
+    output: Path | None = None
+    """Default: standard output."""
+    encoding: str = "utf-8"
+    """Of the input. The output is UTF-8."""
+    batch_size: int = 64
+    """Rows that a device takes at once."""
+    gpus: str | None = None
+    """GPUs, as in 0,1,2,3."""
+    cpu_contexts: int | None = None
+    """Run the multi-device code on this many CPU contexts."""
+
+    def job(self) -> Job:
+        at_least(self, 1, "batch_size")
+        devices = DeviceFlags(gpus=self.gpus, cpu_contexts=self.cpu_contexts)
+        return Job(Workers(), choose_contexts(devices))

@@ -1,0 +1,33 @@
+"""The part of a run folder that later commands read: `run.json` and the best weights."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gluon_mp.errors import UserError
+from gluon_mp.storage import Format, Tensors, check_format, read_tensors
+
+RUN_FILE, RUN_FORMAT = "run.json", Format("run", version=1)
+MODEL_FILE, MODEL_FORMAT = "model.safetensors", Format("model", version=1)
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    path = folder / RUN_FILE
+    if not path.is_file():
+        raise UserError(f"{folder} is not a run folder: it has no {RUN_FILE}.")
+    try:
+        record = dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    check_format(path, RUN_FORMAT, record)
+    return record
+
+
+def read_model(folder: Path, command: str) -> tuple[dict[str, Any], Tensors]:
+    """The description and best weights of a model that `command` trained."""
+    record = read_run(folder)
+    if record["command"] != command:
+        raise UserError(f"{folder} is a run of {record['command']}; this needs one of {command}.")
+    if not (folder / MODEL_FILE).exists():
+        raise UserError(f"{folder} has no model yet. The first validation writes one.")
+    return record["model"], read_tensors(folder / MODEL_FILE, MODEL_FORMAT)[0]
