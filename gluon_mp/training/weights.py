@@ -16,12 +16,15 @@ def get_weights(net: mx.gluon.Block, replica: int = 0) -> Tensors:
     return {name: param.list_data()[replica].asnumpy() for name, param in params.items()}
 
 
-def place_weights(net: mx.gluon.Block, weights: Tensors, contexts: Sequence[mx.Context]) -> None:
-    """Initialize a new network on `contexts` with these weights."""
+def place_weights(
+    net: mx.gluon.Block, weights: Tensors | None, contexts: Sequence[mx.Context]
+) -> None:
+    """Initialize a new network on `contexts` with these weights, or with zeros."""
     for param in net.collect_params().values():
         param.init = mx.init.Zero()
     initialize(net, contexts)
-    set_weights(net, weights)
+    if weights is not None:
+        set_weights(net, weights)
 
 
 def set_weights(net: mx.gluon.Block, weights: Tensors) -> None:
