@@ -150,21 +150,28 @@ class OutputLayer(gluon.Block):
             return (1 - smoothing) * plain - smoothing * log_p.mean(axis=1) if smoothing else plain
         hidden, weight = _with_ones(hidden), self.weight.data(hidden.context)
         target = true_rows = nd.take(weight, labels)
+        columns = weight.T
         if smoothing:
             uniform = nd.full((1, self._words), smoothing / self._words, hidden.context)
-            target = nd.broadcast_add((1 - smoothing) * true_rows, nd.dot(uniform, weight))
+            target = nd.broadcast_add((1 - smoothing) * true_rows, _product(uniform, columns))
         with autograd.pause():
-            p = nd.softmax(self._logits(hidden))
+            p = self._logits(hidden)
+            nd.softmax(p, out=p)
             # The floor caps a reported loss at 87, and leaves its gradient exact.
             value = -nd.log(nd.maximum(nd.pick(p, labels), np.finfo(np.float32).tiny.item()))
             if smoothing:
                 value = value + (hidden * (true_rows - target)).sum(axis=1)
-        surrogate = nd.elemwise_mul(hidden, nd.dot(p, weight) - target).sum(axis=1)
+        surrogate = nd.elemwise_mul(hidden, _product(p, columns) - target).sum(axis=1)
         return value + (surrogate - surrogate.detach())
 
     def _logits(self, hidden: NDArray) -> NDArray:
         weight = self.weight.data(hidden.context)
-        return nd.FullyConnected(hidden, weight, no_bias=True, num_hidden=self._words)
+        return _product(hidden, weight)
+
+
+def _product(rows: NDArray, columns: NDArray) -> NDArray:
+    """`dot` would use OpenBLAS, whose threads compete with those of the other operators."""
+    return nd.FullyConnected(rows, columns, no_bias=True, num_hidden=len(columns))
 
 
 def _with_ones(hidden: NDArray) -> NDArray:
