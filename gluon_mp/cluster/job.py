@@ -38,7 +38,7 @@ class Job(NamedTuple):
 
 
 def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], None]) -> None:
-    """`command` is what follows `gluon-mp`. The launcher runs it again as each worker."""
+    """The launcher runs `command` as each worker. It must lead back to this call."""
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     if PLACE_VARIABLE in os.environ:
         _work_and_exit("dist_sync", flags, os.environ[PLACE_VARIABLE].split(), work)
@@ -60,7 +60,7 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
         return
     if 0 < len(gpus) < place.neighbours * place.processes:  # Slurm shows each task its own.
         place = place._replace(neighbours=1, neighbour=0)
-    supervise([sys.executable, "-m", "gluon_mp", *command], place, flags.timeout)
+    supervise(command, place, flags.timeout)
 
 
 def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shlex
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
@@ -64,7 +65,7 @@ def run_training(
                 )
             loop.conclude()
 
-    run_job(flags.devices, [command, *argv], work)
+    run_job(flags.devices, [sys.executable, "-m", "gluon_mp", command, *argv], work)
 
 
 def _start_mixed_precision(job: Job) -> None:
