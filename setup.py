@@ -1,6 +1,22 @@
+import sys
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
+
+if not (3, 10) <= sys.version_info[:2] <= (3, 12):
+    sys.exit(
+        "gluon_mp needs Python 3.10, 3.11 or 3.12. MXNet needs NumPy 1, which has no release for "
+        "Python 3.13 or later, and gluon_mp uses syntax that came with Python 3.10."
+    )
+
+
+class BuildWithImportHook(build_py):
+    def run(self):
+        super().run()
+        self.mkpath(self.build_lib)
+        self.copy_file("gluon_mp/gluon_mp.pth", self.build_lib)  # To the top of site-packages.
+
 
 setup(
     name="gluon-mp",
@@ -10,8 +26,9 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     packages=find_packages(include=["gluon_mp", "gluon_mp.*"]),
-    package_data={"gluon_mp": ["py.typed", "bert/demo.tsv"]},
-    python_requires=">=3.10",
+    package_data={"gluon_mp": ["py.typed", "gluon_mp.pth", "bert/demo.tsv"]},
+    cmdclass={"build_py": BuildWithImportHook},
+    python_requires=">=3.10,<3.13",
     install_requires=[
         "mxnet==1.9.1",
         # MXNet imports np.bool, which NumPy 1.24 removed. 1.23 does not build on Python 3.12,

@@ -26,9 +26,8 @@ def clip_grad_global_norm(
     then, or momentum will still move the weights.
     """
     check_max_norm(max_norm)
-    if isinstance(params, Mapping | ParameterDict):
-        params = params.values()
-    replicas = [param.list_grad() for param in dict.fromkeys(params) if param.grad_req != "null"]
+    listed = params.values() if isinstance(params, Mapping | ParameterDict) else params
+    replicas = [param.list_grad() for param in dict.fromkeys(listed) if param.grad_req != "null"]
     if not replicas:
         raise ValueError("No parameter has a gradient to clip. Was the iterator already used?")
     with autograd.pause():

@@ -140,8 +140,8 @@ def _layout(
         return int(name) if name and name.isdigit() and int(name) < width else None
 
     label = find(wanted.label or next((name for name in _LABELS.split() if name in names), None))
-    usual = (pair.split(",") for pair in _TEXTS.split())
-    texts = list(map(find, wanted.texts or next((p for p in usual if set(p) <= set(names)), [])))
+    usual = (tuple(pair.split(",")) for pair in _TEXTS.split())
+    texts = list(map(find, wanted.texts or next((p for p in usual if set(p) <= set(names)), ())))
     if not labelled and width == len(texts):  # Nothing but the texts, whatever their names.
         return Layout(
             [at for at in texts if at is not None] if None not in texts else list(range(width)),

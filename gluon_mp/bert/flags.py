@@ -140,11 +140,11 @@ def parse_flags(argv: Sequence[str]) -> Flags:
                 f"{word} is for MXNet's INT8 deployment, which is not offered. To serve a model, "
                 "run scripts/export_bert.py (gluon-mp export_bert) and load it in Transformers."
             )
-    given = parse("finetune_bert", argv, Flags())
+    given = parse("finetune_bert", argv, Flags)
     defaults = _DEMO if given.data.is_demo else Flags()
     if given.update.max_tokens is None:
         batch_size = 16 if given.data.is_demo else 32
         defaults = replace(defaults, update=replace(defaults.update, batch_size=batch_size))
-    flags = parse("finetune_bert", argv, defaults)
+    flags = parse("finetune_bert", argv, Flags, defaults)
     only_inference = flags.validation.only_inference
     return replace(flags, run=replace(flags.run, max_updates=0)) if only_inference else flags

@@ -26,7 +26,8 @@ def find_classes(train: Examples, label_type: str | None) -> list[str] | None:
     if not 2 <= len(classes) <= MAX_LABELS:
         raise UserError(
             f"Column {train.columns.label} of {train.path} has {len(classes):,} different labels; "
-            f"from 2 to {MAX_LABELS:,} can be learnt. Check --label_column, or use --label_type score."
+            f"from 2 to {MAX_LABELS:,} can be learnt. Check --label_column, or use "
+            "--label_type score."
         )
     return classes
 
@@ -71,9 +72,8 @@ def hold_out(train: Examples, classes: list[str] | None, seed: int) -> tuple[Exa
         raise UserError(f"{train.path} has too few rows to hold some out. Give --valid.")
     size = min(len(spare), max(1, round(len(values) / 10)))
     held = {spare[int((index + 0.5) * len(spare) / size)] for index in range(size)}
-    return train.subset([r for r in range(len(values)) if r not in held]), train.subset(
-        sorted(held)
-    )
+    kept = [row for row in range(len(values)) if row not in held]
+    return train.subset(kept), train.subset(sorted(held))
 
 
 def _number(label: str) -> float:

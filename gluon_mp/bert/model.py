@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from mxnet import autograd, gluon, nd
+from mxnet import Context, autograd, gluon, nd
 from mxnet.ndarray import NDArray
 
 from gluon_mp.sharding import to_context
@@ -43,6 +43,10 @@ def _drop(values: NDArray, rate: float) -> NDArray:
     return nd.Dropout(values, rate, cudnn_off=True) if rate and autograd.is_training() else values
 
 
+def _is_gpu(context: Context) -> bool:
+    return context.device_type == "gpu"
+
+
 class Dense(gluon.Block):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -65,7 +69,7 @@ class LayerNorm(gluon.Block):
     def forward(self, rows: NDArray) -> NDArray:
         context, (count, units) = rows.context, rows.shape
         weight, bias = self.weight.data(context), self.bias.data(context)
-        if context.device_type == "gpu" or not autograd.is_recording():
+        if _is_gpu(context) or not autograd.is_recording():
             return nd.LayerNorm(rows, weight, bias, eps=self._epsilon)
         # On CPUs LayerNorm's backward pass is slow, as are all that sum over a broadcast.
         # BatchNorm with each row as a channel, and products with a column of ones, are not.

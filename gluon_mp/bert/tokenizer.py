@@ -63,6 +63,7 @@ def read_tokenizer(model: Pretrained, family: str) -> tuple[str, dict[str, Any]]
 
 
 def _build(model: Pretrained, family: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
+    built: Any
     if path := model.find("tokenizer.json"):
         return tokenizers.Tokenizer.from_file(str(path))
     if family == "bert" and (path := model.find("vocab.txt")):
@@ -79,9 +80,9 @@ def _build(model: Pretrained, family: str, settings: dict[str, Any]) -> tokenize
         built = ByteLevelBPETokenizer(str(path), str(merges))
         built.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>"])
         built.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True)])
-        ends = [(token, built.token_to_id(token)) for token in ("</s>", "<s>")]
+        end, start = ((token, built.token_to_id(token)) for token in ("</s>", "<s>"))
         built.post_processor = tokenizers.processors.RobertaProcessing(
-            *ends, add_prefix_space=False
+            end, start, add_prefix_space=False
         )
     else:
         raise UserError(

@@ -89,7 +89,8 @@ def _try_kernel(context: mx.Context) -> None:
     try:
         (mx.nd.ones(1, context) + 1).wait_to_read()
     except mx.MXNetError as error:
+        cause = str(error).strip().splitlines()[-1]
         raise UserError(
-            f"MXNet cannot run on {context}: {str(error).strip().splitlines()[-1]}. Its CUDA builds "
-            f"have code for compute capabilities 5.0 to 8.6, so not for an H100. {_TRY_CPUS}"
+            f"MXNet cannot run on {context}: {cause}. Its CUDA builds have code for compute "
+            f"capabilities 5.0 to 8.6, so not for an H100. {_TRY_CPUS}"
         ) from error

@@ -65,7 +65,7 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
 
 def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:
     contexts = choose_contexts(flags, index, sharers)
-    kvstore = "device" if flags.kvstore in ENGINES else flags.kvstore
+    kvstore: str = "device" if flags.kvstore in ENGINES else flags.kvstore
     if os.environ.pop("MXNET_KVSTORE_USETREE", "0") == "1" and kvstore == "device":
         kvstore = "tree"
     if kvstore == "tree" and len(contexts) > 1:

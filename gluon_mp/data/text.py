@@ -9,6 +9,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from gluon_mp.errors import UserError
 from gluon_mp.storage import write_bytes
@@ -35,6 +36,7 @@ def raw_lines(path: Path | None, encoding: str, newline: str) -> Iterator[str]:
     except LookupError:
         raise UserError(f"--encoding {encoding} is not known. Try cp1252 or utf-16.") from None
     advice = f"is not {encoding} text. Name its encoding, as in --encoding cp1252 or utf-16."
+    binary: Any
     if path is None:
         binary = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     else:

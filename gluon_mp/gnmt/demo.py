@@ -45,7 +45,8 @@ def demo_folder() -> Path:
 
 def generate() -> dict[str, list[tuple[str, str]]]:
     """No sentence is in two splits."""
-    draw, pairs = random.Random(0), {}
+    draw = random.Random(0)
+    pairs: dict[str, str] = {}
     while len(pairs) < sum(SIZES.values()):
         source, target = _sentence(draw)
         pairs[source] = target

@@ -153,7 +153,7 @@ _DEMO = Flags(
 
 def parse_flags(argv: Sequence[str]) -> Flags:
     """Twice, because some flags choose the defaults of the others."""
-    given = parse("train_gnmt", argv, Flags())
+    given = parse("train_gnmt", argv, Flags)
     saved = given.model.model_parameters
     shape = shape_flags(read_params(saved), saved) if saved else {}
     gluonnlp = "gluonnlp" in (given.model.recipe, shape.get("recipe"))
@@ -166,4 +166,4 @@ def parse_flags(argv: Sequence[str]) -> Flags:
     if given.update.max_tokens is None:
         batch_size = 128 if gluonnlp else 64
         defaults = replace(defaults, update=replace(defaults.update, batch_size=batch_size))
-    return parse("train_gnmt", argv, defaults)
+    return parse("train_gnmt", argv, Flags, defaults)

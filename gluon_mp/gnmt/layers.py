@@ -38,7 +38,8 @@ class FusedLSTM(gluon.Block):
         return outputs, (last, cell[0])
 
     def decode(self, inputs: NDArray, state: State) -> NDArray:
-        return self._run(inputs, *(part.expand_dims(0) for part in state), state_outputs=False)
+        hidden, cell = (part.expand_dims(0) for part in state)
+        return self._run(inputs, hidden, cell, state_outputs=False)
 
     def advance(self, inputs: NDArray, state: State) -> State:
         """One step of `decode`. The operator would rearrange its weights for each."""
@@ -156,7 +157,7 @@ class OutputLayer(gluon.Block):
             target = nd.broadcast_add((1 - smoothing) * true_rows, _product(uniform, columns))
         with autograd.pause():
             p = self._logits(hidden)
-            nd.softmax(p, out=p)
+            p = nd.softmax(p, out=p)  # Under AMP, `out` is cast to another array.
             # The floor caps a reported loss at 87, and leaves its gradient exact.
             value = -nd.log(nd.maximum(nd.pick(p, labels), np.finfo(np.float32).tiny.item()))
             if smoothing:
@@ -165,8 +166,7 @@ class OutputLayer(gluon.Block):
         return value + (surrogate - surrogate.detach())
 
     def _logits(self, hidden: NDArray) -> NDArray:
-        weight = self.weight.data(hidden.context)
-        return _product(hidden, weight)
+        return _product(hidden, self.weight.data(hidden.context))
 
 
 def _product(rows: NDArray, columns: NDArray) -> NDArray:

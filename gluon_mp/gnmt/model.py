@@ -90,6 +90,12 @@ class GNMT(gluon.Block):
         top = self._skip(top, attention).reshape(steps * rows, -1)
         return self.output.losses(nd.take(top, real), labels, smoothing)
 
+    def masked_losses(self, *shard: NDArray, smoothing: float = 0.0) -> tuple[NDArray, np.ndarray]:
+        """As TrainStep takes them. The mask is all ones, since padding has no losses at all."""
+        source, source_lengths, target, target_lengths = shard
+        losses = self.losses(source, source_lengths, target, target_lengths, smoothing)
+        return losses, np.ones(losses.shape, np.float32)
+
     def encode(self, source: NDArray, lengths: NDArray) -> tuple[Memory, list[State]]:
         """The attention's memory, and each decoder layer's first state."""
         host_lengths = lengths.asnumpy()

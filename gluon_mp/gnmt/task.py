@@ -59,10 +59,7 @@ class TranslationTask:
         return *self._data.train.first.padded(rows), *self._data.train.second.padded(rows)
 
     def loss(self, *shard: NDArray) -> tuple[NDArray, np.ndarray]:
-        source, source_lengths, target, target_lengths = shard
-        smoothing = self._flags.model.label_smoothing
-        losses = self.net.losses(source, source_lengths, target, target_lengths, smoothing)
-        return losses, np.ones(losses.shape, np.float32)  # Padding has no losses at all.
+        return self.net.masked_losses(*shard, smoothing=self._flags.model.label_smoothing)
 
     def tokens(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].sum()) - len(rows)  # <bos> is not predicted.

@@ -85,11 +85,11 @@ class RunFlags:
         at_least(self, 0, "epochs", "max_updates")
 
 
-def parse(command: str, argv: Sequence[str], defaults: T | type[T]) -> T:
+def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None = None) -> T:
     """Flags from the fields of a dataclass. Its dataclass fields are the groups of --help."""
-    given: dict[str, Any] = {} if isinstance(defaults, type) else {"default": defaults}
+    given: dict[str, Any] = {"default": defaults} if defaults else {}
     return tyro.cli(
-        type(defaults) if given else defaults,
+        kind,
         prog=f"gluon-mp {command}",
         args=list(argv),
         use_underscores=True,

@@ -42,7 +42,7 @@ class State:
     epoch: int = 0
     batch: int = 0  # The next one of the epoch.
     validated_at: int = -1  # An update.
-    best_score: float | None = None
+    best: list[float] | None = None  # The score, and minus the loss to break ties.
     since_best: int = 0  # Validations.
     events: int = 0  # Lines of metrics.jsonl.
     sums: Sums = field(default_factory=Sums)
@@ -50,9 +50,8 @@ class State:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "State":
-        return cls(
-            **record | {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
-        )
+        record = dict(record, sums=Sums(**record["sums"]), health=Health(**record["health"]))
+        return cls(**record)
 
 
 class Loop:
@@ -138,10 +137,10 @@ class Loop:
         if step.updates % self._run.log_interval == 0:
             loss = sums.loss / sums.count if sums.applied else math.nan
             norm = sums.grad_norm / sums.applied if sums.applied else math.nan
-            measured = {"loss": loss, "grad_norm": norm, "lr": rate}
+            measured: dict[str, Any] = {"loss": loss, "grad_norm": norm, "lr": rate}
             measured |= {"tokens": sums.tokens, "seconds": sums.seconds}
             self._record("train", state.epoch, measured)
-            log.info(task.log_line(Interval(state.epoch, state.batch, batches, *measured.values())))
+            log.info(task.log_line(Interval(state.epoch, state.batch, batches, **measured)))
             state.sums = Sums()
 
     def _account(self, result: StepResult) -> None:
@@ -161,10 +160,10 @@ class Loop:
         report = task.validate(state.epoch)
         self._publish(report, state.epoch)
         valid = report.metrics["valid"]
-        score = self._job.workers.decide(lambda: valid[task.description.score])
+        score = self._job.workers.decide(lambda: [valid[task.description.score], -valid["loss"]])
         state.validated_at, state.since_best = self._step.updates, state.since_best + 1
-        if state.best_score is None or score > state.best_score:
-            state.best_score, state.since_best = score, 0
+        if state.best is None or score > state.best:
+            state.best, state.since_best = score, 0
             best = {"epoch": state.epoch, "update": self._step.updates, "valid": valid}
             self._folder.save_model(lambda: get_weights(task.net), best)
             self._folder.write(report.files_if_best)
