@@ -11,7 +11,7 @@ from mxnet.ndarray import NDArray
 
 # `dot` is MXNet's fastest sum of squares, but adds in float32. Over this many values it stays
 # within 1e-5 even if all are equal, which is the worst case.
-_CHUNK = 2**17
+_CHUNK = 2**16
 # Replicas are compared in their smallest gradients, up to this many values.
 _COMPARED = 2**18
 
@@ -26,7 +26,9 @@ def clip_grad_global_norm(
     then, or momentum will still move the weights.
     """
     check_max_norm(max_norm)
-    listed = params.values() if isinstance(params, Mapping | ParameterDict) else params
+    listed: Iterable[Parameter] = (
+        params.values() if isinstance(params, Mapping | ParameterDict) else params
+    )
     replicas = [param.list_grad() for param in dict.fromkeys(listed) if param.grad_req != "null"]
     if not replicas:
         raise ValueError("No parameter has a gradient to clip. Was the iterator already used?")
@@ -86,10 +88,11 @@ def _sum_of_squares(flat: Sequence[NDArray], dtype: type) -> float:
 
 def _check_reduced(replicas: Sequence[list[NDArray]]) -> None:
     compared = 0
-    for first, *others in sorted(replicas, key=lambda grads: grads[0].size):
-        if not others or compared and compared + first.size > _COMPARED:
+    for first, *others in sorted(replicas, key=lambda grads: math.prod(grads[0].shape)):
+        size = math.prod(first.shape)  # A sparse array has no `size`.
+        if not others or compared and compared + size > _COMPARED:
             continue
-        compared += first.size
+        compared += size
         expected = first.asnumpy()
         if not all(np.array_equal(expected, grad.asnumpy(), equal_nan=True) for grad in others):
             raise RuntimeError(

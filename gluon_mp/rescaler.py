@@ -131,7 +131,7 @@ class LossRescaler:
                 if earlier is None:
                     self._earlier[param, context] = param.grad(context).copy()
                 else:
-                    nd.elemwise_add(earlier, param.grad(context), out=earlier)
+                    _add_to(earlier, param.grad(context))
                 _mxnet.set_fresh(param.data(context), False)
 
     def _complete(self, param: mx.gluon.Parameter) -> bool:
@@ -140,7 +140,7 @@ class LossRescaler:
         for context, weight, grad in zip(self._contexts, param.list_data(), param.list_grad()):
             fresh, earlier = _mxnet.is_fresh(weight), self._earlier.get((param, context))
             if earlier is not None and fresh:
-                nd.elemwise_add(grad, earlier, out=grad)
+                _add_to(grad, earlier)
             elif earlier is not None:
                 earlier.copyto(grad)
             elif not fresh:
@@ -159,6 +159,13 @@ class LossRescaler:
                 loss += float(losses.asnumpy()[real == 1].sum(dtype=float))
             count += np.count_nonzero(real)
         return loss, count
+
+
+def _add_to(total: NDArray, part: NDArray) -> None:
+    if total.stype == "default":
+        nd.elemwise_add(total, part, out=total)
+    else:  # Sparse arrays cannot be added in place.
+        nd.elemwise_add(total, part).copyto(total)
 
 
 def _check_trainer(trainer: mx.gluon.Trainer, params: list[mx.gluon.Parameter]) -> None:

@@ -57,7 +57,8 @@ def to_context(array: Any, context: mx.Context) -> NDArray:
     if isinstance(array, NDArray):
         return array.as_in_context(context)
     array = np.asarray(array)
-    return mx.nd.array(array, ctx=context, dtype=array.dtype)
+    # By name, because NumPy has two classes of int64 and MXNet knows one.
+    return mx.nd.array(array, ctx=context, dtype=np.dtype(array.dtype.name))
 
 
 def as_contexts(contexts: mx.Context | Sequence[mx.Context]) -> list[mx.Context]:

@@ -1,0 +1,1 @@
+"""References, data and runners that the tests share."""

@@ -1,0 +1,114 @@
+"""Running the commands, and reading what they leave."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from safetensors.numpy import load_file
+
+from gluon_mp.cli import main
+
+from support.models import assert_close
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests" / "programs"
+# For comparing devices. Adam would hide a wrong scale, and dropout masks follow the cut.
+EXACT = "--optimizer sgd --lr 0.1 --dropout 0"
+
+
+class Outcome(NamedTuple):
+    out: str
+    err: str
+
+
+class Commands:
+    def __init__(self, capture, corpus, reviews, model):
+        self._capture = capture
+        self.lines = {
+            "gnmt": f"train_gnmt --train {corpus}/train --valid {corpus}/valid --subwords 0 "
+            "--num_hidden 8 --beam_size 2 --test_batch_size 2",
+            "bert": f"finetune_bert --train {reviews}/train.tsv --valid {reviews}/valid.tsv "
+            f"--bert_model {model} --lr 0.01 --dev_batch_size 2",
+        }
+
+    def __call__(self, line, status=0):
+        self._capture.readouterr()
+        found = main(shlex.split(line))
+        outcome = Outcome(*self._capture.readouterr())
+        assert found == status, outcome.err
+        return outcome
+
+    def line(self, task, flags=""):
+        """A later flag replaces an earlier one."""
+        return f"{self.lines[task]} --batch_size 8 --epochs 1 --log_interval 1 --save_dir run {flags}"
+
+    def train(self, task, flags="", status=0):
+        return self(self.line(task, flags), status)
+
+
+def start(line, program=("-m", "gluon_mp"), before=(), **settings):
+    return subprocess.Popen(
+        [*before, sys.executable, *map(str, program), *shlex.split(line)],
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | settings,
+    )
+
+
+def finish(process, status=0, seconds=300, text=None):
+    try:
+        outcome = Outcome(*process.communicate(text, timeout=seconds))
+    finally:
+        process.kill()
+    assert process.returncode == status, outcome.err
+    return outcome
+
+
+def wait_until(condition, process, seconds=200, pause=0.01):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        if time.monotonic() > deadline:
+            process.kill()
+            pytest.fail("The process did not get there.")
+        time.sleep(pause)
+
+
+def descendants(pid):
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [found for child in children for found in (int(child), *descendants(child))]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ")[-1][0] != "Z"
+    except OSError:
+        return False
+
+
+def without(*names):
+    return {name: value for name, value in os.environ.items() if name not in names}
+
+
+def events(folder, kind=None):
+    """Without the times, which differ from run to run."""
+    path = Path(folder, "metrics.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    found = [{k: v for k, v in json.loads(line).items() if k != "seconds"} for line in lines]
+    return [event for event in found if kind in (None, event["event"])]
+
+
+def checkpoints(folder):
+    return sorted(Path(folder, "checkpoints").glob("*.safetensors"))
+
+
+def assert_same_run(found, expected, tolerance=1e-5):
+    assert len(events(found)) == len(events(expected)) > 0
+    for ours, theirs in zip(events(found), events(expected)):
+        assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
+    for name in (checkpoints(expected)[-1].relative_to(expected), "model.safetensors"):
+        assert_close(load_file(Path(found, name)), load_file(Path(expected, name)), tolerance)

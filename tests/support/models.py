@@ -1,0 +1,85 @@
+"""Small models, and the plain one-context loop that every update is compared with."""
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon, nd
+
+from gluon_mp import initialize
+
+
+def cpus(count, first=1):
+    """By default without cpu(0), where an array that was given no context lands."""
+    return [mx.cpu(first + index) for index in range(count)]
+
+
+def scalar_net(contexts, size=1):
+    """With the loss net(x), the gradient is x."""
+    net = gluon.nn.Dense(1, in_units=size, use_bias=False, weight_initializer="zeros")
+    initialize(net, contexts)
+    return net
+
+
+def every_row(net):
+    return lambda x: (net(x), np.ones((len(x), 1), "float32"))
+
+
+def column(*values):
+    return np.array(values, "float32").reshape(len(values), -1)
+
+
+def tagger(contexts, dropout=0.0, seed=0):
+    net = gluon.nn.HybridSequential()
+    net.add(gluon.nn.Embedding(11, 6), gluon.nn.Dropout(dropout))
+    net.add(gluon.nn.Dense(8, "tanh", flatten=False), gluon.nn.Dense(11, flatten=False))
+    initialize(net, contexts, init=mx.init.Normal(0.5), seed=seed, sample=np.zeros((1, 2), "int32"))
+
+    def loss_fn(words, tags, mask):
+        return -nd.pick(nd.log_softmax(net(words)), tags), mask
+
+    return net, loss_fn
+
+
+def tagged(rows, seed=0):
+    random = np.random.default_rng(seed)
+    words, tags = random.integers(11, size=(2, rows, 7), dtype="int32")
+    return words, tags, (np.arange(7) < random.integers(1, 8, (rows, 1))).astype("float32")
+
+
+def weights(net, replica=0):
+    params = net._collect_params_with_prefix()
+    return {name: param.list_data()[replica].asnumpy() for name, param in params.items()}
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], tolerance, tolerance, err_msg=name)
+
+
+def assert_replicas_equal(net):
+    for param in net.collect_params().values():
+        first, *others = (replica.asnumpy() for replica in param.list_data())
+        for other in others:
+            np.testing.assert_array_equal(other, first)
+
+
+def plain_loop(net, loss_fn, batches, optimizer, max_norm=None):
+    """No part of gluon_mp: the mean loss, a NumPy norm, and Trainer.step. On cpu(0)."""
+    trainer, results = gluon.Trainer(net.collect_params(), optimizer), []
+    for batch in batches:
+        with autograd.record():
+            losses, mask = loss_fn(*(nd.array(array, dtype=array.dtype) for array in batch))
+            loss = (losses * nd.array(mask)).sum() / nd.array(mask).sum()
+        loss.backward()
+        grads = [p.grad() for p in net.collect_params().values() if p.grad_req != "null"]
+        norm = np.sqrt(sum((grad.asnumpy().astype(float) ** 2).sum() for grad in grads))
+        for grad in grads:
+            grad *= min(1, (max_norm or np.inf) / norm)
+        trainer.step(1)
+        results.append((loss.asscalar(), norm))
+    return results
+
+
+def sgd(rate=0.1, momentum=0.9):
+    """Adam would hide a gradient of the wrong scale."""
+    return mx.optimizer.SGD(learning_rate=rate, momentum=momentum)
