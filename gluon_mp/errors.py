@@ -21,6 +21,8 @@ def explain(error: BaseException) -> RunStopped | None:
         return RunStopped(str(error), status=2)
     if isinstance(error, KeyboardInterrupt):
         return RunStopped("Interrupted.", status=130)
+    if isinstance(error, BrokenPipeError):
+        return RunStopped("The output was closed.", status=141)
     if isinstance(error, _WRONG_PATH):
         return RunStopped(
             f"{error.filename}: {error.strerror}." if error.filename else str(error), 2

@@ -1,3 +1,4 @@
+import contextlib
 import os
 
 # The models are tiny, so more threads would only wait for each other. Child processes inherit it.
@@ -9,10 +10,13 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-import gluon_mp  # noqa: F401  Before any test imports MXNet.
+from gluon_mp.cluster import devices
+
+import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 
 from support import contexts, corpora, pretrained
 from support.commands import Commands
+from support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -33,6 +37,31 @@ def _own_caches(tmp_path_factory):
 def strict_contexts(monkeypatch):
     """Operators refuse inputs on different contexts, as they do on GPUs."""
     contexts.enforce(monkeypatch)
+
+
+@pytest.fixture
+def off_cpu_0(strict_contexts, monkeypatch):
+    """The commands get cpu(1) and up, as with --gpus 1,2, so the default context is not theirs."""
+
+    def shifted(*args):
+        return [mx.cpu(context.device_id + 1) for context in devices.choose_contexts(*args)]
+
+    monkeypatch.setattr("gluon_mp.cluster.job.choose_contexts", shifted)
+    monkeypatch.setattr("gluon_mp.training.inference_flags.choose_contexts", shifted)
+
+
+@pytest.fixture
+def downloads_from(tmp_path, monkeypatch):
+    """Serves a folder on loopback, in place of GluonNLP's site."""
+    with contextlib.ExitStack() as stack:
+
+        def serve(folder):
+            server = stack.enter_context(serving(folder))
+            monkeypatch.setenv("MXNET_GLUON_REPO", server.url)
+            monkeypatch.setenv("MXNET_HOME", str(tmp_path / "mxnet"))
+            return server
+
+        yield serve
 
 
 @pytest.fixture(scope="session")

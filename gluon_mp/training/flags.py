@@ -18,7 +18,7 @@ class UpdateFlags:
     """What an update is. A resume needs the same values."""
 
     batch_size: int | None = None
-    """Rows, in total over all devices. An update has batch_size x accumulate."""
+    """Rows over all devices; by default 64 (GNMT) or 32 (BERT). An update has accumulate x this."""
     max_tokens: int | None = None
     """A limit on rows x longest length, in place of batch_size or with it."""
     accumulate: int = 1

@@ -28,7 +28,9 @@ def build(contexts, layers=2, both_ways=1, residual=True):
 
 def sentences(count, seed, shortest=2):
     random = np.random.default_rng(seed)
-    return [random.integers(WORDS, size=random.integers(shortest, 7)).tolist() for _ in range(count)]
+    return [
+        random.integers(WORDS, size=random.integers(shortest, 7)).tolist() for _ in range(count)
+    ]
 
 
 def collate(*sides):

@@ -52,7 +52,9 @@ def test_unusable_contexts_are_refused(contexts):
 
 
 @pytest.mark.parametrize("rows", [1, 3, 4, 11])
-@pytest.mark.parametrize("convert", [np.asarray, lambda array: nd.array(array, dtype=array.dtype.name)])
+@pytest.mark.parametrize(
+    "convert", [np.asarray, lambda array: nd.array(array, dtype=array.dtype.name)]
+)
 def test_shards_keep_rows_order_and_types(rows, convert):
     ids, scores = np.arange(rows, dtype="int64") + 2**40 + 1, np.ones((rows, 2), "float16")
     shards = split_batch((convert(ids), convert(scores)), cpus(2), accumulate=2)

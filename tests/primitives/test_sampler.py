@@ -35,7 +35,9 @@ def test_batch_sizes_are_those_of_gluons_sampler(lengths, size, last_batch, shuf
             assert len(set(rows_of(batches))) == len(lengths) - ours.discarded
 
 
-@given(lengths, st.integers(1, 4), st.integers(30, 200), st.none() | st.integers(1, 5), last_batches)
+@given(
+    lengths, st.integers(1, 4), st.integers(30, 200), st.none() | st.integers(1, 5), last_batches
+)
 def test_limits_are_hard(lengths, multiple, tokens, size, last_batch):
     assume(len(lengths) >= multiple and 30 * multiple <= tokens)
     size = size and size * multiple

@@ -39,14 +39,19 @@ class Commands:
 
     def __call__(self, line, status=0):
         self._capture.readouterr()
-        found = main(shlex.split(line))
+        try:
+            found = main(shlex.split(line))
+        except SystemExit as parser:
+            found = parser.code
         outcome = Outcome(*self._capture.readouterr())
         assert found == status, outcome.err
         return outcome
 
     def line(self, task, flags=""):
         """A later flag replaces an earlier one."""
-        return f"{self.lines[task]} --batch_size 8 --epochs 1 --log_interval 1 --save_dir run {flags}"
+        return (
+            f"{self.lines[task]} --batch_size 8 --epochs 1 --log_interval 1 --save_dir run {flags}"
+        )
 
     def train(self, task, flags="", status=0):
         return self(self.line(task, flags), status)
@@ -109,6 +114,7 @@ def checkpoints(folder):
 def assert_same_run(found, expected, tolerance=1e-5):
     assert len(events(found)) == len(events(expected)) > 0
     for ours, theirs in zip(events(found), events(expected)):
+        assert ours.pop("event") == theirs.pop("event")
         assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
     for name in (checkpoints(expected)[-1].relative_to(expected), "model.safetensors"):
         assert_close(load_file(Path(found, name)), load_file(Path(expected, name)), tolerance)

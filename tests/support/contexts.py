@@ -12,7 +12,9 @@ class MixedContexts(AssertionError):
 
 
 def _check(name, *groups):
-    arrays = [a for group in groups for a in (group if isinstance(group, list | tuple) else [group])]
+    arrays = [
+        a for group in groups for a in (group if isinstance(group, list | tuple) else [group])
+    ]
     found = {array.context for array in arrays if isinstance(array, NDArray)}
     if len(found) > 1:
         raise MixedContexts(f"{name} mixes {sorted(map(str, found))}")

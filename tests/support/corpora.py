@@ -1,6 +1,7 @@
 """Small generated data sets."""
 
 import random
+import re
 
 WORDS = ["red", "blue", "cat", "dog", "runs", "sleeps", "good", "bad", "very", "the", "film", "not"]
 
@@ -26,7 +27,7 @@ def write_parallel(folder):
 
 
 def labelled(count, seed):
-    texts = [source for source, _ in pairs(count, seed)]
+    texts = [re.sub("good|bad", "film", source) for source, _ in pairs(count, seed)]
     return [(f"{text} {mood}", mood) for text, mood in zip(texts, ["good", "bad"] * count)]
 
 

@@ -3,7 +3,9 @@
 import json
 import string
 
+import gluonnlp
 import numpy as np
+from mxnet import nd
 from safetensors.numpy import save_file
 
 from support.corpora import WORDS
@@ -17,7 +19,9 @@ def random_weights():
     shapes = {f"embeddings.{name}_embeddings.weight": (n, UNITS) for name, n in tables.items()}
     layers = {"embeddings.LayerNorm": (UNITS,), "pooler.dense": (UNITS, UNITS)}
     for index in range(LAYERS):
-        inner = dict.fromkeys(["self.query", "self.key", "self.value", "output.dense"], (UNITS,) * 2)
+        inner = dict.fromkeys(
+            ["self.query", "self.key", "self.value", "output.dense"], (UNITS,) * 2
+        )
         inner = {f"attention.{name}": shape for name, shape in inner.items()}
         inner |= {"intermediate.dense": (HIDDEN, UNITS), "output.dense": (UNITS, HIDDEN)}
         inner |= {"attention.output.LayerNorm": (UNITS,), "output.LayerNorm": (UNITS,)}
@@ -40,3 +44,23 @@ def write_model(folder, weights=None, **config):
     (folder / "vocab.txt").write_text("".join(f"{token}\n" for token in TOKENS))
     save_file(weights or random_weights(), folder / "model.safetensors")
     return folder
+
+
+def gluonnlp_classifier(family, outputs, seed=0):
+    """The same shape, as GluonNLP's script builds it."""
+    models, sizes = gluonnlp.model, {"units": UNITS, "embed_size": UNITS, "use_decoder": False}
+    encoder = models.BERTEncoder(
+        num_layers=LAYERS, units=UNITS, hidden_size=HIDDEN, max_length=POSITIONS, num_heads=HEADS
+    )
+    if family == "bert":
+        bert = models.BERTModel(encoder, len(TOKENS), 2, **sizes, use_classifier=False)
+        net = models.BERTClassifier(bert, outputs, dropout=0.1)
+    else:
+        net = models.RoBERTaClassifier(models.RoBERTaModel(encoder, len(TOKENS), **sizes), outputs)
+    net.initialize()
+    ids, lengths = nd.ones((1, 2)), nd.ones(1)
+    net(*([ids, ids, lengths] if family == "bert" else [ids, lengths]))
+    random = np.random.default_rng(seed)
+    for name, param in net.collect_params().items():
+        param.set_data(nd.array(random.normal("gamma" in name, 0.4, param.shape)))
+    return net

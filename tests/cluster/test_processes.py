@@ -1,0 +1,147 @@
+"""Real workers, servers and schedulers, on loopback."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from support.commands import (
+    EXACT,
+    assert_same_run,
+    descendants,
+    events,
+    finish,
+    is_running,
+    start,
+    wait_until,
+)
+from support.corpora import pairs, write_pairs
+from support.jobs import assert_one_contexts_updates, free_port, start_toy
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_two_workers_of_two_contexts_equal_one_context():
+    out, err = finish(start_toy("updates --processes 2 --cpu_contexts 4"))
+    assert_one_contexts_updates(out, workers=2, contexts=2)
+    assert err == ""
+
+
+def test_an_inf_on_one_worker_skips_the_update_on_all():
+    out, _ = finish(start_toy("infinite --processes 2"))
+    assert_one_contexts_updates(out, workers=2, contexts=1, sizes=(13, 1, 8))
+
+
+def test_early_stopping_is_decided_once_on_the_whole_set():
+    out, _ = finish(start_toy("patience --processes 2"))
+    assert sorted(out.splitlines()) == ["rank 0 keeps epoch 0", "rank 1 keeps epoch 0"]
+    assert [event["accuracy"] for event in events("run")] == pytest.approx([0.5, 0.4])
+
+
+def assert_all_end(pids):
+    deadline = time.monotonic() + 30
+    while any(map(is_running, pids)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, pids))
+
+
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ("raise", ["Rank 1: Traceback", "KeyError: 'planted'"]),
+        pytest.param("SIGKILL", ["Rank 1 was killed by SIGKILL"], marks=pytest.mark.slow),
+        pytest.param("SIGSTOP", ["Rank 1 did not answer for 20 s"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_failed_worker_ends_the_whole_job(fault, named):
+    job = start_toy(f"forever --processes 2 --timeout {20 if fault == 'SIGSTOP' else 600}")
+    wait_until(Path("running1").exists, job)
+    children = descendants(job.pid)
+    Path(fault).touch()
+    error = finish(job, status=1, seconds=30).err
+    assert all(part in error for part in named)
+    assert len(children) == 4 and not any(map(is_running, children))
+
+
+@pytest.mark.slow
+def test_nothing_outlives_a_killed_launcher():
+    job = start_toy("forever --processes 2")
+    wait_until(Path("running1").exists, job)
+    children = descendants(job.pid)
+    job.kill()
+    finish(job, status=-signal.SIGKILL)
+    assert_all_end(children)
+
+
+@pytest.mark.parametrize(("rank", "named"), [(0, "Node 1 did not arrive"), (1, "Node 0 did not")])
+def test_a_node_that_never_arrives(rank, named):
+    place = f"--nodes 2 --node_rank {rank} --coordinator 127.0.0.1:{free_port()} --timeout 0.5"
+    assert named in finish(start_toy(f"updates {place}"), status=1).err
+
+
+def on_two_nodes(lines, program=("-m", "gluon_mp")):
+    """Each in a folder of its own, with a cache of its own."""
+    port, started = free_port(), []
+    for rank, line in enumerate(lines):
+        folder = Path(f"node{rank}").absolute()
+        folder.mkdir(exist_ok=True)
+        place = f"--nodes 2 --node_rank {rank} --coordinator 127.0.0.1:{port}"
+        environment = os.environ | {"GLUON_MP_CACHE": str(folder / "cache")}
+        started.append(start(f"{line} {place}", program, cwd=folder, env=environment))
+    return started
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["gnmt", "bert"])
+def test_a_run_moves_from_processes_to_machines_to_one_context(run, task):
+    flags = f"{EXACT} --max_updates 24 --batch_size 17"  # An epoch's last batch has one row.
+    flags += " --subwords 40" if task == "gnmt" else ""
+    run.train(task, f"{flags} --save_dir whole")
+
+    job = start(run.line(task, f"{flags} --processes 2 --cpu_contexts 4"))
+    wait_until(lambda: events("run"), job)
+    job.terminate()
+    assert "Stopped and saved" in finish(job, status=143).err
+
+    shutil.move("run", Path("node0/run"))
+    reached = len(events("node0/run"))
+    first, second = on_two_nodes([run.line(task, f"{flags} --resume")] * 2)
+    wait_until(lambda: len(events("node0/run")) > reached + 1, first)
+    second.terminate()
+    assert "rank 0: cpu(0); rank 1: cpu(0)" in finish(first, status=143).err
+    finish(second, status=143)
+    assert os.listdir("node1") == ["cache"]
+
+    assert len(events("node0/run")) < len(events("whole"))
+    run.train(task, f"{flags} --resume --save_dir node0/run")
+    assert_same_run("node0/run", "whole")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [("--lr 0.5", "--lr is 0.003 on rank 0 and 0.5"), ("--train ../other", "data of --train")],
+)
+def test_a_mismatch_stops_every_node_by_name(run, other, named):
+    write_pairs(Path("other"), pairs(35, 9))
+    for node in on_two_nodes([run.line("gnmt"), run.line("gnmt", other)]):
+        assert named in finish(node, status=2).err
+
+
+@pytest.mark.slow
+def test_thirty_starts_in_a_row():
+    for _ in range(30):
+        out, _ = finish(start_toy("updates --processes 2"), seconds=120)
+        assert_one_contexts_updates(out, workers=2, contexts=1)
+
+
+@pytest.mark.slow
+def test_the_doctor_on_processes():
+    out, _ = finish(start("doctor --processes 2 --cpu_contexts 4"))
+    assert out.count("\nok ") == 4 and "rank 1: cpu(2), cpu(3)" in out

@@ -1,0 +1,147 @@
+"""Opt-in, as root: pytest -m cluster. Everything stays on loopback or in namespaces made here."""
+
+import contextlib
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support.commands import (
+    EXACT,
+    assert_same_run,
+    descendants,
+    events,
+    finish,
+    is_running,
+    start,
+    wait_until,
+)
+from support.jobs import assert_one_contexts_updates, free_port, start_toy
+
+pytestmark = pytest.mark.cluster
+
+
+def ip(line):
+    subprocess.run(["ip", *line.split()], check=True)
+
+
+@contextlib.contextmanager
+def namespace():
+    name = f"gmp{secrets.token_hex(3)}"
+    ip(f"netns add {name}")
+    try:
+        ip(f"-n {name} link set lo up")
+        yield name
+    finally:
+        ip(f"netns delete {name}")
+
+
+@pytest.mark.parametrize("task", ["gnmt", "bert"])
+def test_horovod(run, task):
+    horovodrun = Path(sys.executable).with_name("horovodrun")
+    with namespace() as name:  # Its rendezvous server listens on every interface.
+        before = [
+            "ip",
+            "netns",
+            "exec",
+            name,
+            horovodrun,
+            "--gloo",
+            "-np",
+            "2",
+            "-H",
+            "localhost:2",
+        ]
+        flags = "--kvstore horovod --cpu_contexts 4"
+        out, _ = finish(start_toy(f"updates {flags}", before=before))
+        assert_one_contexts_updates(out.replace("[0]<stdout>:", ""), workers=2, contexts=2)
+        finish(start(run.line(task, f"{EXACT} {flags}"), before=before))
+        job = start_toy("forever --kvstore horovod", before=before)
+        wait_until(Path("running1").exists, job)
+        Path("raise").touch()
+        assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
+    run.train(task, f"{EXACT} --save_dir one")
+    assert_same_run("run", "one")
+
+
+@pytest.fixture
+def slurm(monkeypatch):
+    """Debian's munge, slurmctld and slurmd, as a cluster of this one machine."""
+    with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
+        folder, host = Path(name), socket.gethostname().split(".")[0]
+        inside = ["ip", "netns", "exec", stack.enter_context(namespace())]
+        # With only loopback, getaddrinfo finds no address at all.
+        ip(f"-n {inside[-1]} address add 192.0.2.1/32 dev lo")
+        folder.chmod(0o755)
+        (folder / "key").write_bytes(secrets.token_bytes(64))
+        (folder / "key").chmod(0o600)
+        settings = f"""ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmUser=root
+            SlurmctldPort={free_port()} SlurmdPort={free_port()} AuthInfo=socket={folder}/munge
+            StateSaveLocation={folder} SlurmdSpoolDir={folder} SlurmctldPidFile={folder}/ctld.pid
+            SlurmdPidFile={folder}/d.pid ProctrackType=proctrack/linuxproc TaskPlugin=task/none
+            SelectType=select/cons_tres MpiDefault=none SlurmdParameters=config_overrides""".split()
+        settings += [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2"]
+        settings += ["PartitionName=all Nodes=ALL Default=YES State=UP"]
+        (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
+        monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
+        files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
+        munged = ["munged", "-F", "-f", *(f"--{k}={folder / v}" for k, v in files.items())]
+        for command in (munged, ["slurmctld", "-D"], ["slurmd", "-D"]):
+            daemon = stack.enter_context(subprocess.Popen([*inside, *command]))
+            stack.callback(daemon.terminate)
+            time.sleep(1)
+        yield inside
+
+
+def test_srun(run, slurm):
+    srun = [*slurm, "srun", "-n", "2"]
+    out, _ = finish(start_toy("updates --cpu_contexts 4", before=srun))
+    assert_one_contexts_updates(out, workers=2, contexts=2)
+    assert "rank 1: cpu(1)" in finish(start(run.line("gnmt", EXACT), before=srun)).err
+    run.train("gnmt", f"{EXACT} --save_dir one")
+    assert_same_run("run", "one")
+    job = start_toy("forever", before=srun)
+    wait_until(Path("running1").exists, job)
+    Path("raise").touch()
+    assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
+
+
+def test_two_machines_whose_link_is_cut(run):
+    flags = f"{EXACT} --max_updates 40 --checkpoint_interval 2 --subwords 40"
+    with namespace() as first, namespace() as second:
+        ip(f"-n {first} link add wire type veth peer name wire netns {second}")
+        for rank, name in enumerate((first, second)):
+            ip(f"-n {name} address add 192.0.2.{rank + 1}/24 dev wire")
+            ip(f"-n {name} link set wire up")
+            Path(f"node{rank}").mkdir()
+
+        def start_both():
+            place = "--resume --timeout 20 --nodes 2 --coordinator 192.0.2.1 --node_rank"
+            return [
+                start(
+                    run.line("gnmt", f"{flags} {place} {rank}"),
+                    before=["ip", "netns", "exec", name],
+                    cwd=f"node{rank}",
+                    env=os.environ | {"GLUON_MP_CACHE": "cache"},
+                )
+                for rank, name in enumerate((first, second))
+            ]
+
+        nodes = start_both()
+        wait_until(lambda: len(events("node0/run")) > 3, nodes[0])
+        children = [pid for node in nodes for pid in descendants(node.pid)]
+        ip(f"-n {second} link set wire down")
+        for node in nodes:
+            assert "20 s (--timeout)" in finish(node, status=1, seconds=50).err
+        assert len(children) == 5 and not any(map(is_running, children))
+        ip(f"-n {second} link set wire up")
+        assert "Resuming after" in [finish(node) for node in start_both()][0].err
+    assert os.listdir("node1") == ["cache"]
+    run.train("gnmt", flags)
+    assert_same_run("node0/run", "run")

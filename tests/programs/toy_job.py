@@ -1,0 +1,103 @@
+"""A small model on every worker of a job: SCENARIO, then the device flags."""
+
+import json
+import os
+import signal
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gluon_mp import TrainStep
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.cluster.job import run_job
+from gluon_mp.errors import RunStopped, UserError
+from gluon_mp.training.flags import RunFlags, UpdateFlags, parse
+from gluon_mp.training.inference import infer
+from gluon_mp.training.task import Description, Report
+
+from support.models import sgd, tagged, tagger, weights
+
+SIZES = (13, 1, 3, 8)  # With one row, a worker has none.
+
+
+def updates(job, planted=1.0):
+    """Each rank draws other weights; rank 0's must win."""
+    net, loss_fn = tagger(job.contexts, seed=job.workers.rank)
+
+    def with_fault(*shard):
+        losses, mask = loss_fn(*shard)
+        return losses * (planted if job.workers.rank == 1 and step.updates == 2 else 1), mask
+
+    step = TrainStep(net, sgd(), with_fault, max_norm=0.5, kvstore=job.new_store())
+    results = [step(*tagged(rows, rows)) for rows in SIZES]
+    replicas = [weights(net, at) for at in range(len(job.contexts))]
+    listed = [{name: values.tolist() for name, values in one.items()} for one in replicas]
+    everyones = job.workers.gather({"results": results, "replicas": listed})
+    if job.workers.rank == 0:
+        print(json.dumps(everyones))
+
+
+def infinite(job):
+    updates(job, planted=np.inf)
+
+
+def forever(job):
+    """Rank 1 obeys a file that the test writes."""
+    net, loss_fn = tagger(job.contexts)
+    step = TrainStep(net, sgd(), loss_fn, kvstore=job.new_store())
+    for _ in range(100_000):
+        step(*tagged(8))
+        Path(f"running{job.workers.rank}").touch()
+        if job.workers.rank == 1 and Path("raise").exists():
+            raise KeyError("planted")
+        for number in (signal.SIGKILL, signal.SIGSTOP):
+            if job.workers.rank == 1 and Path(number.name).exists():
+                os.kill(os.getpid(), number)
+
+
+class ScriptedTask:
+    """Rank 0's share of the dev set keeps improving, while the whole gets worse."""
+
+    def __init__(self, job):
+        self.job, self.optimizer, self.lengths = job, sgd(), np.ones(4, int)
+        self.net, self.loss = tagger(job.contexts)
+        self.description = Description({}, {}, {}, {}, [], "log", "accuracy")
+        self.collate, self.tokens, self.rate = lambda rows: tagged(len(rows)), len, lambda _: 0.1
+
+    def validate(self, epoch):
+        def compute(rows, _):
+            yield
+            return [0.5 + epoch * (0.1 if self.job.workers.rank == 0 else -0.3)]
+
+        score = np.mean(infer(self.job, np.ones(2, int), 1, compute, "Scoring"))
+        return Report({"valid": {"loss": 0, "accuracy": score}})
+
+    def conclude(self, epoch, valid):
+        print(f"rank {self.job.workers.rank} keeps epoch {epoch}", flush=True)
+        return Report()
+
+
+def patience(job):
+    from gluon_mp.training.loop import Loop
+    from gluon_mp.training.run_folder import RunFolder
+
+    with RunFolder(Path("run"), job.workers, resume=False) as folder:
+        flags = UpdateFlags(batch_size=4), RunFlags(epochs=5, early_stop=1)
+        loop = Loop("toy", ScriptedTask(job), job, folder, *flags)
+        loop.train(lambda: False)
+        loop.conclude()
+
+
+@dataclass
+class Flags:
+    devices: DeviceFlags = DeviceFlags()
+
+
+if __name__ == "__main__":
+    try:
+        devices = parse("toy", sys.argv[2:], Flags).devices
+        run_job(devices, [sys.executable, *sys.argv], globals()[sys.argv[1]])
+    except (RunStopped, UserError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,184 @@
+"""Files as people save them: the clean file's rows, or an error that names the place."""
+
+import csv
+import io
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gluon_mp.bert import labels
+from gluon_mp.bert.columns import Columns, read_examples
+from gluon_mp.data import tables, text
+from gluon_mp.errors import UserError
+from gluon_mp.gnmt.parallel import ParallelText
+
+ROWS = [("Grüße aus Köln", "NA"), ('a 5" nail', "None"), ("one, two", "01"), ("last one", "NA")]
+TSV = "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in ROWS)
+
+
+def as_csv(rows, delimiter=","):
+    written = io.StringIO()
+    csv.writer(written, delimiter=delimiter).writerows(rows)
+    return written.getvalue()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, content, encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+def read(path, encoding="utf-8", **columns):
+    return read_examples(path, Columns(**columns), encoding, labelled=True)
+
+
+def rows_of(examples):
+    return [(*texts, label) for texts, label in zip(examples.texts, examples.labels)]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.tsv", TSV),
+        ("mark.tsv", "\ufeff" + TSV.replace("\n", "\r\n")),
+        ("header.TSV", TSV.replace("text\tlabel", " TEXT \t Label")),
+        ("empty_rows.tsv", "\n" + TSV.replace("\n", "\n\t\n\n")),
+        ("title.tsv", "Reviews, March\n\n" + TSV),
+        ("no_header.tsv", TSV.split("\n", 1)[1].rstrip("\n")),
+        ("empty_columns.tsv", TSV.replace("\n", "\t\t\n")),
+        ("clean.csv", as_csv([("text", "label"), *ROWS])),
+        ("semicolons.csv", as_csv([("text", "label"), *ROWS], ";")),
+        ("stated.csv", "sep=;\n" + as_csv([("Title",), ("text", "label"), *ROWS], ";")),
+        ("swapped.csv", as_csv([("id", "label", "text"), *((1, b, a) for a, b in ROWS)])),
+        ("clean.jsonl", "\n\n".join(json.dumps({"label": b, "text": a}) for a, b in ROWS)),
+    ],
+)
+def test_a_table_gives_the_clean_rows(save, name, content):
+    assert rows_of(read(save(name, content))) == ROWS
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.text('ab ",;\n\t\u2028\x85', min_size=1).filter(str.strip), min_size=1, max_size=6)
+)
+def test_any_text_survives_a_csv(tmp_path_factory, texts):
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(as_csv([("text", "label"), *((cell, "x") for cell in texts)]).encode())
+    assert rows_of(read(path)) == [(cell.strip(), "x") for cell in texts]
+
+
+def test_a_bare_quote_in_a_tsv_merges_no_rows(save):
+    path = save("quotes.tsv", 'text\tlabel\n"open\ta\nmiddle\tb\nclose"\ta\n')
+    assert rows_of(read(path)) == [('"open', "a"), ("middle", "b"), ('close"', "a")]
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1)])
+def test_another_encoding_is_named_and_cured(save, encoding, line):
+    path = save("rows.tsv", TSV, encoding)
+    with pytest.raises(UserError, match=f"rows.tsv, line {line} is not utf-8.*--encoding"):
+        read(path)
+    assert rows_of(read(path, encoding)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "named"),
+    [
+        ("a.tsv", "", {}, "a.tsv is empty"),
+        ("a.tsv", "text\tlabel\n", {}, "no rows"),
+        ("a.tsv", TSV + "lonely\t\n", {}, "line 6 has no label"),
+        ("a.tsv", TSV + "one\ttwo\tthree\n", {}, "line 6 has 3 columns"),
+        ("a.tsv", TSV, {"label": "mood"}, "no column mood. It has text, label"),
+        ("a.tsv", "foo\tbar\nsome words\tx\nmore words\tx\n", {}, "line 1.*--header"),
+        ("a.csv", 'text,label\n"open,a\nnext,b\n', {}, "a.csv, line 2"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', {}, "line 2 is not a JSON object"),
+        ("a.xlsx", "PK", {}, "Save it as CSV"),
+    ],
+)
+def test_a_bad_table_is_named_with_its_place(save, name, content, columns, named):
+    with pytest.raises(UserError, match=named):
+        read(save(name, content), **columns)
+
+
+def test_a_label_unseen_in_training_is_named(run, save):
+    save("dev.tsv", "text\tlabel\ncat\tgood\ndog\tGood\n")
+    assert "dev.tsv, line 3: the label 'Good'" in run.train("bert", "--valid dev.tsv", 2).err
+
+
+def test_decimal_commas(save):
+    rows = read(save("a.csv", "text;score\nfine, really;3,5\nbad;0,25\nso so;2\n"))
+    assert labels.find_classes(rows, None) is None
+    assert labels.targets(rows, None).tolist() == [3.5, 0.25, 2]
+    with pytest.raises(UserError, match="line 2: the comma in 1,250 may mark"):
+        labels.targets(read(save("b.csv", "text;score\na;1,250\nb;7\n")), None)
+
+
+def test_limits(save):
+    assert len(read(save("a.csv", f"text,label\n{'x' * 900_000},a\n")).texts[0][0]) == 900_000
+    with pytest.raises(UserError, match="line 2 is longer than 5,000,000"):
+        read(save("b.tsv", f"text\tlabel\n{'x' * text.MAX_CHARACTERS}\ta\n"))
+    many = read(save("c.tsv", "text\tlabel\n" + "".join(f"a\tl{n}\n" for n in range(20_001))))
+    with pytest.raises(UserError, match="20,001 different labels"):
+        labels.find_classes(many, None)
+
+
+def test_labels_stay_text_in_a_spreadsheet():
+    cells = ["=1+1", "@home", "-x", "+a", "-1.5", "two\tcells", '"=quoted"']
+    table = tables.as_tsv(["label"], [[cell] for cell in cells]).decode()
+    found = [cell for (cell,) in csv.reader(io.StringIO(table), delimiter="\t")][1:]
+    assert found == ["'=1+1", "'@home", "'-x", "'+a", "-1.5", "two cells", '"=quoted"']
+
+
+def test_banking77(shared):
+    train, test = (read(shared / f"data/banking77/{split}.csv") for split in ("train", "test"))
+    assert (len(train.texts), len(test.texts)) == (10003, 3080)
+    assert len(labels.find_classes(train, None)) == 77
+
+
+PAIRS = [('"Hi, you', "Chào"), ("Go.", "Đi."), ("a\u2028b\x85c", "d")]
+COLUMNS = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
+
+
+def parallel(path):
+    return list(ParallelText.find(Path(path), ("en", "vi"), "utf-8"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.tsv", COLUMNS),
+        ("mark.txt", "\ufeff" + COLUMNS.replace("\n", "\r\n\r\n")),
+        ("credits.tsv", COLUMNS.replace("\n", "\tCC BY\n")),
+        ("title.tsv", "My pairs\n Source \tTARGET\n" + COLUMNS),
+        ("swapped.csv", as_csv([("Vietnamese", "English"), *(pair[::-1] for pair in PAIRS)], ";")),
+        ("keys.jsonl", "\n".join(json.dumps({"vi": b, "en": a}) for a, b in PAIRS)),
+    ],
+)
+def test_two_columns_give_the_clean_pairs(save, name, content):
+    assert parallel(save(name, content)) == PAIRS
+
+
+def test_only_a_newline_ends_a_line_of_parallel_text(save):
+    save("text.en", "\ufeffa\tb\r\nc\u2028d\x85e\x0cf\rg\r\n\r\n")
+    prefix = save("text.vi", "one\ntwo").with_suffix("")
+    assert parallel(prefix) == [("a\tb", "one"), ("c\u2028d\x85e\x0cf\rg", "two")]
+
+
+@pytest.mark.parametrize(
+    ("content", "named"),
+    [
+        (COLUMNS + "alone\n", "line 4 has 1 columns"),
+        ("de\tfr\na\tb\n", "--src_lang"),
+        ("1\ta\tb\n2\tc\td\n", "holds numbers"),
+        ("\n\n", "empty"),
+    ],
+)
+def test_bad_columns_are_named(save, content, named):
+    with pytest.raises(UserError, match=re.escape(named)):
+        parallel(save("pairs.tsv", content))

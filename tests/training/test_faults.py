@@ -1,0 +1,155 @@
+import contextlib
+import fcntl
+import os
+import pty
+import re
+import resource
+import signal
+import struct
+import termios
+from pathlib import Path
+
+import matplotlib.image
+import mxnet as mx
+import numpy as np
+import pytest
+
+from gluon_mp import console
+from gluon_mp.gnmt.task import TranslationTask
+from gluon_mp.training import health
+from gluon_mp.training.run_folder import RunFolder
+
+from support.commands import EXACT, PROGRAMS, assert_same_run, checkpoints, events, finish, start
+
+
+@pytest.fixture
+def on_second_device(monkeypatch):
+    """Passes the losses of cpu(1) through `change(losses, update)`."""
+
+    def arrange(change):
+        loss, calls = TranslationTask.loss, []
+
+        def changed(self, *shard):
+            losses, mask = loss(self, *shard)
+            if losses.context == mx.cpu(1):
+                calls.append(None)
+                losses = change(losses, len(calls))
+            return losses, mask
+
+        monkeypatch.setattr(TranslationTask, "loss", changed)
+
+    return arrange
+
+
+def test_a_non_finite_update_is_skipped_and_logged(run, on_second_device):
+    on_second_device(lambda losses, update: losses * np.inf if update == 2 else losses)
+    assert "Warning: Update 2 was skipped" in run.train("gnmt", "--cpu_contexts 2").err
+    assert [event["update"] for event in events("run", "skip")] == [2]
+    assert [event["loss"] is None for event in events("run", "train")] == [0, 1, 0, 0, 0]
+    assert np.isfinite(events("run", "valid")[0]["loss"])
+
+
+def test_several_in_a_row_end_the_run(run, on_second_device):
+    on_second_device(lambda losses, _: losses * np.inf)
+    assert "Lower --lr" in run.train("gnmt", "--cpu_contexts 2 --epochs 3", status=1).err
+    assert len(events("run", "skip")) == health.MAX_SKIPS
+
+
+def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_device):
+    def too_large(losses, update):
+        if update == 3:
+            raise mx.MXNetError("cudaMalloc retry failed: out of memory")
+        return losses
+
+    run.train("gnmt", f"{EXACT} --save_dir whole")
+    on_second_device(too_large)
+    flags = f"{EXACT} --cpu_contexts 2 --checkpoint_interval 2"
+    advice = re.search(r"memory\. (.*) makes the same", run.train("gnmt", flags, status=1).err)[1]
+    assert advice == "--batch_size 4 --accumulate 2"
+    run.train("gnmt", f"{flags} {advice} --resume")
+    assert_same_run("run", "whole")
+
+
+def test_replicas_that_differ_stop_the_run_unsaved(run, monkeypatch):
+    collate = TranslationTask.collate
+
+    def drifting(self, rows):
+        self.net.word_weight.data(mx.cpu(1))[0, 0] += 1e-3
+        return collate(self, rows)
+
+    monkeypatch.setattr(TranslationTask, "collate", drifting)
+    assert "cpu(1) of rank 0 differ" in run.train("gnmt", "--cpu_contexts 2", status=1).err
+    assert not checkpoints("run") and not Path("run/model.safetensors").exists()
+
+
+def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
+    run.train("gnmt", "--save_dir whole")
+    save, limits = RunFolder.save_checkpoint, resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def with_little_room(self, step, record):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096 if step.updates == 4 else -1, limits[1]))
+        try:
+            save(self, step, record)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(RunFolder, "save_checkpoint", with_little_room)
+        assert "make room" in run.train("gnmt", "--checkpoint_interval 1", status=1).err
+    assert len(os.listdir("run/checkpoints")) == len(checkpoints("run")) == 3
+    assert "after update 3" in run.train("gnmt", "--resume").err
+    assert_same_run("run", "whole", 0)
+
+
+@pytest.mark.parametrize(("rate", "warned"), [(0, True), (0.05, False)])
+def test_a_loss_that_does_not_fall_gets_a_warning(run, monkeypatch, rate, warned):
+    monkeypatch.setattr(health, "EARLY", range(1, 6))
+    monkeypatch.setattr(health, "LATER", range(6, 11))
+    said = run.train("gnmt", f"--lr {rate} --epochs 2 --dropout 0").err
+    assert ("Warning: The loss has not fallen" in said) == warned
+
+
+def test_early_stopping(run):
+    assert "Stopping early" in run.train("bert", "--lr 0 --epochs 9 --early_stop 2").err
+    assert [event["epoch"] for event in events("run", "valid")] == [0, 1, 2]
+
+
+def test_the_plan_plain_progress_and_curves(run, monkeypatch):
+    monkeypatch.setattr(console, "_PLAIN_SECONDS", 0)
+    out, err = run.train("gnmt", "--cpu_contexts 3")
+    assert "Devices: cpu(0), cpu(1), cpu(2)\nRows per update: up to 8; per device: 3\n" in err
+    assert re.search(r"updates per epoch: 5; updates in all: 5; padding: \d+\.\d%", err)
+    assert re.search(r"Training: 2 of 5 updates, loss [\d.]+, [\d,]+ tokens/s, [\d:]+ left", err)
+    assert "Translating: " in err and "\r" not in err and "Warning" not in err
+    assert re.fullmatch(r"Best model valid .*\n", out)
+    pixels = matplotlib.image.imread("run/curves.png")[..., :3]
+    coloured = np.ptp(pixels, axis=2) > 0.3
+    assert all(panel.sum() > 20 for panel in np.array_split(coloured, 3, axis=1))
+
+
+@pytest.mark.slow
+def test_a_terminal_gets_bars_and_ctrl_c_saves(run):
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, 120, 0, 0))
+    process, screen = start(run.line("gnmt", "--epochs 999"), stderr=theirs), b""
+    os.close(theirs)
+    while not re.search(rb"Training: +\d+%\|.*tokens/s", screen):
+        screen += os.read(ours, 4096)
+    process.send_signal(signal.SIGINT)
+    with contextlib.suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            screen += chunk
+    finish(process, status=130)
+    assert b"Stopped and saved" in screen and checkpoints("run")
+
+
+@pytest.mark.parametrize("task", ["gnmt", "bert"])
+def test_mixed_precision_with_emulated_gpu_kernels(run, task):
+    run.train(task, f"{EXACT} --save_dir full")
+    line = run.line(task, f"{EXACT} --dtype float16 --cpu_contexts 2")
+    finish(start(line, [PROGRAMS / "emulated_amp.py"]))
+    half, full = (
+        [(e["loss"], e["grad_norm"]) for e in events(f, "train")] for f in ("run", "full")
+    )
+    np.testing.assert_allclose(half, full, rtol=0.02)
+    assert not np.allclose(half, full, rtol=1e-5)

@@ -1,0 +1,208 @@
+import json
+import random
+import shlex
+import shutil
+import signal
+import struct
+import time
+from pathlib import Path
+
+import pytest
+from safetensors import safe_open
+from tensorboardX.proto.event_pb2 import Event
+
+from gluon_mp.training.loop import Loop
+
+from support.commands import (
+    EXACT,
+    ROOT,
+    assert_same_run,
+    checkpoints,
+    events,
+    finish,
+    start,
+    wait_until,
+    without,
+)
+from support.corpora import pairs, write_pairs
+
+both_tasks = pytest.mark.parametrize("task", ["gnmt", "bert"])
+
+
+class Crash(Exception):
+    pass
+
+
+@pytest.fixture
+def after_update(monkeypatch):
+    """Calls a function once, when the run has made that many updates."""
+
+    def arrange(count, action):
+        update, pending = Loop._update, [action]
+
+        def noticing(self, *args):
+            update(self, *args)
+            if self._step.updates == count and pending:
+                pending.pop()()
+
+        monkeypatch.setattr(Loop, "_update", noticing)
+
+    return arrange
+
+
+def crash():
+    raise Crash
+
+
+def state(folder):
+    with safe_open(checkpoints(folder)[-1], "numpy") as file:
+        found = json.loads(file.metadata()["record"])["content"]["extra"]["state"]
+    return found | {"sums": found["sums"] | {"seconds": 0}}
+
+
+def board(folder):
+    (path,) = Path(folder, "tensorboard").iterdir()
+    data, points = path.read_bytes(), []
+    while data:  # A length, its checksum, an event, its checksum.
+        (size,) = struct.unpack("<Q", data[:8])
+        event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        points += [(v.tag, event.step, v.simple_value) for v in event.summary.value]
+    return [point for point in points if not point[0].endswith("seconds")]
+
+
+@both_tasks
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_the_printed_command_resumes_bit_for_bit_with_dropout(run, after_update, task, number):
+    flags = "--epochs 2 --dropout 0.3 --cpu_contexts 2 --log_interval 2 --early_stop 3"
+    run.train(task, f"{flags} --save_dir whole")
+    after_update(7, lambda: signal.raise_signal(number))
+    program, *again = shlex.split(run.train(task, flags, 128 + number).err.splitlines()[-1])
+    assert (program, checkpoints("run")[-1].stem) == ("gluon-mp", "update-00000007")
+    assert "Resuming after update 7" in run(shlex.join(again)).err
+    assert_same_run("run", "whole", 0)
+    assert state("run") == state("whole")
+
+
+@both_tasks
+def test_a_crashed_run_resumes_on_other_devices_as_one_history(run, after_update, off_cpu_0, task):
+    run.train(task, f"{EXACT} --save_dir whole")
+    after_update(3, crash)
+    with pytest.raises(Crash):
+        run.train(task, f"{EXACT} --cpu_contexts 4 --checkpoint_interval 2")
+    assert [event["update"] for event in events("run")] == [1, 2, 3]
+    run.train(task, f"{EXACT} --cpu_contexts 2 --batch_size 4 --accumulate 2 --resume")
+    assert_same_run("run", "whole")
+    assert [point[:2] for point in board("run")] == [point[:2] for point in board("whole")]
+    losses = [value for tag, _, value in board("run") if tag == "train/loss"]
+    assert losses == pytest.approx([event["loss"] for event in events("run", "train")])
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:-1] + b"\x55"])
+def test_a_damaged_checkpoint_gives_a_warning_and_the_one_before(run, after_update, damage):
+    run.train("gnmt", "--save_dir whole")
+    after_update(4, crash)
+    with pytest.raises(Crash):
+        run.train("gnmt", "--checkpoint_interval 1")
+    shutil.copytree("run", "ruined")
+    for path in [checkpoints("run")[-1], *checkpoints("ruined")]:
+        path.write_bytes(damage(path.read_bytes()))
+    said = run.train("gnmt", "--resume").err
+    assert "Warning: run/checkpoints/update-00000003" in said and "after update 2" in said
+    assert_same_run("run", "whole", 0)
+    assert "Every checkpoint" in run.train("gnmt", "--resume --save_dir ruined", 2).err
+    assert len(checkpoints("ruined")) == 3
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_what_would_spoil_a_run_is_refused_by_name(run):
+    write_pairs(Path("mine"), pairs(20, 0))
+    assert "has no checkpoint" in run.train("gnmt", "--train mine --resume").err
+    before = contents("run")
+    for flags, named in {
+        "": "Add --resume",
+        "--resume --lr 0.5": "--lr is 0.003 in the checkpoint and 0.5 now",
+        "--resume --accumulate 2": "--batch_size x --accumulate is 8",
+        "--resume --num_hidden 9": "--num_hidden is 8",
+        "--resume --seed 9": "--seed is 2",
+        "--resume --max_updates 1": "has made 3 updates",
+    }.items():
+        assert named in run.train("gnmt", f"--train mine {flags}", 2).err
+    assert "command is train_gnmt" in run.train("bert", "--resume", 2).err
+    write_pairs(Path("mine"), pairs(20, 0)[::-1])
+    assert "the data of --train is not" in run.train("gnmt", "--train mine --resume", 2).err
+    assert contents("run") == before
+
+
+@both_tasks
+def test_a_finished_run_can_be_resumed_and_extended(run, corpus, reviews, task):
+    test = f"--test {corpus / 'test' if task == 'gnmt' else reviews / 'test.tsv'}"
+    run.train(task, test)
+    finished = events("run")
+    run.train(task, f"{test} --resume")
+    assert events("run") == finished
+    run.train(task, f"{test} --resume --epochs 2 --checkpoint_interval 1")
+    assert [event["update"] for event in events("run", "train")] == list(range(1, 11))
+    assert [event["update"] for event in events("run", "test")] == [10]
+    assert [path.stem[-2:] for path in checkpoints("run")] == ["08", "09", "10"]
+
+
+def test_two_runs_cannot_share_a_folder(run, after_update):
+    said = []
+    after_update(1, lambda: said.append(finish(start(run.line("gnmt", "--resume")), status=2).err))
+    run.train("gnmt")
+    assert said == ["Error: Another run is using run. Choose another --save_dir.\n"]
+
+
+def test_bert_killed_before_its_first_checkpoint_starts_from_the_pretrained_weights(
+    run, after_update
+):
+    run.train("bert", "--save_dir whole")
+    after_update(2, crash)
+    with pytest.raises(Crash):
+        run.train("bert")
+    run.train("bert", "--resume")
+    assert_same_run("run", "whole", 0)
+
+
+@pytest.mark.parametrize("name", ["gnmt-1", "bert-1"])
+def test_stored_run_folders_open_and_resume(run, name):
+    """Released formats. Never make these folders again; add new ones beside them."""
+    shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
+    stored = json.loads(Path("commands.json").read_text())
+    found, expected = run(stored["use"]).out.split(), stored["output"].split()
+    assert [word[:5] for word in found] == [word[:5] for word in expected]
+    run(f"{stored['train']} --resume")
+    losses = [event["loss"] for event in events("run")]
+    assert losses == pytest.approx(stored["losses"], rel=1e-4)
+
+
+@pytest.mark.slow
+def test_twenty_kills_change_nothing(run):
+    flags = "--epochs 14 --dropout 0.3 --cpu_contexts 2 --checkpoint_interval 1 --resume"
+    all_cores = without("OMP_NUM_THREADS")
+    finish(start(run.line("gnmt", f"{flags} --save_dir whole"), env=all_cores))
+    draw, during_saves = random.Random(0), 0
+
+    def saving():
+        return any(Path("run").glob("checkpoints/*.partial"))
+
+    for kill in range(20):
+        process, reached = start(run.line("gnmt", flags), env=all_cores), len(events("run"))
+        wait_until(lambda: len(events("run")) > reached + 1, process, pause=0.001)  # noqa: B023
+        if kill % 2:
+            wait_until(saving, process, pause=0)
+        else:
+            time.sleep(draw.uniform(0, 0.04))
+        process.kill()
+        finish(process, status=-signal.SIGKILL)
+        during_saves += saving()
+    finish(start(run.line("gnmt", flags), env=all_cores))
+    assert during_saves >= 3
+    assert_same_run("run", "whole", 0)
+    assert board("run") == board("whole")
+    assert {p.name for p in Path("run").rglob("*") if "tfevents" not in p.name} == {
+        p.name for p in Path("whole").rglob("*") if "tfevents" not in p.name
+    }
