@@ -20,9 +20,9 @@ ROWS = [("Grüße aus Köln", "NA"), ('a 5" nail', "None"), ("one, two", "01"), 
 TSV = "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in ROWS)
 
 
-def as_csv(rows, delimiter=","):
+def as_csv(rows, delimiter=",", **dialect):
     written = io.StringIO()
-    csv.writer(written, delimiter=delimiter).writerows(rows)
+    csv.writer(written, delimiter=delimiter, **dialect).writerows(rows)
     return written.getvalue()
 
 
@@ -53,6 +53,8 @@ def rows_of(examples):
         ("title.tsv", "Reviews, March\n\n" + TSV),
         ("no_header.tsv", TSV.split("\n", 1)[1].rstrip("\n")),
         ("empty_columns.tsv", TSV.replace("\n", "\t\t\n")),
+        ("pandas.tsv", as_csv([("text", "label"), *ROWS], "\t")),
+        ("r.tsv", as_csv([("text", "label"), *ROWS], "\t", quoting=csv.QUOTE_ALL)),
         ("clean.csv", as_csv([("text", "label"), *ROWS])),
         ("semicolons.csv", as_csv([("text", "label"), *ROWS], ";")),
         ("stated.csv", "sep=;\n" + as_csv([("Title",), ("text", "label"), *ROWS], ";")),
@@ -92,6 +94,7 @@ def test_another_encoding_is_named_and_cured(save, encoding, line):
     [
         ("a.tsv", "", {}, "a.tsv is empty"),
         ("a.tsv", "text\tlabel\n", {}, "no rows"),
+        ("a.tsv", "text\tlabel\n\ta\n\tb\n", {}, "Every row of .* has a blank text"),
         ("a.tsv", TSV + "lonely\t\n", {}, "line 6 has no label"),
         ("a.tsv", TSV + "one\ttwo\tthree\n", {}, "line 6 has 3 columns"),
         ("a.tsv", TSV, {"label": "mood"}, "no column mood. It has text, label"),
@@ -109,6 +112,38 @@ def test_a_bad_table_is_named_with_its_place(save, name, content, columns, named
 def test_a_label_unseen_in_training_is_named(run, save):
     save("dev.tsv", "text\tlabel\ncat\tgood\ndog\tGood\n")
     assert "dev.tsv, line 3: the label 'Good'" in run.train("bert", "--valid dev.tsv", 2).err
+
+
+def test_suspicious_rows_get_a_warning(run, save):
+    save("odd.tsv", "text\tlabel\ncat\tgood\n\tbad\ndog\tGood\n")
+    said = run.train("bert", "--train odd.tsv --max_updates 0").err
+    assert "1 rows have a blank text, first line 3" in said and "'Good' and 'good'" in said
+
+
+def test_a_cell_that_is_no_number_does_not_turn_scores_into_classes(save):
+    rows = read(save("a.csv", "text,score\na,0.5\nb,n/a\nc,2\n"))
+    with pytest.raises(UserError, match="line 3: the score 'n/a'"):
+        labels.targets(rows, labels.find_classes(rows, None))
+
+
+@pytest.mark.parametrize(
+    ("content", "found"),
+    [
+        ("Text\nab\ncd\n", ["ab", "cd"]),
+        ("ab\ncd\n", ["ab", "cd"]),
+        ("review\nab\n", ["ab"]),
+        ("id\ttext\tlabel\n7\tab\t\n8\tcd\n", ["ab", "cd"]),
+        ("label\ngood\n", "no column text"),
+        ('text\tlabel\n"two\nlines"\tgood\n', "line 2 has 1 columns"),
+    ],
+)
+def test_rows_to_predict(save, content, found):
+    arguments = save("a.tsv", content), Columns(("text",), known_names=("text", "label")), "utf-8"
+    if isinstance(found, str):
+        with pytest.raises(UserError, match=found):
+            read_examples(*arguments, labelled=False)
+    else:
+        assert [text for (text,) in read_examples(*arguments, labelled=False).texts] == found
 
 
 def test_decimal_commas(save):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gluon_mp.console import log
 from gluon_mp.data.tables import HEADER_WITHIN, Row, column_name, read_rows
 from gluon_mp.errors import UserError
 
@@ -67,14 +68,20 @@ def read_examples(path: Path, wanted: Columns, encoding: str, *, labelled: bool 
     found = Columns(tuple(names[at] for at in layout.texts), label, known_names=tuple(header))
     if start and not header:
         found = Columns(found.texts, found.label, known_names=tuple(rows[0].cells))
-    return take_examples(path, rows[start:], layout, found)
+    examples = take_examples(path, rows[start:], layout, found)
+    if blank := [line for line, texts in zip(examples.lines, examples.texts) if not all(texts)]:
+        if len(blank) == len(examples.lines):
+            raise UserError(f"Every row of {path} has a blank text. Check --text_columns.")
+        log.warning(f"{path}: {len(blank):,} rows have a blank text, first line {blank[0]}.")
+    return examples
 
 
 def take_examples(path: Path, rows: list[Row], layout: Layout, columns: Columns) -> Examples:
     examples = Examples(path, columns)
     labels = []
     for line, cells in rows:
-        if len(cells) <= max(layout.texts) or any(map(str.strip, cells[layout.width :])):
+        broken = len(cells) < layout.width and cells[-1][:1] == '"' != cells[-1][-1]
+        if broken or len(cells) <= max(layout.texts) or any(map(str.strip, cells[layout.width :])):
             raise UserError(
                 f"{path}, line {line} has {len(cells)} columns, not {layout.width}. Does a text "
                 "hold a separator or a line break? In a CSV file, put it in quotes."
@@ -142,12 +149,15 @@ def _layout(
     label = find(wanted.label or next((name for name in _LABELS.split() if name in names), None))
     usual = (tuple(pair.split(",")) for pair in _TEXTS.split())
     texts = list(map(find, wanted.texts or next((p for p in usual if set(p) <= set(names)), ())))
-    if not labelled and width == len(texts):  # Nothing but the texts, whatever their names.
-        return Layout(
-            [at for at in texts if at is not None] if None not in texts else list(range(width)),
-            None,
-            width,
-        )
+    if (
+        not labelled
+        and width == len(texts)
+        and None in texts
+        and not (header and label is not None)
+    ):
+        return Layout(list(range(width)), None, width)  # Only the texts, whatever their names.
+    if not labelled and width == len(texts):
+        label = None
     if None in texts:
         missing = wanted.texts[texts.index(None)]
         raise UserError(f"{path} has no column {missing}. {listed}; see --text_columns.")

@@ -2,11 +2,13 @@
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
 
 import numpy as np
 
 from gluon_mp.bert.columns import Examples, is_number
+from gluon_mp.console import log
 from gluon_mp.errors import UserError
 
 MAX_LABELS = 20_000
@@ -14,12 +16,12 @@ _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def find_classes(train: Examples, label_type: str | None) -> list[str] | None:
-    """The classes in order, or None for a score: numbers, of which some have a fraction."""
+    """The classes in order, or None for a score: mostly numbers, some with a fraction."""
     labels = train.labels or []
     if label_type is None:
         numbers = [_number(label) for label in labels if is_number(label)]
         fractional = any(number % 1 for number in numbers)
-        label_type = "score" if fractional and len(numbers) > 0.9 * len(labels) else "class"
+        label_type = "score" if fractional and len(numbers) > len(labels) / 2 else "class"
     if label_type == "score":
         return None
     classes = sorted(set(labels))
@@ -29,6 +31,11 @@ def find_classes(train: Examples, label_type: str | None) -> list[str] | None:
             f"from 2 to {MAX_LABELS:,} can be learnt. Check --label_column, or use "
             "--label_type score."
         )
+    spellings: dict[str, str] = {}
+    for label in classes:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+        if first != label:
+            log.warning(f"{train.path}: {first!r} and {label!r} look alike, and are two classes.")
     return classes
 
 

@@ -16,6 +16,7 @@ from gluon_mp.errors import UserError
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
 _SEPARATORS = "\t,;|"
 _FORMULA = re.compile(r"\s*[=+\-@]")
+_QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -69,10 +70,11 @@ def _separated_rows(path: Path, encoding: str, suffix: str) -> Iterator[Row]:
     else:
         separator = _separator(head, suffix)
     lines = itertools.chain(head, lines)
-    if separator == "\t" and suffix != ".csv":
+    if separator == "\t" and suffix != ".csv" and not _quotes_every_text(head):
         # Quotes are text here. GLUE has bare ones, at which a CSV reader would merge rows.
         for number, line in enumerate(lines, 1):
-            yield Row(number, line.rstrip("\r\n").split("\t"))
+            cells = line.rstrip("\r\n").split("\t")
+            yield Row(number, list(map(_unescaped, cells)) if '""' in line else cells)
         return
     reader, number = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True), 1
     try:
@@ -86,6 +88,19 @@ def _separated_rows(path: Path, encoding: str, suffix: str) -> Iterator[Row]:
         ) from error
 
 
+def _quotes_every_text(head: list[str]) -> bool:
+    """As R and some databases write a TSV."""
+    cells = [cell for line in head for cell in line.rstrip("\r\n").split("\t") if cell]
+    texts = [cell for cell in cells if not _NUMBER.fullmatch(cell) and cell != "NA"]
+    return len(head) > 1 and bool(texts) and all(map(_QUOTED.fullmatch, texts))
+
+
+def _unescaped(cell: str) -> str:
+    """Excel and pandas wrap a cell that holds a quote, and double that quote. Prose does not."""
+    inner = cell[1:-1]
+    return inner.replace('""', '"') if '"' in inner and _QUOTED.fullmatch(cell) else cell
+
+
 def _separator(head: list[str], suffix: str) -> str:
     """The one that gives the most rows the same number of cells, and more than one."""
     usual = "," if suffix == ".csv" else "\t"
@@ -95,8 +110,6 @@ def _separator(head: list[str], suffix: str) -> str:
     def evenness(separator: str) -> float:
         widths = [len(cells) for cells in csv.reader(head, delimiter=separator) if any(cells)]
         width, rows = Counter(widths or [0]).most_common(1)[0]
-        # A title has one cell, and a header as many as the rows. A decimal comma, or a comma in
-        # every text, is in all rows but the header.
         return rows / len(widths) if width > 1 else 0
 
     best = max([usual, *_SEPARATORS], key=evenness)
