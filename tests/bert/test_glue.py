@@ -164,9 +164,8 @@ def test_a_task_is_downloaded_once_and_checked(
         files[split] = (split, sha1(archive), sha1(f"WNLI/{split}.tsv"))
         shutil.move(archive, served / f"{split}-{sha1(archive)[:8]}.zip")
 
-    def with_our_checksums(self, *args, **kwargs):
-        self._data_file = files
-        construct(self, *args, **kwargs)
+    def with_our_checksums(self, root, data_file, **kwargs):
+        construct(self, root, files[data_file[0]], **kwargs)
 
     monkeypatch.setattr(gluonnlp.data.glue._GlueDataset, "__init__", with_our_checksums)
     assert "Training rows: 12;" in run(line).err

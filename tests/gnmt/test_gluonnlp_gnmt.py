@@ -91,7 +91,8 @@ def test_the_published_command_line(run, iwslt, downloads_from):
     assert written | {"best_valid_out.txt"} <= set(os.listdir("run"))
     log, four, two = Path("run/train_gnmt.log").read_text(), r"\d+\.\d{4}", r"\d+\.\d\d"
     for pattern in (
-        rf"\[Epoch 0 Batch 1/1\] loss={four}, ppl={four}, gnorm={four}, throughput={two}K wps, wc={two}K",
+        rf"\[Epoch 0 Batch 1/1\] loss={four}, ppl={four}, gnorm={four}, "
+        rf"throughput={two}K wps, wc={two}K",
         rf"\[Epoch 2\] valid Loss={four}, valid ppl={four}, valid bleu={two}",
         rf"Best model test Loss={four}, test ppl={four}, test bleu={two}",
     ):
