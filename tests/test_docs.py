@@ -1,0 +1,73 @@
+"""The manual's examples run, and its commands and flags exist."""
+
+import dataclasses
+import importlib
+import re
+import runpy
+import shlex
+import sys
+
+import numpy as np
+import pytest
+
+from gluon_mp import cli
+from gluon_mp.training.flags import parse
+
+from support.commands import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def flags_of(command):
+    return importlib.import_module(f"gluon_mp.{cli._COMMANDS[command][0]}").Flags
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_examples_train(page, tmp_path, monkeypatch, strict_contexts):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    assert np.isfinite(names["result"].loss) and names["result"].applied
+
+
+def test_the_own_loop_example_learns_the_same_on_any_contexts(monkeypatch, strict_contexts):
+    def last_loss(contexts):
+        monkeypatch.setattr(sys, "argv", ["own_loop.py", contexts])
+        return runpy.run_path(str(ROOT / "examples/own_loop.py"))["loss"]
+
+    one = last_loss("1")
+    assert last_loss("4") == pytest.approx(one, rel=1e-2) and one < 0.5
+
+
+def test_commands_parse():
+    text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
+    commands = re.findall(r"(?:scripts/(\w+)\.py|gluon-mp (\w+))([^\n<>#|]*)", text)
+    assert len(commands) > 20
+    for script, installed, line in commands:
+        assert parse("docs", shlex.split(line), flags_of(script or installed))
+
+
+def test_every_flag_is_listed():
+    def names(kind):
+        for field in dataclasses.fields(kind):
+            yield from names(field.type) if dataclasses.is_dataclass(field.type) else [field.name]
+
+    real = {name for command in cli._COMMANDS for name in names(flags_of(command))}
+    listed = re.findall(r"^\| `--(\w+)", (ROOT / "docs/flags.md").read_text("utf-8"), re.MULTILINE)
+    assert set(listed) == real
+
+
+def test_links_lead_somewhere_and_the_readme_lists_every_page():
+    links = {
+        page: {
+            page.parent / to for to in re.findall(r"\]\(([\w./-]+)[#)]", page.read_text("utf-8"))
+        }
+        for page in PAGES
+    }
+    assert [to for targets in links.values() for to in targets if not to.exists()] == []
+    assert links[PAGES[0]] >= set(PAGES[1:])
