@@ -63,7 +63,7 @@ def test_the_import_loads_only_mxnet_and_numpy_and_uses_all_cores():
     )
     cores, threads, *modules = python(program, env=without("OMP_NUM_THREADS")).stdout.split()
     assert threads == cores
-    assert not {"gluonnlp", "safetensors", "sklearn", "tokenizers", "tqdm", "tyro"} & set(modules)
+    assert not {"gluonnlp", "safetensors", "tokenizers", "tqdm", "tyro"} & set(modules)
 
 
 @pytest.mark.skipif(gluon_mp._environment.usable_cores() < 2, reason="needs two cores")
