@@ -172,8 +172,11 @@ def test_stored_run_folders_open_and_resume(run, name):
     """Released formats. Never make these folders again; add new ones beside them."""
     shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
     stored = json.loads(Path("commands.json").read_text())
-    found, expected = run(stored["use"]).out.split(), stored["output"].split()
-    assert [word[:5] for word in found] == [word[:5] for word in expected]
+    found, expected = (
+        [float(word) if word[0].isdigit() else word for word in output.split()]
+        for output in (run(stored["use"]).out, stored["output"])
+    )
+    assert found == pytest.approx(expected, abs=1e-5)
     run(f"{stored['train']} --resume")
     losses = [event["loss"] for event in events("run")]
     assert losses == pytest.approx(stored["losses"], rel=1e-4)
