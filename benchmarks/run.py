@@ -51,9 +51,8 @@ def prepare_gnmt(path, folder):
     source, target = (Words(learn_words(lines, min_freq=2)) for lines in texts)
     sources = [[*ids, source.eos] for ids in source.encode(texts[0])]
     targets = [[target.bos, *ids, target.eos] for ids in target.encode(texts[1])]
-    tokens = (save_workload(path, sources, targets, 128, [source.size, target.size]) - [0, 1]).sum(
-        0
-    )
+    lengths = save_workload(path, sources, targets, 128, [source.size, target.size])
+    tokens = (lengths - [0, 1]).sum(axis=0)
     return 6 * np.average([29 * UNITS**2, 24 * UNITS**2 + UNITS * target.size], weights=tokens)
 
 
@@ -93,6 +92,7 @@ def against_peers(title, path, flop, flags):
         "Matrix products alone": script("parts.py", "products", "ours", flop),
     }
     report(title, "Tokens/s", commands, flags.rounds)
+    subprocess.run([sys.executable, HERE / "operators.py", path], check=True)
 
 
 def scaling(path, rounds):
