@@ -30,7 +30,7 @@ class History:
 
         board = folder / "tensorboard"
         board.mkdir(exist_ok=True)
-        for old in board.glob("events.out.tfevents.*"):
+        for old in board.glob("events.out.tfevents." + "[0-9]" * 19):  # Only ours are named so.
             old.unlink()
         # SummaryWriter writes from a thread, which on a full disk dies and leaves callers waiting.
         self._board = RecordWriter(str(board / f"events.out.tfevents.{time.time_ns()}"))

@@ -12,7 +12,7 @@ import numpy as np
 from gluon_mp import StepResult, TrainStep
 from gluon_mp.cluster.job import Job
 from gluon_mp.console import Progress, log, print_result
-from gluon_mp.errors import UserError
+from gluon_mp.errors import RunStopped, UserError
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.health import Health, check_replicas, check_workers_agree, differences
 from gluon_mp.training.plan import Plan
@@ -101,6 +101,8 @@ class Loop:
                         self._save()
                     if stop:
                         return False
+                if state.best is None:  # So that a folder with a model always has a checkpoint.
+                    self._save()
                 self._validate()
                 if state.batch == len(batches):
                     state.epoch, state.batch = state.epoch + 1, 0
@@ -161,6 +163,11 @@ class Loop:
         self._publish(report, state.epoch)
         valid = report.metrics["valid"]
         score = self._job.workers.decide(lambda: [valid[task.description.score], -valid["loss"]])
+        if math.isnan(score[1]):
+            raise RunStopped(
+                "The validation loss is NaN, so these weights were not kept as the model. Lower "
+                "--lr or set --clip, in a new run folder."
+            )
         state.validated_at, state.since_best = self._step.updates, state.since_best + 1
         if state.best is None or score > state.best:
             state.best, state.since_best = score, 0

@@ -52,5 +52,5 @@ def create_optimizer(name: str, *, wd: float = 0.0, **adam: float) -> mx.optimiz
     return mx.optimizer.create(name, wd=wd, **(adam if name in ("adam", "lamb") else {}))
 
 
-# MXNet's test stubs, and the three that give each replica another update.
-_UNUSABLE = {"test", "ccsgd", "nadam", "sgld", "lbsgd"}
+# MXNet's test stubs, one for matrices only, and the three that give each replica another update.
+_UNUSABLE = {"test", "ccsgd", "groupadagrad", "nadam", "sgld", "lbsgd"}

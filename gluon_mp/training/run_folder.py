@@ -67,10 +67,13 @@ class RunFolder:
         if not self._writes:
             return
         self._checkpoints.mkdir(exist_ok=True)
-        for stale in [*self.path.glob(f"*{PARTIAL}"), *self._checkpoints.glob(f"*{PARTIAL}")]:
-            stale.unlink()
-        for stale in [*self.path.glob(".tmp??????"), *self._checkpoints.glob(".tmp??????")]:
-            stale.unlink()  # What safetensors leaves when it is killed.
+        if (self.path / RUN_FILE).exists():  # Before that, such files are the user's.
+            # What a killed writer leaves: ours, and safetensors'.
+            for folder, pattern in itertools.product(
+                (self.path, self._checkpoints), (f"*{PARTIAL}", ".tmp??????")
+            ):
+                for stale in folder.glob(pattern):
+                    stale.unlink()
         record = {"format": RUN_FORMAT.name, "version": RUN_FORMAT.version, "command": command}
         record |= {"model": description.model, "settings": description.settings}
         self.write({RUN_FILE: json.dumps(record, indent=1).encode(), **description.files})
@@ -154,6 +157,11 @@ class RunFolder:
             raise UserError(
                 f"Every checkpoint in {self._checkpoints} is damaged. Restore one from a backup, "
                 "or start again in another --save_dir."
+            )
+        if (self.path / MODEL_FILE).exists():
+            raise UserError(
+                f"{self.path} has a model and no checkpoint, so it cannot be resumed. To train "
+                "again, choose another --save_dir."
             )
         if self._resume:
             log.info(f"{self.path} has no checkpoint, so the run starts from the beginning.")

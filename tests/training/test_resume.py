@@ -149,6 +149,38 @@ def test_a_finished_run_can_be_resumed_and_extended(run, corpus, reviews, task):
     assert [path.stem[-2:] for path in checkpoints("run")] == ["08", "09", "10"]
 
 
+def test_a_model_without_checkpoints_is_not_overwritten(run):
+    run.train("gnmt")
+    shutil.rmtree("run/checkpoints")
+    before = contents("run")
+    assert "has a model and no checkpoint" in run.train("bert", "--resume", 2).err
+    assert contents("run") == before
+
+
+def test_a_crash_just_after_the_first_model_can_be_resumed(run, monkeypatch):
+    run.train("gnmt", "--save_dir whole")
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr("gluon_mp.training.run_folder.RunFolder.draw_curves", lambda _: crash())
+        run.train("gnmt")
+    assert Path("run/model.safetensors").exists()
+    run.train("gnmt", "--resume")
+    assert_same_run("run", "whole", 0)
+
+
+def test_a_new_run_leaves_the_users_files(run):
+    Path("run/tensorboard").mkdir(parents=True)
+    theirs = [Path("run/tensorboard/events.out.tfevents.1.mine"), Path("run/download.partial")]
+    for path in theirs:
+        path.touch()
+    run.train("gnmt")
+    assert all(path.exists() for path in theirs)
+
+
+def test_weights_that_give_nan_do_not_become_the_model(run):
+    said = run.train("bert", "--optimizer sgd --lr 1e30 --max_updates 1", 1).err
+    assert "validation loss is NaN" in said and not Path("run/model.safetensors").exists()
+
+
 def test_two_runs_cannot_share_a_folder(run, after_update):
     said = []
     after_update(1, lambda: said.append(finish(start(run.line("gnmt", "--resume")), status=2).err))
