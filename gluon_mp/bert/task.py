@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +26,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, cached_corpus, chunks
 from gluon_mp.data.tables import as_tsv
 from gluon_mp.errors import UserError
+from gluon_mp.training.health import check_workers_agree
 from gluon_mp.training.optimizers import create_optimizer
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.saved_model import RUN_FILE
@@ -41,6 +43,10 @@ class ClassificationTask:
         self._targets = labels.targets(train, self._classes)
         for examples in (*self._valid.values(), *self._test.values()):
             labels.targets(examples, self._classes)  # A bad label should not wait for an epoch.
+
+        tests = digest(list(map(_digest, self._test.values())))
+        scoring = {"data": {"test": tests}, "dev_batch_size": flags.validation.dev_batch_size}
+        check_workers_agree(job.workers, scoring)
 
         definition = Definition(*job.workers.decide(lambda: read_definition(flags, folder)))
         self._predictor = self._build(definition, train)
@@ -225,6 +231,6 @@ def row_losses(outputs: NDArray, targets: NDArray) -> tuple[NDArray, np.ndarray]
 def _digest(examples: Examples) -> str:
     """Of the rows, so that a file saved in another way is still the same data."""
     hashed = hashlib.sha256()
-    for rows in chunks(zip(examples.texts, examples.labels or [])):
+    for rows in chunks(zip(examples.texts, examples.labels or itertools.repeat(None))):
         hashed.update(digest(rows).encode())
     return hashed.hexdigest()

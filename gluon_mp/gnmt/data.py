@@ -11,7 +11,7 @@ from gluon_mp.data.cache import cached_folder, digest
 from gluon_mp.data.corpus import Corpus, Ids, cached_corpus, chunks
 from gluon_mp.errors import UserError
 from gluon_mp.gnmt import datasets, demo
-from gluon_mp.gnmt.flags import DataFlags, Flags
+from gluon_mp.gnmt.flags import Flags
 from gluon_mp.gnmt.parallel import Pair, ParallelText
 from gluon_mp.gnmt.translator import vocabulary_file
 from gluon_mp.gnmt.vocabulary import (
@@ -48,9 +48,10 @@ class Data(NamedTuple):
 def prepare(flags: Flags, workers: Workers, folder: RunFolder) -> Data:
     text = _find_text(flags)
     digests = {"train": text.train.digest, "valid": digest(text.valid)}
-    check_workers_agree(workers, {"data": digests | {"test": digest(text.test)}})
+    scoring = {"test_batch_size": flags.validation.test_batch_size}
+    check_workers_agree(workers, scoring | {"data": digests | {"test": digest(text.test)}})
     source, target = (
-        open_vocabulary(workers.broadcast(lambda s=side: _vocabulary(s, text, flags.data, folder)))  # type: ignore[misc]
+        open_vocabulary(workers.broadcast(lambda s=side: _vocabulary(s, text, flags, folder)))  # type: ignore[misc]
         for side in (0, 1)
     )
     vocabularies = [hashlib.sha256(words.data).hexdigest() for words in (source, target)]
@@ -90,15 +91,18 @@ def _find_text(flags: Flags) -> Text:
     return Text(train, held, list(test or []), vocabularies)
 
 
-def _vocabulary(side: int, text: Text, flags: DataFlags, folder: RunFolder) -> bytes:
+def _vocabulary(side: int, text: Text, all_flags: Flags, folder: RunFolder) -> bytes:
+    flags = all_flags.data
     if path := (flags.src_vocab, flags.tgt_vocab)[side]:
-        return read_vocabulary(path).data
+        return read_vocabulary(path, flags.encoding).data
     # A resume keeps its own, as another SentencePiece version might learn other subwords.
     kind = Subwords if flags.subwords else Words
     if saved := folder.saved(vocabulary_file(("src", "tgt")[side], kind)):
         return saved
     if text.vocabularies and not flags.subwords and flags.min_freq == 1:
         return text.vocabularies[side]
+    if all_flags.model.model_parameters:  # A new one of the same size would load, and be wrong.
+        raise UserError("--model_parameters needs its --src_vocab and --tgt_vocab.")
 
     def build(cache: Path) -> None:
         log.info(f"Building the vocabulary of {text.train.languages[side]}.")

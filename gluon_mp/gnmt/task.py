@@ -10,7 +10,6 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.text import as_file, file_digest
-from gluon_mp.errors import UserError
 from gluon_mp.gnmt import weights
 from gluon_mp.gnmt.beam_search import Search
 from gluon_mp.gnmt.data import prepare
@@ -29,8 +28,6 @@ WARMUP_UPDATES = 100
 class TranslationTask:
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         model, validation, saved = flags.model, flags.validation, flags.model.model_parameters
-        if saved and not (flags.data.src_vocab and flags.data.tgt_vocab or flags.data.dataset):
-            raise UserError("--model_parameters needs its --src_vocab and --tgt_vocab.")
         self._flags, self._job = flags, job
         data = self._data = prepare(flags, job.workers, folder)
         self._residual = model.recipe == "residual"

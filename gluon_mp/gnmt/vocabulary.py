@@ -69,12 +69,20 @@ def open_vocabulary(data: bytes, source: object = "The vocabulary") -> Vocabular
         ) from error
 
 
-def read_vocabulary(path: Path) -> Vocabulary:
-    """A `.json` or `.model` file, or else one token per line, in the order of their ids."""
-    if path.suffix.lower() in (".json", ".model"):
-        return open_vocabulary(path.read_bytes(), path)
+def read_vocabulary(path: Path, encoding: str = "utf-8") -> Vocabulary:
+    """GluonNLP's JSON, a `.model` file, or else one token per line, in the order of their ids."""
+    data = path.read_bytes()
+    if path.suffix.lower() in (".json", ".model") or b'"idx_to_token":' in data:
+        return open_vocabulary(data, path)
+    lines = [line.strip() for line in read_lines(path, encoding)]
+    for number, line in enumerate(lines, 1):
+        if " " in line or "\t" in line:
+            raise UserError(
+                f"{path}, line {number} has more than a token. Give one token per line without "
+                "counts, or SentencePiece's .model file."
+            )
     renamed = {"<s>": "<bos>", "</s>": "<eos>"}
-    tokens = [renamed.get(line.strip(), line.strip()) for line in read_lines(path) if line.strip()]
+    tokens = [renamed.get(line, line) for line in lines if line]
     special = [token for token in ("<unk>", "<bos>", "<eos>") if token not in tokens]
     ordered = list(dict.fromkeys(special + tokens))
     return Words(_as_json(Counter(ordered), token_to_idx={t: i for i, t in enumerate(ordered)}))

@@ -125,12 +125,16 @@ def test_a_run_moves_from_processes_to_machines_to_one_context(run, task):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("other", "named"),
-    [("--lr 0.5", "--lr is 0.003 on rank 0 and 0.5"), ("--train ../other", "data of --train")],
+    ("task", "first", "second", "named"),
+    [
+        ("gnmt", "", "--lr 0.5", "--lr is 0.003 on rank 0 and 0.5"),
+        ("gnmt", "", "--train ../other", "data of --train"),
+        ("bert", "--test ../other.en", "--test ../other.vi", "data of --test"),
+    ],
 )
-def test_a_mismatch_stops_every_node_by_name(run, other, named):
+def test_a_mismatch_stops_every_node_by_name(run, task, first, second, named):
     write_pairs(Path("other"), pairs(35, 9))
-    for node in on_two_nodes([run.line("gnmt"), run.line("gnmt", other)]):
+    for node in on_two_nodes([run.line(task, first), run.line(task, second)]):
         assert named in finish(node, status=2).err
 
 

@@ -41,6 +41,12 @@ def test_its_weights_give_its_loss_and_translations(run, shared, off_cpu_0):
     assert_close(arrays("out_dir/valid_best.params"), arrays(theirs / "valid_best.params"), 0)
 
 
+def test_weights_are_not_paired_with_a_newly_learnt_vocabulary(run):
+    run.train("gnmt", "--save_dir first")
+    said = run.train("gnmt", "--model_parameters first/valid_best.params", 2).err
+    assert "needs its --src_vocab" in said
+
+
 def test_the_recipe_has_its_defaults():
     flags = parse_flags(["--recipe", "gluonnlp", "--src_lang", "en"])
     update, model, data = flags.update, flags.model, flags.data
