@@ -15,6 +15,7 @@ from gluon_mp.bert.columns import Columns, read_examples
 from gluon_mp.data import tables, text
 from gluon_mp.errors import UserError
 from gluon_mp.gnmt.parallel import ParallelText
+from gluon_mp.gnmt.vocabulary import read_vocabulary
 
 ROWS = [("Grüße aus Köln", "NA"), ('a 5" nail', "None"), ("one, two", "01"), ("last one", "NA")]
 TSV = "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in ROWS)
@@ -95,6 +96,7 @@ def test_another_encoding_is_named_and_cured(save, encoding, line):
         ("a.tsv", "", {}, "a.tsv is empty"),
         ("a.tsv", "text\tlabel\n", {}, "no rows"),
         ("a.tsv", "text\tlabel\n\ta\n\tb\n", {}, "Every row of .* has a blank text"),
+        ("a.tsv", "cat\tNA\ndog\t0\ncow\t1\n", {}, "header or a row"),
         ("a.tsv", TSV + "lonely\t\n", {}, "line 6 has no label"),
         ("a.tsv", TSV + "one\ttwo\tthree\n", {}, "line 6 has 3 columns"),
         ("a.tsv", TSV, {"label": "mood"}, "no column mood. It has text, label"),
@@ -134,6 +136,7 @@ def test_a_cell_that_is_no_number_does_not_turn_scores_into_classes(save):
         ("review\nab\n", ["ab"]),
         ("id\ttext\tlabel\n7\tab\t\n8\tcd\n", ["ab", "cd"]),
         ("label\ngood\n", "no column text"),
+        ("ab\nreview\ncd\n", "line 2: its only cell is 'review'"),
         ('text\tlabel\n"two\nlines"\tgood\n', "line 2 has 1 columns"),
     ],
 )
@@ -154,7 +157,18 @@ def test_decimal_commas(save):
         labels.targets(read(save("b.csv", "text;score\na;1,250\nb;7\n")), None)
 
 
+def test_semicolons_win_a_tie_with_decimal_commas(save):
+    assert rows_of(read(save("a.csv", "good;4,5\nbad;1,5\n"))) == [("good", "4,5"), ("bad", "1,5")]
+
+
+def test_every_json_object_gets_a_prediction(save):
+    path = save("a.jsonl", '{"text": "a"}\n\n{"text": ""}\n{"text": "b"}\n')
+    assert read_examples(path, Columns(("text",)), "utf-8", labelled=False).lines == [1, 3, 4]
+
+
 def test_limits(save):
+    with pytest.raises(UserError, match="line 2: field larger"):
+        read(save("open.csv", 'text,label\n"' + f"{'x' * 200_000},a\n" * 30))
     assert len(read(save("a.csv", f"text,label\n{'x' * 900_000},a\n")).texts[0][0]) == 900_000
     with pytest.raises(UserError, match="line 2 is longer than 5,000,000"):
         read(save("b.tsv", f"text\tlabel\n{'x' * text.MAX_CHARACTERS}\ta\n"))
@@ -199,6 +213,14 @@ def test_two_columns_give_the_clean_pairs(save, name, content):
     assert parallel(save(name, content)) == PAIRS
 
 
+def test_vocabulary_files(save):
+    listed = read_vocabulary(save("words.txt", "<unk>\n<s>\n</s>\ncat\ndog\n"))
+    as_json = read_vocabulary(save("en.vocab", listed.data.decode()))
+    assert listed.encode(["dog cat cow"]) == as_json.encode(["dog cat cow"]) == [[4, 3, 0]]
+    with pytest.raises(UserError, match="line 1 has more than a token"):
+        read_vocabulary(save("counts.vocab", "cat\t7\ndog\t5\n"))
+
+
 def test_only_a_newline_ends_a_line_of_parallel_text(save):
     save("text.en", "\ufeffa\tb\r\nc\u2028d\x85e\x0cf\rg\r\n\r\n")
     prefix = save("text.vi", "one\ntwo").with_suffix("")
@@ -210,7 +232,9 @@ def test_only_a_newline_ends_a_line_of_parallel_text(save):
     [
         (COLUMNS + "alone\n", "line 4 has 1 columns"),
         ("de\tfr\na\tb\n", "--src_lang"),
+        ("Polish\tEnglish\nkot\tcat\n", "--src_lang"),
         ("1\ta\tb\n2\tc\td\n", "holds numbers"),
+        ("s1\ta\tb\ns2\tc\td\n", "holds numbers"),
         ("\n\n", "empty"),
     ],
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gluon_mp.console import log
-from gluon_mp.data.tables import HEADER_WITHIN, Row, column_name, read_rows
+from gluon_mp.data.tables import HEADER_WITHIN, Row, column_name, is_json, read_rows
 from gluon_mp.errors import UserError
 
 _LABELS = "label labels goldlabel category class intent sentiment score rating target isduplicate"
@@ -15,6 +15,7 @@ _TEXTS = (
     "sentence1,sentence2 text1,text2 texta,textb premise,hypothesis question1,question2 "
     "question,sentence question,answer text sentence review message utterance content comment"
 )
+_NO_VALUE = ("na", "n/a", "nan", "none", "null")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
 
 
@@ -55,7 +56,7 @@ def is_number(cell: str) -> bool:
 
 def read_examples(path: Path, wanted: Columns, encoding: str, *, labelled: bool | None) -> Examples:
     """With `labelled` None, the labels are read if the file has them."""
-    rows = list(read_rows(path, encoding))
+    rows = list(read_rows(path, encoding, blank_records=labelled is False))
     start = _header_end(rows, wanted, path)
     header = [cell.strip() for cell in rows[start - 1].cells] if start else []
     if start == len(rows):
@@ -69,6 +70,11 @@ def read_examples(path: Path, wanted: Columns, encoding: str, *, labelled: bool 
     if start and not header:
         found = Columns(found.texts, found.label, known_names=tuple(rows[0].cells))
     examples = take_examples(path, rows[start:], layout, found)
+    below = f"below the header on line {rows[start - 1].line}" if start else "with no --header"
+    where = "" if is_json(path) else f" {below}"
+    log.info(
+        f"{path}: {len(rows) - start:,} rows{where}. Text: column {' and '.join(found.texts)}."
+    )
     if blank := [line for line, texts in zip(examples.lines, examples.texts) if not all(texts)]:
         if len(blank) == len(examples.lines):
             raise UserError(f"Every row of {path} has a blank text. Check --text_columns.")
@@ -108,6 +114,8 @@ def _header_end(rows: list[Row], wanted: Columns, path: Path) -> int:
     matches = [len(known.intersection(map(column_name, r.cells))) for r in rows[:HEADER_WITHIN]]
     best = matches.index(max(matches))
     filled = [sum(map(bool, map(str.strip, row.cells))) for row in rows[:HEADER_WITHIN]]
+    if max(filled) == 1 and best and not wanted.header:
+        raise _header_or_row(path, rows[best], f"its only cell is {rows[best].cells[0]!r}")
     # One known word is not enough by itself: a label or a text may be "review".
     if matches[best] >= min(2, max(filled)):
         return best + 1
@@ -124,11 +132,15 @@ def _is_header(rows: list[Row], label: int, path: Path) -> bool:
     first, *others = (row.cells[label].strip() if label < len(row.cells) else "" for row in rows)
     if not first or not others or first in others or is_number(first):
         return False
-    if all(map(is_number, filter(None, others))):
+    if all(map(is_number, filter(None, others))) and first.lower() not in _NO_VALUE:
         return True
-    raise UserError(
-        f"{path}, line {rows[0].line}: no other row has the label {first!r}, so this may be a "
-        "header or a row. Say which, with --header yes or --header no."
+    raise _header_or_row(path, rows[0], f"no other row has the label {first!r}")
+
+
+def _header_or_row(path: Path, row: Row, cause: str) -> UserError:
+    return UserError(
+        f"{path}, line {row.line}: {cause}, so this may be a header or a row. Say which, with "
+        "--header yes or --header no."
     )
 
 

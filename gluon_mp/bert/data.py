@@ -30,7 +30,7 @@ def read_splits(flags: Flags) -> Splits:
     classes = find_classes(train, data.label_type)
     same = replace(train.columns, header=data.has_header)
     kind = f"{len(classes):,} classes" if classes else "a score"
-    log.info(f"Text: column {' and '.join(same.texts)}. Label: column {same.label}, {kind}.")
+    log.info(f"Label: column {same.label}, {kind}.")
     if data.valid:
         valid = read_examples(data.valid, same, data.encoding, labelled=True)
     else:
@@ -44,10 +44,14 @@ def read_splits(flags: Flags) -> Splits:
 
 def _read_glue(task: glue.GlueTask, flags: Flags) -> Splits:
     folder = glue.find_folder(task, flags.data.data_dir)
+
+    def read(name: str) -> Examples:
+        return glue.read_split(task, folder / f"{name}.tsv", flags.data.encoding)
+
     valid, test = {}, {}
     for index, (end, submitted) in enumerate(task.parts.items()):
-        valid[f"{end[1:]}_" if index else ""] = glue.read_split(task, folder / f"dev{end}.tsv")
-        if (path := folder / f"test{end}.tsv").exists():
-            test[f"{task.name}{submitted}.tsv"] = glue.read_split(task, path)
-    train = valid[""] if flags.run.max_updates == 0 else glue.read_split(task, folder / "train.tsv")
+        valid[f"{end[1:]}_" if index else ""] = read(f"dev{end}")
+        if (folder / f"test{end}.tsv").exists():
+            test[f"{task.name}{submitted}.tsv"] = read(f"test{end}")
+    train = valid[""] if flags.run.max_updates == 0 else read("train")
     return Splits(train, valid, test, task.classes and list(task.classes) or None, task)

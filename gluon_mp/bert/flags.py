@@ -80,6 +80,8 @@ class ModelFlags:
 
     def __post_init__(self) -> None:
         at_least(self, 0, "epsilon", "warmup_ratio")
+        if not self.epsilon:
+            raise UserError("--epsilon must be above 0, or Adam divides by 0.")
         if self.warmup_ratio > 1:
             raise UserError("--warmup_ratio is a share, from 0 to 1.")
 

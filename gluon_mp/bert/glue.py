@@ -71,11 +71,10 @@ def find_folder(task: GlueTask, data_dir: Path | None) -> Path:
     return root if glue else root / "task_data" / task.name.lower()
 
 
-def read_split(task: GlueTask, path: Path) -> Examples:
-    test, rows = path.name.startswith("test"), list(read_rows(path))
+def read_split(task: GlueTask, path: Path, encoding: str = "utf-8") -> Examples:
+    test, rows = path.name.startswith("test"), list(read_rows(path, encoding))
     width = len(rows[0].cells)
-    if test or task.name != "CoLA":
-        rows = rows[1:]
+    header = rows.pop(0).cells if test or task.name != "CoLA" else []
     if task.name == "QQP" and (broken := sum(len(row.cells) < width for row in rows)) and not test:
         log.warning(f"{path}: {broken} rows are left out, which GLUE's first release has broken.")
         rows = [row for row in rows if len(row.cells) >= width]
@@ -90,7 +89,7 @@ def read_split(task: GlueTask, path: Path) -> Examples:
         examples.labels = [
             text.replace("contradictory", "contradiction") for text in examples.labels
         ]
-    if test or task.name != "CoLA":
-        names = next(read_rows(path)).cells
-        examples.columns = Columns(columns.texts, columns.label, known_names=tuple(names))
+    if len(header) > max(texts):  # By name, since files to predict have them in other places.
+        names = tuple(header[at] for at in texts)
+        examples.columns = Columns(names, columns.label, known_names=tuple(header))
     return examples

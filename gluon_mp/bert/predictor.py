@@ -16,6 +16,7 @@ from gluon_mp.bert.tokenizer import Tokenizer
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.tables import as_tsv
+from gluon_mp.errors import UserError
 from gluon_mp.sharding import to_context
 from gluon_mp.storage import Tensors
 from gluon_mp.training.inference import Computation, infer
@@ -47,7 +48,13 @@ class ModelCard:
 def read_run(folder: Path) -> tuple[ModelCard, str, Tensors]:
     """A run's card, tokenizer.json and best weights."""
     record, weights = read_model(folder, "finetune_bert")
-    return ModelCard(**record), (folder / TOKENIZER_FILE).read_text("utf-8"), weights
+    path = folder / TOKENIZER_FILE
+    try:
+        tokenizer = path.read_text("utf-8")
+        json.loads(tokenizer)
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    return ModelCard(**record), tokenizer, weights
 
 
 @dataclass

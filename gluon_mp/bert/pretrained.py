@@ -14,12 +14,15 @@ from gluon_mp.bert.model import Architecture
 from gluon_mp.errors import UserError
 from gluon_mp.storage import Tensors
 
+# GluonNLP's own weights. The hub has only their architecture and tokenizer.
+NOT_ON_THE_HUB = "openwebtext_book_corpus_wiki_en_uncased"
 _GLUONNLP_MODELS = {
     ("bert_12_768_12", "book_corpus_wiki_en_uncased"): "google-bert/bert-base-uncased",
     ("bert_12_768_12", "book_corpus_wiki_en_cased"): "google-bert/bert-base-cased",
     ("bert_12_768_12", "wiki_multilingual_uncased"): "google-bert/bert-base-multilingual-uncased",
     ("bert_12_768_12", "wiki_multilingual_cased"): "google-bert/bert-base-multilingual-cased",
     ("bert_12_768_12", "wiki_cn_cased"): "google-bert/bert-base-chinese",
+    ("bert_12_768_12", NOT_ON_THE_HUB): "google-bert/bert-base-uncased",
     ("bert_24_1024_16", "book_corpus_wiki_en_uncased"): "google-bert/bert-large-uncased",
     ("bert_24_1024_16", "book_corpus_wiki_en_cased"): "google-bert/bert-large-cased",
     ("roberta_12_768_12", "openwebtext_ccnews_stories_books_cased"): "FacebookAI/roberta-base",

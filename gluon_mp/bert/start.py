@@ -7,10 +7,11 @@ from gluon_mp.bert import gluonnlp_params
 from gluon_mp.bert.flags import Flags
 from gluon_mp.bert.model import Architecture
 from gluon_mp.bert.predictor import TOKENIZER_FILE
-from gluon_mp.bert.pretrained import Pretrained, gluonnlp_dataset, hub_name
+from gluon_mp.bert.pretrained import NOT_ON_THE_HUB, Pretrained, gluonnlp_dataset, hub_name
 from gluon_mp.bert.tokenizer import read_tokenizer
 from gluon_mp.bert.weights import draw_head, from_transformers
 from gluon_mp.console import log
+from gluon_mp.errors import UserError
 from gluon_mp.storage import Tensors
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.saved_model import RUN_FILE
@@ -28,6 +29,11 @@ def read_definition(flags: Flags, folder: RunFolder) -> Definition:
     model, theirs = flags.model, flags.gluonnlp
     params = theirs.model_parameters or theirs.pretrained_bert_parameters
     dataset = gluonnlp_dataset(model.bert_model, model.bert_dataset)
+    if dataset == NOT_ON_THE_HUB and not params:
+        raise UserError(
+            f"The hub has no weights for --bert_dataset {dataset}. Give GluonNLP's file as "
+            "--pretrained_bert_parameters, with --bert_vocab."
+        )
     tokens = gluonnlp_params.find_tokens(params, theirs.bert_vocab, dataset) if params else None
     if (run := folder.saved(RUN_FILE)) and (tokenizer := folder.saved(TOKENIZER_FILE)):
         card = json.loads(run)["model"]

@@ -10,11 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gluon_mp.console import log
 from gluon_mp.data.text import MAX_CHARACTERS, raw_lines
 from gluon_mp.errors import UserError
 
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
-_SEPARATORS = "\t,;|"
+_SEPARATORS = "\t;|,"  # On a tie the comma is last, as texts and decimals have it too.
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -25,15 +26,18 @@ class Row(NamedTuple):
     cells: list[str]
 
 
-def read_rows(path: Path, encoding: str = "utf-8") -> Iterator[Row]:
-    """The rows that are not empty, one at a time. A JSONL file's first row is its keys."""
+def read_rows(path: Path, encoding: str = "utf-8", *, blank_records: bool = False) -> Iterator[Row]:
+    """The rows that are not empty, one at a time. A JSONL file's first row is its keys.
+
+    With `blank_records`, a JSON object counts even if its values are blank.
+    """
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in (".xlsx", ".xls", ".ods", ".parquet"):
         raise UserError(f"{path} is not a text file. Save it as CSV, TSV or JSONL.")
     rows = _json_rows(path, encoding) if is_json(path) else _separated_rows(path, encoding, suffix)
     empty = True
     for row in rows:
-        if any(cell.strip() for cell in row.cells):
+        if any(map(str.strip, row.cells)) or blank_records and is_json(path) and row.cells:
             empty = False
             yield row
     if empty:
@@ -69,6 +73,11 @@ def _separated_rows(path: Path, encoding: str, suffix: str) -> Iterator[Row]:
         separator, head[0] = stated[1], "\n"  # Excel's way to name it.
     else:
         separator = _separator(head, suffix)
+        if separator != "\t" and suffix != ".csv":
+            log.warning(
+                f"{path} has no tabs, so it is split at {separator!r}. If each line is one text, "
+                "end the file's name in .txt."
+            )
     lines = itertools.chain(head, lines)
     if separator == "\t" and suffix != ".csv" and not _quotes_every_text(head):
         # Quotes are text here. GLUE has bare ones, at which a CSV reader would merge rows.
@@ -108,11 +117,14 @@ def _separator(head: list[str], suffix: str) -> str:
         return usual
 
     def evenness(separator: str) -> float:
-        widths = [len(cells) for cells in csv.reader(head, delimiter=separator) if any(cells)]
+        try:
+            widths = [len(cells) for cells in csv.reader(head, delimiter=separator) if any(cells)]
+        except csv.Error:  # The reader will name the line.
+            return 0
         width, rows = Counter(widths or [0]).most_common(1)[0]
         return rows / len(widths) if width > 1 else 0
 
-    best = max([usual, *_SEPARATORS], key=evenness)
+    best = max(_SEPARATORS, key=evenness)
     return best if evenness(best) > 0.6 else usual
 
 

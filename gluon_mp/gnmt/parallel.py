@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from gluon_mp.errors import UserError
 
 Pair = tuple[str, str]
 _HELD_OUT = 1000
+_ID = re.compile(r"\S*\d")
 _HEADERS = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
 _LANGUAGES = {
     "ar": "arabic", "cs": "czech", "de": "german", "en": "english", "es": "spanish",
@@ -115,12 +117,13 @@ class ParallelText:
                     return index + 1, (names.index(source), names.index(target)), len(names)
         names = [column_name(cell) for cell in head[0].cells]
         languages = {*_LANGUAGES, *_LANGUAGES.values()}
-        if head[0].line == 0 or len(languages.intersection(names)) > 1:
+        one_of_ours = {*self.languages, *spelt}.intersection(names)
+        if head[0].line == 0 or one_of_ours or len(languages.intersection(names)) > 1:
             raise UserError(
                 f"{self} has the columns {', '.join(head[0].cells)}. Name two of them with "
-                "--src_lang and --tgt_lang."
+                "--src_lang and --tgt_lang, or put a header of source and target above them."
             )
-        if len(names) > 2 and all(row.cells[0].strip().isdigit() for row in head[1:] or head):
+        if len(names) > 2 and all(_ID.fullmatch(row.cells[0].strip()) for row in head[1:] or head):
             raise UserError(
                 f"The first column of {self} holds numbers. Add a header that names two columns "
                 "source and target."

@@ -80,6 +80,22 @@ def test_the_published_command_line(run, tiny_bert):
     assert events("short")[-1]["update"] == 2
 
 
+def test_predict_finds_a_tasks_columns_in_other_places(run, tiny_bert):
+    layouts = ("sentence\tlabel", lambda _, text, label: f"{text} é\t{label}")
+    layouts += ("index\tsentence", lambda at, text, _: f"{at}\t{text} é")
+    write_task("SST-2", *layouts)
+    for path in Path("SST-2").iterdir():
+        path.write_bytes(path.read_text().encode("cp1252"))
+    run(f"finetune_bert --task_name SST --data_dir . --bert_model {tiny_bert} --encoding cp1252")
+    line = "predict --model output_dir --encoding cp1252 --input SST-2"
+    assert run(f"{line}/test.tsv").out == run(f"{line}/dev.tsv").out
+
+
+def test_weights_that_only_gluonnlp_has_are_asked_for(run):
+    line = "--bert_model bert_12_768_12 --bert_dataset openwebtext_book_corpus_wiki_en_uncased"
+    assert "--pretrained_bert_parameters" in run.train("bert", line, 2).err
+
+
 def test_its_weights_predict_what_it_predicts_with_its_own_token_order(run, tiny_bert):
     texts, theirs = write_mrpc(), gluonnlp_classifier("bert", outputs=2)
     vocabulary = gluonnlp.vocab.BERTVocab(dict.fromkeys(TOKENS[5:], 1))
