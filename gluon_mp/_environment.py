@@ -33,12 +33,13 @@ def _import_mxnet() -> None:
             )
         return
     neighbours = int(os.environ.get("HOROVOD_LOCAL_SIZE", 1))
-    threads_given = "OMP_NUM_THREADS" in os.environ
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // neighbours)))
-    # Tuning and parallel copies would give Python's thread an OpenMP team of its own. With more
-    # threads than cores, libgomp's sleep between operators, and waking them costs GNMT a tenth.
-    os.environ.setdefault("MXNET_USE_OPERATOR_TUNING", "0")
-    os.environ.setdefault("MXNET_CPU_PARALLEL_SIZE", str(2**31 - 1))
+    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // neighbours))}
+    if "OMP_WAIT_POLICY" not in os.environ:
+        # Idle threads would spin for milliseconds after every operator. If another program takes
+        # a core, they then hold up the thread they wait for, and training all but stops.
+        defaults["GOMP_SPINCOUNT"] = "1000"
+    added = {name: value for name, value in defaults.items() if name not in os.environ}
+    os.environ.update(added)
     try:
         importlib.import_module("mxnet")
     except OSError as error:
@@ -47,8 +48,8 @@ def _import_mxnet() -> None:
             "NCCL 2 libraries; the CPU build needs libgomp and libquadmath. See docs/install.md."
         ) from error
     finally:
-        if not threads_given:  # Child processes choose for themselves.
-            del os.environ["OMP_NUM_THREADS"]
+        for name in added:  # Child processes choose for themselves.
+            del os.environ[name]
 
 
 _import_mxnet()

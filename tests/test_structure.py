@@ -66,6 +66,11 @@ def test_the_import_loads_only_mxnet_and_numpy_and_uses_all_cores():
     assert not {"gluonnlp", "safetensors", "tokenizers", "tqdm", "tyro"} & set(modules)
 
 
+def test_idle_threads_soon_stop_spinning():
+    environment = without("GOMP_SPINCOUNT", "OMP_WAIT_POLICY") | {"OMP_DISPLAY_ENV": "verbose"}
+    assert "GOMP_SPINCOUNT = '1000'" in python("import gluon_mp", env=environment).stderr
+
+
 @pytest.mark.skipif(gluon_mp._environment.usable_cores() < 2, reason="needs two cores")
 def test_importing_mxnet_first_gets_the_cure():
     program = "import numpy; numpy.bool = bool; import mxnet, gluon_mp"
