@@ -1,8 +1,6 @@
 """Time and memory for the data of a generated corpus: python benchmarks/large_corpus.py [PAIRS]"""
 
 import os
-import re
-import resource
 import subprocess
 import sys
 import tempfile
@@ -17,6 +15,8 @@ from gluon_mp.gnmt.flags import parse_flags
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.workers import Workers
+
+from turns import megabytes
 
 
 def generate(prefix, pairs):
@@ -35,15 +35,11 @@ def generate(prefix, pairs):
                 file.writelines(" ".join(drawn[a:b]) + "\n" for a, b in zip([0, *ends], ends))
 
 
-def private_megabytes():
-    return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
 def work():
     """What a worker does with its data, without the model."""
     reuse_freed_memory()
     flags = parse_flags(["--train", "train", "--valid", "valid"])
-    before, started = private_megabytes(), time.perf_counter()
+    before, started = megabytes("RssAnon"), time.perf_counter()
     with RunFolder(flags.run.save_dir, Workers(), resume=False) as folder:
         train = prepare(flags, Workers(), folder).train
     lengths = np.column_stack([train.first.lengths, train.second.lengths])
@@ -52,10 +48,8 @@ def work():
         for rows in plan.batches(epoch)[:2000]:
             train.first.padded(rows)
             train.second.padded(rows)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{time.perf_counter() - started:.0f} | {peak:.0f} | {private_megabytes() - before:.0f} |"
-    )
+    seconds, private = time.perf_counter() - started, megabytes("RssAnon") - before
+    print(f"{seconds:.0f} | {megabytes('VmHWM'):.0f} | {private:.0f} |")
 
 
 def main(pairs):

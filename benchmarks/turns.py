@@ -5,7 +5,7 @@ This file imports only the standard library, as it also runs in the peers' envir
 
 import json
 import os
-import resource
+import re
 import socket
 import statistics
 import subprocess
@@ -25,8 +25,12 @@ def serve(work):
                 started = time.perf_counter()
                 amount = float(work(int(line)))
                 seconds = time.perf_counter() - started
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-                print(json.dumps([amount / seconds, peak]), file=stream, flush=True)
+                print(json.dumps([amount / seconds, megabytes("VmHWM")]), file=stream, flush=True)
+
+
+def megabytes(name):
+    """From /proc, because getrusage's peak includes that of the parent process."""
+    return int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
 class Contender:
