@@ -1,4 +1,7 @@
-"""GNMT's layers, arranged so that MXNet runs them in few, large operators. Time is axis 0."""
+"""GNMT's layers, arranged so that MXNet runs them in few, large operators. Time is axis 0.
+
+On CPUs, joining or splitting the last axis copies one value at a time, so we add an axis for it.
+"""
 
 from typing import Any
 
@@ -30,7 +33,10 @@ class FusedLSTM(gluon.Block):
     def encode(self, inputs: NDArray, padding: NDArray, lengths: NDArray) -> tuple[NDArray, State]:
         """The outputs, and the state where the last direction ends. `padding` is 1 or 0."""
         zeros = nd.zeros((self.directions, inputs.shape[1], self.units), inputs.context)
-        flagged = nd.concat(inputs, (padding * _GATE_SHUT).astype(inputs.dtype), dim=2)
+        flags = (padding.reshape(-1, 1) * _GATE_SHUT).astype(inputs.dtype)
+        # MKL-DNN joins these, if they are matrices and not views.
+        flagged = nd.concat(nd.reshape(inputs, shape=(-3, 0)), flags, dim=1)
+        flagged = flagged.reshape(*inputs.shape[:2], -1)
         outputs, hidden, cell = self._run(flagged, zeros, zeros, state_outputs=True)
         if self.directions == 2:
             return outputs, (hidden[1], cell[1])
@@ -111,7 +117,7 @@ class AttentionCell(gluon.HybridBlock):
         weight: Any,
     ) -> tuple[Any, Any, Any]:
         """A sentence may have several rows, as in beam search; they share its keys and values."""
-        joined = F.concat(attention, hidden, dim=1)
+        joined = F.stack(attention, hidden, axis=1)
         gates = F.FullyConnected(joined, weight, no_bias=True, num_hidden=4 * self._units)
         hidden, cell = _lstm_state(F, gates + word_gates, cell)
         # `blocked` is (sentences, rows of each, source length), and lends its first two axes.
@@ -121,7 +127,8 @@ class AttentionCell(gluon.HybridBlock):
 
 
 def _lstm_state(F: Any, gates: Any, cell: Any) -> tuple[Any, Any]:
-    enter, keep, update, show = F.split(gates, num_outputs=4, axis=1)
+    by_gate = gates.reshape((0, 4, -1))
+    enter, keep, update, show = F.split(by_gate, num_outputs=4, axis=1, squeeze_axis=True)
     enter, keep, show = (F.Activation(gate, "sigmoid") for gate in (enter, keep, show))
     cell = F.elemwise_mul(keep, cell) + F.elemwise_mul(enter, F.Activation(update, "tanh"))
     return F.elemwise_mul(show, F.Activation(cell, "tanh")), cell
@@ -154,7 +161,9 @@ class OutputLayer(gluon.Block):
         columns = weight.T
         if smoothing:
             uniform = nd.full((1, self._words), smoothing / self._words, hidden.context)
-            target = nd.broadcast_add((1 - smoothing) * true_rows, _product(uniform, columns))
+            # A product with ones, since a broadcast's backward pass is slow.
+            spread = _product(nd.ones((len(hidden), 1), hidden.context), _product(columns, uniform))
+            target = nd.elemwise_add((1 - smoothing) * true_rows, spread)
         with autograd.pause():
             p = self._logits(hidden)
             p = nd.softmax(p, out=p)  # Under AMP, `out` is cast to another array.

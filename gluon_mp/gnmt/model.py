@@ -81,7 +81,8 @@ class GNMT(gluon.Block):
             nd.concat(*parts, dim=0).reshape(steps, rows, -1) for parts in (hiddens, attentions)
         )
         for layer, state in zip(self.decoder, states[1:]):
-            output = self._drop(layer.decode(nd.concat(top, attention, dim=2), state))
+            joined = nd.stack(top, attention, axis=2).reshape(steps, rows, -1)
+            output = self._drop(layer.decode(joined, state))
             top = self._skip(output, top)
 
         row, step = np.nonzero(np.arange(steps) < lengths[:, None])
@@ -126,7 +127,7 @@ class GNMT(gluon.Block):
         )
         advanced = [(top, cell)]
         for layer, state in zip(self.decoder, states[1:]):
-            advanced.append(layer.advance(nd.concat(top, attention, dim=1), state))
+            advanced.append(layer.advance(nd.stack(top, attention, axis=1), state))
             top = self._skip(advanced[-1][0], top)
         return self.output.log_probabilities(self._skip(top, attention)), attention, advanced
 
