@@ -89,6 +89,8 @@ def slurm(monkeypatch):
         settings += [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2"]
         settings += ["PartitionName=all Nodes=ALL Default=YES State=UP"]
         (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
+        # The namespace has no /sys/fs/cgroup, in which slurmd would look up the version.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
         munged = ["munged", "-F", "-f", *(f"--{k}={folder / v}" for k, v in files.items())]
@@ -100,7 +102,7 @@ def slurm(monkeypatch):
 
 
 def test_srun(run, slurm):
-    srun = [*slurm, "srun", "-n", "2"]
+    srun = [*slurm, "srun", "--immediate=30", "-n", "2"]
     out, _ = finish(start_toy("updates --cpu_contexts 4", before=srun))
     assert_one_contexts_updates(out, workers=2, contexts=2)
     assert "rank 1: cpu(1)" in finish(start(run.line("gnmt", EXACT), before=srun)).err
