@@ -178,7 +178,7 @@ def test_a_task_is_downloaded_once_and_checked(
     for split in ("train", "dev", "test"):
         archive = shutil.make_archive(split, "zip", "WNLI", f"{split}.tsv")
         files[split] = (split, sha1(archive), sha1(f"WNLI/{split}.tsv"))
-        shutil.move(archive, served / f"{split}-{sha1(archive)[:8]}.zip")
+        shutil.move(archive, served / f"{split}-{files[split][2][:8]}.zip")
 
     def with_our_checksums(self, root, data_file, **kwargs):
         construct(self, root, files[data_file[0]], **kwargs)
