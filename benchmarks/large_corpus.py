@@ -39,7 +39,7 @@ def work():
     """What a worker does with its data, without the model."""
     reuse_freed_memory()
     flags = parse_flags(["--train", "train", "--valid", "valid"])
-    before, started = megabytes("RssAnon"), time.perf_counter()
+    before, started = megabytes("RssAnon"), time.process_time()
     with RunFolder(flags.run.save_dir, Workers(), resume=False) as folder:
         train = prepare(flags, Workers(), folder).train
     lengths = np.column_stack([train.first.lengths, train.second.lengths])
@@ -48,12 +48,12 @@ def work():
         for rows in plan.batches(epoch)[:2000]:
             train.first.padded(rows)
             train.second.padded(rows)
-    seconds, private = time.perf_counter() - started, megabytes("RssAnon") - before
+    seconds, private = time.process_time() - started, megabytes("RssAnon") - before
     print(f"{seconds:.0f} | {megabytes('VmHWM'):.0f} | {private:.0f} |")
 
 
 def main(pairs):
-    print("| Pairs | Worker | Seconds | Peak MB | Private MB for data |\n|---|---|---|---|---|")
+    print("| Pairs | Worker | CPU seconds | Peak MB | Private MB for data |\n|---|---|---|---|---|")
     for size in (pairs // 10, pairs):
         with tempfile.TemporaryDirectory() as folder:
             generate(f"{folder}/train", size)
