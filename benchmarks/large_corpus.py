@@ -42,6 +42,7 @@ def work():
     before, started = megabytes("RssAnon"), time.process_time()
     with RunFolder(flags.run.save_dir, Workers(), resume=False) as folder:
         train = prepare(flags, Workers(), folder).train
+    peak = megabytes("VmHWM")  # Later it would count the mapped ids, which workers share.
     lengths = np.column_stack([train.first.lengths, train.second.lengths])
     plan = Plan(lengths, flags.update, flags.run)
     for epoch in range(2):
@@ -49,11 +50,13 @@ def work():
             train.first.padded(rows)
             train.second.padded(rows)
     seconds, private = time.process_time() - started, megabytes("RssAnon") - before
-    print(f"{seconds:.0f} | {megabytes('VmHWM'):.0f} | {private:.0f} |")
+    print(f"{seconds:.0f} | {peak:.0f} | {private:.0f} |")
 
 
 def main(pairs):
-    print("| Pairs | Worker | CPU seconds | Peak MB | Private MB for data |\n|---|---|---|---|---|")
+    print(
+        "| Pairs | Worker | CPU seconds | Peak MB, preparing | Private MB for data |\n|---|---|---|---|---|"
+    )
     for size in (pairs // 10, pairs):
         with tempfile.TemporaryDirectory() as folder:
             generate(f"{folder}/train", size)
