@@ -54,9 +54,8 @@ def work():
 
 
 def main(pairs):
-    print(
-        "| Pairs | Worker | CPU seconds | Peak MB, preparing | Private MB for data |\n|---|---|---|---|---|"
-    )
+    print("| Pairs | Worker | CPU seconds | Peak MB, preparing | Private MB for data |")
+    print("|---|---|---|---|---|")
     for size in (pairs // 10, pairs):
         with tempfile.TemporaryDirectory() as folder:
             generate(f"{folder}/train", size)
