@@ -161,14 +161,9 @@ def _layout(
     label = find(wanted.label or next((name for name in _LABELS.split() if name in names), None))
     usual = (tuple(pair.split(",")) for pair in _TEXTS.split())
     texts = list(map(find, wanted.texts or next((p for p in usual if set(p) <= set(names)), ())))
-    if (
-        not labelled
-        and width == len(texts)
-        and None in texts
-        and not (header and label is not None)
-    ):
-        return Layout(list(range(width)), None, width)  # Only the texts, whatever their names.
-    if not labelled and width == len(texts):
+    if not labelled and width == len(texts):  # There is room only for the texts.
+        if None in texts and not (header and label is not None):
+            return Layout(list(range(width)), None, width)  # Whatever their names.
         label = None
     if None in texts:
         missing = wanted.texts[texts.index(None)]
