@@ -26,7 +26,7 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     packages=find_packages(include=["gluon_mp", "gluon_mp.*"]),
-    package_data={"gluon_mp": ["py.typed", "gluon_mp.pth", "bert/demo.tsv"]},
+    package_data={"gluon_mp": ["py.typed", "gluon_mp.pth", "tasks/*/demo.*"]},
     cmdclass={"build_py": BuildWithImportHook},
     python_requires=">=3.10,<3.13",
     install_requires=[

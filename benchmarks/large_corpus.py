@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from gluon_mp.cluster.devices import reuse_freed_memory
-from gluon_mp.gnmt.data import prepare
-from gluon_mp.gnmt.flags import parse_flags
+from gluon_mp.comm.workers import Workers
+from gluon_mp.tasks.translation.data import prepare
+from gluon_mp.tasks.translation.flags import parse_flags
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.workers import Workers
 
 from turns import megabytes
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 
 import gluon_mp
-from gluon_mp.bert.model import Architecture, Classifier
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.text import read_lines
-from gluon_mp.gnmt.model import Memory
-from gluon_mp.gnmt.translator import Translator
+from gluon_mp.models.bert import Architecture, Classifier
+from gluon_mp.models.gnmt import Memory
+from gluon_mp.models.weights import place_weights
+from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.training.inference_flags import InferenceFlags
-from gluon_mp.training.weights import place_weights
 
 from turns import serve
 

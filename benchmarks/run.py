@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from gluon_mp import BucketSampler
-from gluon_mp._environment import usable_cores
-from gluon_mp.bert import glue
-from gluon_mp.bert.pretrained import Pretrained
-from gluon_mp.bert.tokenizer import Tokenizer, read_tokenizer
+from gluon_mp.base.environment import usable_cores
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.text import read_lines
-from gluon_mp.gnmt.vocabulary import Words, learn_words
+from gluon_mp.encoders.tokenizer import Tokenizer, read_tokenizer
+from gluon_mp.interop.hub import Pretrained
+from gluon_mp.tasks.classification import glue
+from gluon_mp.tasks.translation.vocabulary import Words, learn_words
 
 from turns import compete
 from workload import MINILM, UNITS

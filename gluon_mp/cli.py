@@ -8,18 +8,21 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from gluon_mp.base.console import show_messages
+from gluon_mp.base.errors import explain
 from gluon_mp.cluster.devices import reuse_freed_memory
-from gluon_mp.console import show_messages
-from gluon_mp.errors import explain
 from gluon_mp.training.command import PROGRAM_VARIABLE
 
 _COMMANDS = {
-    "train_gnmt": ("gnmt.train", "Train a translation model."),
-    "translate": ("gnmt.translate", "Translate lines with one."),
-    "finetune_bert": ("bert.finetune", "Fine-tune BERT or RoBERTa."),
-    "predict": ("bert.predict", "Label the rows of a file with a fine-tuned model."),
-    "export_bert": ("bert.export", "Write a fine-tuned model for Transformers."),
-    "doctor": ("doctor", "Check that these devices give one device's update."),
+    "train_gnmt": ("tasks.translation.train", "Train a translation model."),
+    "translate": ("tasks.translation.translate", "Translate lines with one."),
+    "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
+    "predict": (
+        "tasks.classification.predict",
+        "Label the rows of a file with a fine-tuned model.",
+    ),
+    "export_bert": ("tasks.classification.export", "Write a fine-tuned model for Transformers."),
+    "doctor": ("commands.doctor", "Check that these devices give one device's update."),
 }
 
 

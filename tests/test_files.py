@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gluon_mp.bert import labels
-from gluon_mp.bert.columns import Columns, read_examples
+from gluon_mp.base.errors import UserError
 from gluon_mp.data import tables, text
-from gluon_mp.errors import UserError
-from gluon_mp.gnmt.parallel import ParallelText
-from gluon_mp.gnmt.vocabulary import read_vocabulary
+from gluon_mp.tasks.classification import labels
+from gluon_mp.tasks.classification.columns import Columns, read_examples
+from gluon_mp.tasks.translation.parallel import ParallelText
+from gluon_mp.tasks.translation.vocabulary import read_vocabulary
 
 ROWS = [("Grüße aus Köln", "NA"), ('a 5" nail', "None"), ("one, two", "01"), ("last one", "NA")]
 TSV = "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in ROWS)

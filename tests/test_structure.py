@@ -11,17 +11,21 @@ import gluon_mp
 
 from support.commands import ROOT, without
 
-# What each part may import, besides itself and the top-level modules that are not listed here.
-ALLOWED = {
-    "cli": {"cluster", "training"},
-    "__main__": {"cli"},
-    "doctor": {"bert", "gnmt", "cluster", "training"},
-    "bert": {"training", "cluster", "data"},
-    "gnmt": {"training", "cluster", "data"},
-    "training": {"cluster", "data"},
-    "cluster": set(),
-    "data": set(),
-}
+# From the top. A part imports only from the floors below its own.
+FLOORS = [
+    {"__init__", "__main__"},
+    {"cli"},
+    {"commands"},
+    {"loading"},
+    {"tasks"},
+    {"encoders"},
+    {"training", "interop"},
+    {"models", "data", "cluster"},
+    {"core"},
+    {"ops"},
+    {"comm"},
+    {"base"},
+]
 ARGUMENTS = {
     "BucketSampler": "lengths batch_size max_tokens last_batch multiple_of shuffle seed",
     "LossRescaler": "trainer loss_scale",
@@ -43,22 +47,51 @@ def test_the_public_names_and_their_arguments():
     assert {name: " ".join(found[name].parameters) for name in found} == ARGUMENTS
 
 
-def test_imports_run_one_way():
+def modules():
     for path in (ROOT / "gluon_mp").rglob("*.py"):
-        part = path.relative_to(ROOT / "gluon_mp").parts[0].removesuffix(".py")
-        names = [
-            f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
-            for node in ast.walk(ast.parse(path.read_text("utf-8")))
-            if isinstance(node, ast.Import | ast.ImportFrom)
-            for alias in node.names
-        ]
-        imported = {name[1] for name in names if name[0] == "gluon_mp"} & ALLOWED.keys()
-        assert imported <= {part, *ALLOWED.get(part, ())}, path
+        place = path.relative_to(ROOT / "gluon_mp").with_suffix("").parts
+        yield place, list(ast.walk(ast.parse(path.read_text("utf-8"))))
+
+
+def own_imports(nodes):
+    for node in nodes:
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+            assert not getattr(node, "level", 0), "Imports are absolute."
+            package, *name = f"{getattr(node, 'module', '')}.{alias.name}".strip(".").split(".")
+            if package == "gluon_mp":
+                yield tuple(name)
+
+
+def test_imports_run_one_way():
+    floor = {part: number for number, parts in enumerate(FLOORS) for part in parts}
+    for place, nodes in modules():
+        own = place[:2] if place[0] == "tasks" else place[:1]
+        for name in own_imports(nodes):
+            assert name[: len(own)] == own or floor[name[0]] > floor[place[0]], (place, name)
+
+
+def test_no_module_uses_anothers_underscore_names():
+    def private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    for place, nodes in modules():
+        assert not [name for name in own_imports(nodes) if any(map(private, name))], place
+        reached = {
+            node.attr
+            for node in nodes
+            if isinstance(node, ast.Attribute)
+            and private(node.attr)
+            and ast.unparse(node.value) not in ("self", "cls", "super()")
+        }
+        assert reached <= {"_replace", "_asdict", "_fields", "_exit"} or "mxnet_private" in place, (
+            place,
+            reached,
+        )
 
 
 def test_the_import_loads_only_mxnet_and_numpy_and_uses_all_cores():
     program = (
-        "import ctypes, sys, gluon_mp; print(gluon_mp._environment.usable_cores(), "
+        "import ctypes, sys, gluon_mp; print(gluon_mp.base.environment.usable_cores(), "
         "ctypes.CDLL('libgomp.so.1').omp_get_max_threads(), *sys.modules)"
     )
     cores, threads, *modules = python(program, env=without("OMP_NUM_THREADS")).stdout.split()
@@ -71,7 +104,7 @@ def test_idle_threads_soon_stop_spinning():
     assert "GOMP_SPINCOUNT = '1000'" in python("import gluon_mp", env=environment).stderr
 
 
-@pytest.mark.skipif(gluon_mp._environment.usable_cores() < 2, reason="needs two cores")
+@pytest.mark.skipif(gluon_mp.base.environment.usable_cores() < 2, reason="needs two cores")
 def test_importing_mxnet_first_gets_the_cure():
     program = "import numpy; numpy.bool = bool; import mxnet, gluon_mp"
     assert "Import gluon_mp first" in python(program, env=without("OMP_NUM_THREADS")).stderr

@@ -6,9 +6,9 @@ import re
 
 import mxnet as mx
 
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.slices import even_slices
 from gluon_mp.cluster.flags import DeviceFlags
-from gluon_mp.errors import UserError
-from gluon_mp.sharding import even_slices
 
 _TRY_CPUS = "To run the same code without GPUs, use --cpu_contexts 4."
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gluon_mp.workers import DEFAULT_TIMEOUT
+from gluon_mp.comm.workers import DEFAULT_TIMEOUT
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple, NoReturn
 
 import mxnet as mx
 
+from gluon_mp.base.console import show_messages
+from gluon_mp.base.errors import RunStopped, UserError, explain
 from gluon_mp.cluster.devices import choose_contexts, gpu_ids
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.launcher import ERROR_VARIABLE, PLACE_VARIABLE, supervise
 from gluon_mp.cluster.topology import find_topology
 from gluon_mp.cluster.tree_probe import tree_or_device
-from gluon_mp.console import show_messages
-from gluon_mp.engines import ENGINES, connect
-from gluon_mp.errors import RunStopped, UserError, explain
-from gluon_mp.kvstores import create_store
-from gluon_mp.workers import TIMEOUT_VARIABLE, Workers
+from gluon_mp.comm.engines import ENGINES, connect
+from gluon_mp.comm.kvstores import create_store
+from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
 
 
 class Job(NamedTuple):

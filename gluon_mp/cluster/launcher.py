@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from types import FrameType
 
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.link import Link, Roster, meet
 from gluon_mp.cluster.topology import Topology
-from gluon_mp.errors import RunStopped, UserError
-from gluon_mp.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
+from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
 PLACE_VARIABLE = "GLUON_MP_PLACE"  # "i n": the worker is number i of n that share the devices.
 ERROR_VARIABLE = "GLUON_MP_ERROR_FILE"

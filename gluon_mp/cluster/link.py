@@ -9,8 +9,8 @@ import socket
 import time
 from typing import Any, NamedTuple
 
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.topology import Topology
-from gluon_mp.errors import RunStopped, UserError
 
 Message = dict[str, Any]
 _HEARTBEAT_SECONDS = 0.5

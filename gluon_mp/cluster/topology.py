@@ -5,9 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gluon_mp._environment import usable_cores
+from gluon_mp.base.environment import usable_cores
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
-from gluon_mp.errors import UserError
 
 DEFAULT_PORT = 29400
 

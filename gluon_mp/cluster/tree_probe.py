@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import mxnet as mx
 
-from gluon_mp.console import log
-from gluon_mp.kvstores import create_store
+from gluon_mp.base.console import log
+from gluon_mp.comm.kvstores import create_store
 
 SECONDS = 60.0
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock
 
-from gluon_mp.storage import PARTIAL
+from gluon_mp.base.storage import PARTIAL
 
 _VERSION = 1  # Raise it when the same key would give other content.
 _SIZES = "sizes.json"

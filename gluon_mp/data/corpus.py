@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gluon_mp.console import Progress
+from gluon_mp.base.console import Progress
 from gluon_mp.data.cache import cached_folder
 
 T = TypeVar("T")

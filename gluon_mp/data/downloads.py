@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from gluon_mp.errors import UserError
+from gluon_mp.base.errors import UserError
 
 
 def mxnet_home() -> Path:

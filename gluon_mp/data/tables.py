@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gluon_mp.console import log
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import MAX_CHARACTERS, raw_lines
-from gluon_mp.errors import UserError
 
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
 _SEPARATORS = "\t;|,"  # On a tie the comma is last, as texts and decimals have it too.

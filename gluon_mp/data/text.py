@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gluon_mp.errors import UserError
-from gluon_mp.storage import write_bytes
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import write_bytes
 
 MAX_CHARACTERS = 5_000_000
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode.

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.launcher import STOP_SIGNALS
-from gluon_mp.console import log
-from gluon_mp.errors import RunStopped, UserError
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.health import advice_if_out_of_memory
 from gluon_mp.training.loop import Loop

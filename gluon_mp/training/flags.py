@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import tyro
 
-from gluon_mp.errors import UserError
+from gluon_mp.base.errors import UserError
 
 T = TypeVar("T")
 

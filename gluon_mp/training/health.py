@@ -8,15 +8,15 @@ from typing import Any
 
 import mxnet as mx
 
-from gluon_mp import StepResult
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.job import Job
-from gluon_mp.console import log
-from gluon_mp.errors import RunStopped, UserError
-from gluon_mp.loss_scale import MINIMUM
-from gluon_mp.storage import checksum
+from gluon_mp.comm.workers import Workers
+from gluon_mp.core.loss_scale import MINIMUM
+from gluon_mp.core.step import StepResult
+from gluon_mp.models.weights import get_weights
 from gluon_mp.training.flags import UpdateFlags
-from gluon_mp.training.weights import get_weights
-from gluon_mp.workers import Workers
 
 MAX_SKIPS = 5
 EARLY, LATER = range(1, 11), range(201, 301)  # The updates whose losses are compared.

@@ -11,8 +11,8 @@ from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 
-from gluon_mp.console import log
-from gluon_mp.storage import replacing, write_bytes
+from gluon_mp.base.console import log
+from gluon_mp.base.storage import replacing, write_bytes
 
 METRICS_FILE = "metrics.jsonl"
 

@@ -7,9 +7,9 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from gluon_mp import BucketSampler
+from gluon_mp.base.console import Progress
 from gluon_mp.cluster.job import Job
-from gluon_mp.console import Progress
+from gluon_mp.core.sampler import BucketSampler
 
 # Yields whenever it is about to wait for its device, and returns a JSON value for each row.
 Computation = Generator[None, None, list[Any]]

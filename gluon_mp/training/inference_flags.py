@@ -6,8 +6,8 @@ from pathlib import Path
 from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
+from gluon_mp.comm.workers import Workers
 from gluon_mp.training.flags import at_least
-from gluon_mp.workers import Workers
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from gluon_mp import StepResult, TrainStep
+from gluon_mp.base.console import Progress, log, print_result
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.console import Progress, log, print_result
-from gluon_mp.errors import RunStopped, UserError
+from gluon_mp.core.step import StepResult, TrainStep
+from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.health import Health, check_replicas, check_workers_agree, differences
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Interval, Position, Report, Task
-from gluon_mp.training.weights import get_weights, set_weights
 
 FIRST_LOSS_SCALE = 128.0
 

@@ -6,7 +6,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.ndarray import NDArray
 
-from gluon_mp.errors import UserError
+from gluon_mp.base.errors import UserError
 
 
 class AdamW(mx.optimizer.Adam):

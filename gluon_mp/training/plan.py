@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gluon_mp import BucketSampler
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.errors import UserError
+from gluon_mp.core.sampler import BucketSampler
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 
 

@@ -12,11 +12,9 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from gluon_mp import TrainStep
-from gluon_mp.console import log
-from gluon_mp.errors import UserError
-from gluon_mp.step_state import FORMAT as CHECKPOINT
-from gluon_mp.storage import (
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import (
     PARTIAL,
     DamagedFile,
     Tensors,
@@ -24,10 +22,12 @@ from gluon_mp.storage import (
     write_bytes,
     write_tensors,
 )
+from gluon_mp.comm.workers import Workers
+from gluon_mp.core.step import TrainStep
+from gluon_mp.core.step_state import FORMAT as CHECKPOINT
 from gluon_mp.training.history import METRICS_FILE, History
 from gluon_mp.training.saved_model import MODEL_FILE, MODEL_FORMAT, RUN_FILE, RUN_FORMAT, read_run
 from gluon_mp.training.task import Description, Files
-from gluon_mp.workers import Workers
 
 T = TypeVar("T")
 KEPT_CHECKPOINTS = 3

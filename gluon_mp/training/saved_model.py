@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from gluon_mp.errors import UserError
-from gluon_mp.storage import Format, Tensors, check_format, read_tensors
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import Format, Tensors, check_format, read_tensors
 
 RUN_FILE, RUN_FORMAT = "run.json", Format("run", version=1)
 MODEL_FILE, MODEL_FORMAT = "model.safetensors", Format("model", version=1)

@@ -4,11 +4,12 @@ import sys
 import mxnet as mx
 import pytest
 
-from gluon_mp import LossRescaler, _mxnet
+from gluon_mp import LossRescaler
+from gluon_mp.base import mxnet_private
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster import devices, tree_probe
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.topology import find_topology
-from gluon_mp.errors import UserError
 
 from support.models import cpus
 
@@ -24,7 +25,7 @@ def test_the_doctor_finds_a_stale_gradient(run, monkeypatch):
 
     def keeping_stale_gradients(self, param):
         for weight in param.list_data():
-            _mxnet.set_fresh(weight, True)
+            mxnet_private.set_fresh(weight, True)
         return complete(self, param)
 
     monkeypatch.setattr(LossRescaler, "_complete", keeping_stale_gradients)

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from mxnet import gluon, nd
 
-from gluon_mp import TrainStep, initialize, loss_scale
+from gluon_mp import TrainStep, initialize
+from gluon_mp.core import loss_scale
 
 from support.models import (
     assert_close,

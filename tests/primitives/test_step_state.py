@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 from mxnet import gluon
 
-from gluon_mp import TrainStep, initialize, step_state, storage
+from gluon_mp import TrainStep, initialize
+from gluon_mp.base import storage
+from gluon_mp.core import step_state
 
 from support.models import (
     assert_close,

@@ -9,8 +9,8 @@ import sys
 import numpy as np
 
 from gluon_mp import cli
-from gluon_mp.bert import model
-from gluon_mp.gnmt.layers import AttentionCell
+from gluon_mp.models import bert as model
+from gluon_mp.models.gnmt_layers import AttentionCell
 from gluon_mp.training import command
 
 from mxnet import nd  # isort: skip

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from gluon_mp import TrainStep
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
-from gluon_mp.errors import RunStopped, UserError
 from gluon_mp.training.flags import RunFlags, UpdateFlags, parse
 from gluon_mp.training.inference import infer
 from gluon_mp.training.task import Description, Report

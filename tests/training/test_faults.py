@@ -14,8 +14,8 @@ import mxnet as mx
 import numpy as np
 import pytest
 
-from gluon_mp import console
-from gluon_mp.gnmt.task import TranslationTask
+from gluon_mp.base import console
+from gluon_mp.tasks.translation.task import TranslationTask
 from gluon_mp.training import health
 from gluon_mp.training.run_folder import RunFolder
 

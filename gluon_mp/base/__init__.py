@@ -1,0 +1,1 @@
+"""Errors, the console, files, and MXNet's import and private attributes."""

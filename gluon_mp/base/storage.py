@@ -1,0 +1,106 @@
+"""Files that are whole or absent, and tensor files that prove they are undamaged."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gluon_mp.base.errors import UserError
+
+Tensors = dict[str, np.ndarray]
+PARTIAL = ".partial"
+
+
+class Format(NamedTuple):
+    name: str
+    version: int
+
+
+class DamagedFile(UserError):
+    """A file is cut short, or its content does not match its checksum."""
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write. It takes the place of `path` once it is wholly on disk."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        yield partial
+        _sync(partial)
+        partial.replace(path)
+        _sync(path.parent)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+
+
+def write_safetensors(path: Path, tensors: Tensors, metadata: dict[str, str]) -> None:
+    import safetensors.numpy  # Not on `import gluon_mp`, which loads only MXNet and NumPy.
+
+    # safetensors writes a transposed view as it lies in memory, without an error.
+    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        try:
+            safetensors.numpy.save_file(contiguous, partial, metadata)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{path} could not be written: {error}") from error
+        partial.chmod(mode)  # safetensors makes the file private, whatever the umask.
+
+
+def write_tensors(path: Path, kind: Format, tensors: Tensors, record: Any) -> None:
+    """One safetensors file, with a JSON record and a checksum of both in its header."""
+    text = json.dumps({"format": kind.name, "version": kind.version, "content": record})
+    write_safetensors(path, tensors, {"record": text, "sha256": checksum(tensors, text)})
+
+
+def read_tensors(path: Path, kind: Format) -> tuple[Tensors, Any]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise DamagedFile(f"{path} is damaged or is not a {kind.name}: {error}.") from error
+    if "record" not in header or header.get("sha256") != checksum(tensors, header["record"]):
+        raise DamagedFile(f"{path} is damaged or is not a {kind.name}: its checksum is wrong.")
+    record = json.loads(header["record"])
+    check_format(path, kind, record)
+    return tensors, record["content"]
+
+
+def check_format(path: Path, kind: Format, record: dict[str, Any]) -> None:
+    if record.get("format") != kind.name:
+        raise UserError(f"{path} is a {record.get('format')}, not a {kind.name}.")
+    if record["version"] > kind.version:
+        raise UserError(
+            f"{path} has format version {record['version']}, and this gluon_mp reads up to "
+            f"{kind.version}. Upgrade gluon_mp."
+        )
+
+
+def checksum(tensors: Tensors, text: str = "") -> str:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(tensors.items()):
+        digest.update(json.dumps([name, array.dtype.name, array.shape]).encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

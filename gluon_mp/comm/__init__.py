@@ -1,0 +1,1 @@
+"""Sums across processes: workers, stores and engines."""

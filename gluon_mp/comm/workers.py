@@ -1,0 +1,121 @@
+"""The seam between one process and several. An engine supplies one thing: a sum over workers."""
+
+import contextlib
+import json
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import mxnet as mx
+import numpy as np
+from mxnet.ndarray import NDArray
+
+from gluon_mp.base.slices import even_slices
+
+T = TypeVar("T")
+
+TIMEOUT_VARIABLE = "GLUON_MP_TIMEOUT"
+RANK_VARIABLE = "GLUON_MP_RANK"
+DEFAULT_TIMEOUT = 600.0
+TIMED_OUT = 75  # The exit status of a worker that gave up waiting.
+_MESSAGE = 2**22  # Bytes per exchange, which bounds the engines' buffers.
+
+
+class Workers:
+    """The processes of a job. This base class is a job of one.
+
+    Every worker must call the same methods in the same order.
+    """
+
+    rank = 0
+    size = 1
+
+    def sum_in_place(self, name: str, array: NDArray) -> None:
+        """Start adding a float32 array over all workers. One name has one shape."""
+
+    @contextlib.contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Bound a wait for the others. The engines cannot be interrupted, so this exits."""
+        if self.size == 1:
+            yield
+        else:
+            with exit_if_stuck(f"rank {self.rank}"):
+                yield
+
+    def share(self, rows: int) -> slice:
+        """This worker's part of some rows."""
+        return even_slices(rows, self.size)[self.rank]
+
+    def total(self, numbers: Sequence[float]) -> np.ndarray:
+        """Sums over workers in float64, with the same bits on each."""
+        parts = self._exchange(np.array(numbers, np.float64).tobytes())
+        with np.errstate(invalid="ignore"):
+            return np.sum([np.frombuffer(part, np.float64) for part in parts], axis=0)
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every worker's JSON value, by rank."""
+        if self.size == 1:
+            return [value]
+        data = json.dumps(value).encode()
+        longest = max(int.from_bytes(size, "big") for size in self._exchange(_size_of(data)))
+        padded = data.ljust(longest)
+        step = _MESSAGE // self.size
+        rounds = [self._exchange(padded[at : at + step]) for at in range(0, longest, step)]
+        return [json.loads(b"".join(parts)) for parts in zip(*rounds)]
+
+    def broadcast(self, make: Callable[[], bytes]) -> bytes:
+        """What `make` returns on rank 0, which alone calls it."""
+        data = make() if self.rank == 0 else b""
+        if self.size == 1:
+            return data
+        size = int.from_bytes(self._exchange(_size_of(data))[0], "big")
+        padded = data.ljust(size, b"\0")
+        return b"".join(self._merge(padded[at : at + _MESSAGE]) for at in range(0, size, _MESSAGE))
+
+    def decide(self, make: Callable[[], T]) -> T:
+        """`broadcast` for a JSON value."""
+        return json.loads(self.broadcast(lambda: json.dumps(make()).encode()))
+
+    def _exchange(self, data: bytes) -> list[bytes]:
+        """Every worker's bytes, which are of one length."""
+        if self.size == 1:
+            return [data]
+        width = len(data)
+        merged = self._merge((bytes(width * self.rank) + data).ljust(width * self.size, b"\0"))
+        return [merged[at : at + width] for at in range(0, len(merged), width)]
+
+    def _merge(self, data: bytes) -> bytes:
+        """Add bytes of which at most one worker's are non-zero in each place.
+
+        They travel as 16-bit numbers in float32, the only type that dist_sync adds exactly.
+        Lengths are rounded up to a power of two, because it keeps a buffer for each.
+        """
+        length = max(64, 1 << (len(data) - 1).bit_length())
+        array = mx.nd.array(np.frombuffer(data.ljust(length, b"\0"), "<u2"), ctx=mx.cpu())
+        with self.waiting():
+            self.sum_in_place(f"bytes{length}", array)
+            return array.asnumpy().astype("<u2").tobytes()[: len(data)]
+
+
+def _size_of(data: bytes) -> bytes:
+    return len(data).to_bytes(8, "big")
+
+
+@contextlib.contextmanager
+def exit_if_stuck(who: str) -> Iterator[None]:
+    seconds = float(os.environ.get(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT))
+
+    def give_up() -> None:
+        message = f"{who} waited {seconds:g} s for the other workers (--timeout), and gives up."
+        print(message, file=sys.stderr, flush=True)
+        os._exit(TIMED_OUT)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -1,0 +1,1 @@
+"""The primitives, and the update that joins them."""

@@ -1,0 +1,64 @@
+"""Identical replicas of a network on every context."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from gluon_mp.base import mxnet_private
+from gluon_mp.core.sharding import as_contexts, to_context
+
+
+def initialize(
+    net: mx.gluon.Block,
+    contexts: mx.Context | Sequence[mx.Context],
+    *,
+    init: mx.init.Initializer | str | None = None,
+    seed: int | None = None,
+    sample: Any = None,
+) -> None:
+    """Put the same weights on every context. Call it before you create the Trainer.
+
+    Parameters that have values keep them and are moved. The others are drawn from their own
+    initializer, or else from `init`; one `seed` gives the same weights on any contexts. If some
+    shapes are deferred, `sample` is needed: an input of `net`, or a tuple of inputs.
+
+    >>> net = mx.gluon.nn.Dense(2)
+    >>> initialize(net, [mx.cpu(1), mx.cpu(2)], seed=0, sample=np.ones((1, 3), "float32"))
+    >>> net.weight.shape, net.weight.list_ctx()
+    ((2, 3), [cpu(1), cpu(2)])
+    """
+    contexts = as_contexts(contexts)
+    params = mxnet_private.named_parameters(net)
+    numpy_state = np.random.get_state()
+    if seed is not None:
+        seed_mxnet(seed)
+        np.random.seed(seed % 2**32)  # Orthogonal draws from NumPy.
+    try:
+        for param in params.values():
+            if mxnet_private.has_values(param):
+                mxnet_private.replicate(param, contexts)
+            elif mxnet_private.is_deferred(param):
+                param.reset_ctx(contexts)
+            else:
+                param.initialize(ctx=contexts, default_init=init or mx.init.Uniform())
+        if sample is not None and not all(map(mxnet_private.has_values, params.values())):
+            inputs = sample if isinstance(sample, tuple | list) else [sample]
+            # In predict mode, dropout draws no numbers between one layer's weights and the next's.
+            with mx.autograd.pause(train_mode=False):
+                net(*(to_context(array, contexts[0]) for array in inputs))
+    finally:
+        if seed is not None:
+            np.random.set_state(numpy_state)
+    if deferred := [name for name, param in params.items() if not mxnet_private.has_values(param)]:
+        raise ValueError(
+            f"The shapes of {', '.join(deferred)} are deferred. Pass sample=, an input that "
+            "reaches these layers, or give them in_units."
+        )
+
+
+def seed_mxnet(*numbers: int) -> None:
+    """Seed from a hash, because MXNet's seed s + 1 gives the numbers of seed s, shifted."""
+    hashed = np.random.SeedSequence([number % 2**64 for number in numbers]).generate_state(1)[0]
+    mx.random.seed(int(hashed >> 1))

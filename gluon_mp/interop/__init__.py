@@ -1,0 +1,1 @@
+"""Transformers' and GluonNLP's weights, names, files and log lines, in and out."""

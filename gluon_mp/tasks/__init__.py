@@ -1,0 +1,1 @@
+"""A folder for each task. They never import each other."""

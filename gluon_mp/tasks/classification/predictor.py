@@ -1,0 +1,100 @@
+"""A model with its tokenizer and labels: from texts to predictions."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import Tensors
+from gluon_mp.cluster.job import Job
+from gluon_mp.core.sharding import to_context
+from gluon_mp.data.corpus import Sequences
+from gluon_mp.data.tables import as_tsv
+from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.interop.hub import architecture
+from gluon_mp.models.bert import Classifier
+from gluon_mp.models.weights import place_weights
+from gluon_mp.tasks.classification.metrics import log_probabilities
+from gluon_mp.training.inference import Computation, infer
+from gluon_mp.training.saved_model import read_model
+
+TOKENIZER_FILE = "tokenizer.json"
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    """All of a model but its weights and tokenizer. It is the "model" of `run.json`."""
+
+    config: dict[str, Any]  # The pretrained model's config.json.
+    tokenizer_config: dict[str, Any]
+    classes: list[str] | None  # None for a score.
+    max_len: int
+    text_columns: list[str]
+    header: list[str]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.classes else 1
+
+    def record(self) -> dict[str, Any]:
+        return json.loads(json.dumps(asdict(self)))
+
+
+def read_run(folder: Path) -> tuple[ModelCard, str, Tensors]:
+    """A run's card, tokenizer.json and best weights."""
+    record, weights = read_model(folder, "finetune_bert")
+    path = folder / TOKENIZER_FILE
+    try:
+        tokenizer = path.read_text("utf-8")
+        json.loads(tokenizer)
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+    return ModelCard(**record), tokenizer, weights
+
+
+@dataclass
+class Predictor:
+    net: Classifier
+    tokenizer: Tokenizer
+    card: ModelCard
+
+    @classmethod
+    def load(cls, folder: Path, contexts: Sequence[mx.Context]) -> "Predictor":
+        card, definition, weights = read_run(folder)
+        net = Classifier(architecture(card.config, card.outputs))
+        place_weights(net, weights, contexts)
+        return cls(net, Tokenizer(definition, card.max_len), card)
+
+    def outputs(
+        self, texts: Sequence[Sequence[str]], job: Job, batch_size: int
+    ) -> tuple[np.ndarray, int]:
+        """Each row's logits or score, and how many rows were truncated."""
+        encoded = self.tokenizer.encode(texts)
+        ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
+
+        def compute(rows: np.ndarray, context: mx.Context) -> Computation:
+            arrays = (ids.padded(rows)[0], *types.padded(rows))
+            logits = self.net(*(to_context(array, context) for array in arrays))
+            yield
+            return logits.asnumpy().tolist()
+
+        return np.array(
+            infer(job, ids.lengths, batch_size, compute, "Predicting")
+        ), encoded.truncated
+
+    def predictions(self, outputs: np.ndarray) -> list[tuple[str, ...]]:
+        """Each row's label and its probability, or its score."""
+        if self.card.classes is None:
+            return [(f"{value:.6f}",) for value in outputs[:, 0]]
+        chances = np.exp(log_probabilities(outputs))
+        return [(self.card.classes[row.argmax()], f"{row.max():.6f}") for row in chances]
+
+    def table(self, outputs: np.ndarray) -> bytes:
+        header = ["label", "probability"] if self.card.classes else ["score"]
+        rows = ((index, *cells) for index, cells in enumerate(self.predictions(outputs)))
+        return as_tsv(["index", *header], rows)

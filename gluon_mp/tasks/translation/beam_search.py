@@ -1,0 +1,79 @@
+"""Batched beam search with GluonNLP's scores. Sentences leave the batch as they finish."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+
+import numpy as np
+from mxnet import nd
+from mxnet.ndarray import NDArray
+
+from gluon_mp.core.sharding import to_context
+from gluon_mp.models.gnmt import GNMT, Memory
+
+
+@dataclass(frozen=True)
+class Search:
+    beam_size: int
+    lp_alpha: float
+    lp_k: float
+    # A translation has at most length_ratio x source length + extra_length tokens.
+    length_ratio: int
+    extra_length: int
+
+    def penalty(self, length: int) -> float:
+        return ((self.lp_k + length) / (self.lp_k + 1)) ** self.lp_alpha
+
+
+def beam_search(
+    net: GNMT, source: NDArray, lengths: NDArray, search: Search, bos: int, eos: int
+) -> Generator[None, None, list[list[int]]]:
+    """Returns each sentence's best ids, without bos and eos. Yields before each wait."""
+    context, beams = source.context, search.beam_size
+    choices = min(beams, net.shape.target_words)
+    limits = search.length_ratio * lengths.asnumpy() + search.extra_length
+    memory, states = net.encode(source, lengths)
+    attention = nd.zeros_like(states[0][0])
+    best: list[list[int]] = [[] for _ in limits]
+
+    # By (unfinished sentence, beam). A sentence starts with one beam.
+    sentences = np.arange(len(limits))
+    totals = scores = np.zeros((len(limits), 1))
+    alive = np.ones((len(limits), 1), bool)
+    history = np.full((len(limits), 1, 1), bos, np.int32)
+    while True:
+        step, width = history.shape[2], alive.shape[1]
+        words = to_context(history[:, :, -1].ravel(), context)
+        blocked = memory.blocked.broadcast_axes(axis=1, size=width)
+        log_p, attention, states = net.advance(
+            words, attention, states, memory._replace(blocked=blocked)
+        )
+        top = nd.topk(log_p, k=choices, ret_typ="both", dtype="int32")
+        yield
+        top_p, top_words = (part.asnumpy().reshape(len(sentences), width, -1) for part in top)
+
+        # The candidates are each living beam's extensions, and then each finished beam itself.
+        extended = np.where(alive[:, :, None], totals[:, :, None] + top_p, -np.inf)
+        extended = extended.reshape(len(sentences), -1)
+        candidates = np.hstack([extended / search.penalty(step), np.where(alive, -np.inf, scores)])
+        chosen = np.argsort(-candidates, axis=1, kind="stable")[:, :beams]
+        rows, grows = np.arange(len(sentences))[:, None], chosen < extended.shape[1]
+        parents = np.where(grows, chosen // choices, chosen - extended.shape[1])
+        added = np.where(grows, top_words[rows, parents, chosen % choices], eos)
+        scores = candidates[rows, chosen]
+        totals = scores * search.penalty(step)
+        alive = (added != eos) & np.isfinite(scores)
+        history = np.concatenate([history[rows, parents], added[:, :, None]], axis=2)
+
+        going = alive.any(axis=1) & (step < limits[sentences])
+        for row in np.flatnonzero(~going):
+            best[sentences[row]] = [int(word) for word in history[row, 0, 1:] if word != eos]
+        if not going.any():
+            return best
+        sources = to_context((rows * width + parents)[going].ravel().astype(np.int32), context)
+        attention = nd.take(attention, sources)
+        states = [(nd.take(hidden, sources), nd.take(cell, sources)) for hidden, cell in states]
+        if not going.all():
+            kept = to_context(np.flatnonzero(going).astype(np.int32), context)
+            memory = Memory(*(nd.take(part, kept) for part in memory))
+        sentences, totals, scores = sentences[going], totals[going], scores[going]
+        alive, history = alive[going], history[going]

@@ -1,0 +1,129 @@
+"""Between text and ids: SentencePiece subwords, or words as GluonNLP keeps them."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import gluonnlp
+import sentencepiece
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.data.text import read_lines
+
+# Subwords are learnt from this much text, spread evenly over the corpus, to bound the memory.
+_SAMPLE_CHARACTERS = 20_000_000
+
+
+class Words:
+    """Tokens between spaces. `data` is the JSON of a `gluonnlp.Vocab`."""
+
+    suffix = "json"
+
+    def __init__(self, data: bytes) -> None:
+        vocab = gluonnlp.Vocab.from_json(data.decode("utf-8-sig"))
+        self.data, self._tokens = data, list(vocab.idx_to_token)
+        self._ids = {token: index for index, token in enumerate(self._tokens)}
+        self.size, self._unknown = len(self._tokens), self._ids[vocab.unknown_token]
+        # Taken out, so that the text "<eos>" does not end a sentence.
+        self.eos = self._ids.pop(vocab.eos_token)
+        self.bos = self._ids.pop(vocab.bos_token, self.eos)
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        find, unknown = self._ids.get, self._unknown
+        return [[find(word, unknown) for word in line.split()] for line in lines]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self._tokens[index] for index in ids)
+
+
+class Subwords:
+    """`data` is a SentencePiece model."""
+
+    suffix = "model"
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self._model = data, sentencepiece.SentencePieceProcessor(model_proto=data)
+        self.size, self.bos, self.eos = len(self._model), self._model.bos_id(), self._model.eos_id()
+        if min(self.bos, self.eos) < 0:
+            raise ValueError("it has no begin or end token")
+
+    def encode(self, lines: list[str]) -> list[list[int]]:
+        return self._model.encode(lines)
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return " ".join(self._model.decode(list(ids)).split())
+
+
+Vocabulary = Words | Subwords
+
+
+def open_vocabulary(data: bytes, source: object = "The vocabulary") -> Vocabulary:
+    try:
+        return Words(data) if data.lstrip(b"\xef\xbb\xbf ").startswith(b"{") else Subwords(data)
+    except (ValueError, KeyError, AttributeError, AssertionError, RuntimeError) as error:
+        raise UserError(
+            f"{source} is neither a GluonNLP vocabulary with <unk>, <bos> and <eos> nor a "
+            f"SentencePiece model: {error}"
+        ) from error
+
+
+def read_vocabulary(path: Path, encoding: str = "utf-8") -> Vocabulary:
+    """GluonNLP's JSON, a `.model` file, or else one token per line, in the order of their ids."""
+    data = path.read_bytes()
+    if path.suffix.lower() in (".json", ".model") or b'"idx_to_token":' in data:
+        return open_vocabulary(data, path)
+    lines = [line.strip() for line in read_lines(path, encoding)]
+    for number, line in enumerate(lines, 1):
+        if " " in line or "\t" in line:
+            raise UserError(
+                f"{path}, line {number} has more than a token. Give one token per line without "
+                "counts, or SentencePiece's .model file."
+            )
+    renamed = {"<s>": "<bos>", "</s>": "<eos>"}
+    tokens = [renamed.get(line, line) for line in lines if line]
+    special = [token for token in ("<unk>", "<bos>", "<eos>") if token not in tokens]
+    ordered = list(dict.fromkeys(special + tokens))
+    return Words(_as_json(Counter(ordered), token_to_idx={t: i for i, t in enumerate(ordered)}))
+
+
+def learn_words(lines: Iterable[str], min_freq: int) -> bytes:
+    counts: Counter[str] = Counter()
+    for line in lines:
+        counts.update(line.split())
+    return _as_json(counts, min_freq=min_freq)
+
+
+def learn_subwords(lines: Iterable[str], size: int) -> bytes:
+    """At most `size`: fewer if the text has no more, and more only to hold its alphabet."""
+    sample = _even_sample(lines)
+    alphabet = len(set().union(*sample))
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sample),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=max(size, alphabet + 16),
+        hard_vocab_limit=False,
+        character_coverage=1.0 if alphabet < size / 2 else 0.9995,
+        minloglevel=2,
+    )
+    return model.getvalue()
+
+
+def _as_json(counts: Counter[str], **settings: object) -> bytes:
+    vocab = gluonnlp.Vocab(counts, padding_token=None, **settings)
+    return json.dumps(json.loads(vocab.to_json()), sort_keys=True).encode()
+
+
+def _even_sample(lines: Iterable[str]) -> list[str]:
+    sample, characters, stride = [], 0, 1
+    for number, line in enumerate(lines):
+        if number % stride == 0:
+            sample.append(line[:1000])  # SentencePiece would skip a long line.
+            characters += len(sample[-1])
+            if characters > _SAMPLE_CHARACTERS:
+                sample, stride = sample[::2], stride * 2
+                characters = sum(map(len, sample))
+    return sample
