@@ -6,19 +6,14 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.formats import Format, Tensors
 
-Tensors = dict[str, np.ndarray]
 PARTIAL = ".partial"
-
-
-class Format(NamedTuple):
-    name: str
-    version: int
 
 
 class DamagedFile(UserError):
@@ -60,7 +55,7 @@ def write_safetensors(path: Path, tensors: Tensors, metadata: dict[str, str]) ->
 
 def write_tensors(path: Path, kind: Format, tensors: Tensors, record: Any) -> None:
     """One safetensors file, with a JSON record and a checksum of both in its header."""
-    text = json.dumps({"format": kind.name, "version": kind.version, "content": record})
+    text = json.dumps(kind.stamp() | {"content": record})
     write_safetensors(path, tensors, {"record": text, "sha256": checksum(tensors, text)})
 
 
@@ -76,18 +71,7 @@ def read_tensors(path: Path, kind: Format) -> tuple[Tensors, Any]:
     if "record" not in header or header.get("sha256") != checksum(tensors, header["record"]):
         raise DamagedFile(f"{path} is damaged or is not a {kind.name}: its checksum is wrong.")
     record = json.loads(header["record"])
-    check_format(path, kind, record)
-    return tensors, record["content"]
-
-
-def check_format(path: Path, kind: Format, record: dict[str, Any]) -> None:
-    if record.get("format") != kind.name:
-        raise UserError(f"{path} is a {record.get('format')}, not a {kind.name}.")
-    if record["version"] > kind.version:
-        raise UserError(
-            f"{path} has format version {record['version']}, and this gluon_mp reads up to "
-            f"{kind.version}. Upgrade gluon_mp."
-        )
+    return kind.upgrade(path, record, tensors, record["content"])
 
 
 def checksum(tensors: Tensors, text: str = "") -> str:

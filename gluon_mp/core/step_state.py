@@ -15,7 +15,7 @@ from gluon_mp.core.loss_scale import LossScale
 if TYPE_CHECKING:
     from gluon_mp.core.step import TrainStep
 
-FORMAT = Format("checkpoint", version=1)
+FORMAT = Format("checkpoint")
 
 
 def capture(step: "TrainStep") -> tuple[Tensors, dict[str, Any]]:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import Format, Tensors, check_format, read_tensors
+from gluon_mp.base.storage import Format, Tensors, read_tensors
 
-RUN_FILE, RUN_FORMAT = "run.json", Format("run", version=1)
-MODEL_FILE, MODEL_FORMAT = "model.safetensors", Format("model", version=1)
+RUN_FILE, RUN_FORMAT = "run.json", Format("run")
+MODEL_FILE, MODEL_FORMAT = "model.safetensors", Format("model")
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -19,8 +19,7 @@ def read_run(folder: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    check_format(path, RUN_FORMAT, record)
-    return record
+    return RUN_FORMAT.upgrade(path, record, {}, record)[1]
 
 
 def read_model(folder: Path, command: str) -> tuple[dict[str, Any], Tensors]:

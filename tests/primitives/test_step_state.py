@@ -93,7 +93,7 @@ def test_no_damage_to_any_byte_goes_unnoticed(tmp_path):
                 step.load(path)
 
 
-def test_another_model_optimizer_or_version_is_refused(tmp_path, monkeypatch):
+def test_another_model_optimizer_or_version_is_refused(tmp_path):
     path, (net, step) = tmp_path / "state", adam_step(cpus(1))
     step.save(path)
     with pytest.raises(ValueError, match="Adam, not SGD"):
@@ -101,12 +101,13 @@ def test_another_model_optimizer_or_version_is_refused(tmp_path, monkeypatch):
     wider = scalar_net(cpus(1), size=2)
     with pytest.raises(ValueError, match=r"\(1, 1\) in the checkpoint and \(1, 2\)"):
         TrainStep(wider, mx.optimizer.Adam(), every_row(wider)).load(path)
-    monkeypatch.setattr(step_state, "FORMAT", step_state.FORMAT._replace(version=0))
+    later = step_state.FORMAT._replace(migrations=[*step_state.FORMAT.migrations, None])
+    storage.write_tensors(path, later, {}, None)
     with pytest.raises(ValueError, match="Upgrade"):
         step.load(path)
 
 
 def test_a_transposed_view_is_stored_by_value(tmp_path):
-    kind, view = storage.Format("test", 1), np.arange(6.0).reshape(2, 3).T
+    kind, view = storage.Format("test"), np.arange(6.0).reshape(2, 3).T
     storage.write_tensors(tmp_path / "file", kind, {"view": view}, None)
     np.testing.assert_array_equal(storage.read_tensors(tmp_path / "file", kind)[0]["view"], view)
