@@ -1,0 +1,1 @@
+"""What models compute. Each operator has a plain form, and most a native one for CPUs."""

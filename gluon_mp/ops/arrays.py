@@ -1,0 +1,56 @@
+"""Code that runs at once on NDArrays, and builds a graph from Symbols."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+from mxnet.gluon import Parameter
+
+Array = Any  # An NDArray or a Symbol. Only the sizes of weights are known, so shapes may change.
+_constants: dict[str, Callable[[mx.Context], mx.nd.NDArray]] = {}
+
+
+def namespace(array: Array) -> Any:
+    """The `F` of a hybrid_forward."""
+    return mx.sym if isinstance(array, mx.sym.Symbol) else mx.nd
+
+
+def weight_for(like: Array, param: Parameter) -> Array:
+    return param.var() if namespace(like) is mx.sym else param.data(like.context)
+
+
+def constant_for(like: Array, make: Callable[..., np.ndarray], *arguments: Hashable) -> Array:
+    """`make(*arguments)`, which goes to each device once. Unlike a parameter, it is not stored."""
+    if namespace(like) is mx.nd:
+        return _placed(make, arguments, like.context)
+    name = f"{make.__name__}{arguments}"
+    _constants[name] = functools.partial(_placed, make, arguments)
+    return mx.sym.var(name)
+
+
+def constant_named(name: str, context: mx.Context) -> mx.nd.NDArray:
+    """The value of a graph's input that `constant_for` made."""
+    return _constants[name](context)
+
+
+@functools.lru_cache(maxsize=64)
+def _placed(make: Callable[..., np.ndarray], arguments: tuple, context: mx.Context) -> Array:
+    return mx.nd.array(make(*arguments), context)
+
+
+def steps_of(rows: Array) -> Array:
+    """0, 1, 2 and so on in float32, for each place of axis 1."""
+    F = namespace(rows)
+    return F.cast(F.contrib.arange_like(rows, axis=1), "float32")
+
+
+def first_step(tokens: Array) -> Array:
+    return namespace(tokens).slice_axis(tokens, axis=1, begin=0, end=1)
+
+
+def tokens_at(tokens: Array, places: Array) -> Array:
+    """From (rows, time, units), the tokens whose `row x time + step` is in `places`."""
+    F = namespace(tokens)
+    return F.take(F.reshape(tokens, shape=(-3, 0)), places)

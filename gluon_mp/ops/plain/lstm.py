@@ -1,0 +1,128 @@
+"""LSTM layers over whole sequences of (rows, time, units)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gluon_mp.ops.arrays import Array, namespace, steps_of
+from gluon_mp.ops.plain.attention import softmax_within
+from gluon_mp.ops.plain.dense import dense
+from gluon_mp.ops.plain.precision import HALF_MULTIPLE, in_precision
+
+State = tuple[Array, Array]  # The output and the cell, each (rows, units).
+_GATE_SHUT = 1e4  # Enough to saturate a gate, and within float16.
+
+
+class Cell(NamedTuple):
+    """One direction's weights, as Gluon's LSTMCell has them: input, forget, update, output."""
+
+    i2h_weight: Array
+    h2h_weight: Array
+    i2h_bias: Array
+    h2h_bias: Array
+
+
+def encoder_lstm(
+    inputs: Array, lengths: Array, cells: Sequence[Cell], *, units: int, half: bool = False
+) -> tuple[Array, State]:
+    """From zeros over each row's real tokens: forward, and with a second cell also backward.
+
+    Returns the directions' outputs side by side, and the state in which the last direction ends.
+    Outputs on padding are finite and mean nothing.
+
+    On CPUs the RNN operator ignores lengths. So it gets one more input, which on padding shuts the
+    input gate and opens the forget gate. The cell then passes over padding unchanged.
+    """
+    F, width = namespace(inputs), HALF_MULTIPLE if half else 1
+    real = F.cast(lengths, "float32")
+    padding = F.broadcast_greater_equal(
+        F.reshape(steps_of(inputs), shape=(1, -1, 1)), F.reshape(real, shape=(-1, 1, 1))
+    )
+    flags = F.stop_gradient(F.repeat(padding * (_GATE_SHUT / width), width, axis=2))
+    ones = F.ones_like(F.slice_axis(cells[0].i2h_bias, axis=0, begin=0, end=units))
+    gates = F.expand_dims(F.concat(-ones, ones, ones * 0, ones * 0, dim=0), 1)
+    gates = F.stop_gradient(F.repeat(gates, width, axis=1))
+    flagged = [cell._replace(i2h_weight=F.concat(cell.i2h_weight, gates, dim=1)) for cell in cells]
+    zeros = F.tile(F.reshape(F.zeros_like(real), shape=(1, -1, 1)), reps=(len(cells), 1, units))
+    zeros = F.stop_gradient(zeros)
+    outputs, hidden, cell = _fused(
+        F.concat(inputs, flags, dim=2), flagged, zeros, zeros, units, half
+    )
+    if len(cells) == 1:
+        hidden = F.SequenceLast(outputs, real, use_sequence_length=True)
+    else:
+        hidden = _last_direction(hidden)
+    return F.swapaxes(outputs, 0, 1), (hidden, _last_direction(cell))
+
+
+def decoder_lstm(
+    inputs: Array, state: State, cell: Cell, *, units: int, half: bool = False
+) -> tuple[Array, State]:
+    """Forward from a state over every step. Returns the outputs and the last state."""
+    F = namespace(inputs)
+    first_hidden, first_cell = (F.expand_dims(part, 0) for part in state)
+    outputs, hidden, last = _fused(inputs, [cell], first_hidden, first_cell, units, half)
+    return F.swapaxes(outputs, 0, 1), (_last_direction(hidden), _last_direction(last))
+
+
+def attention_lstm(
+    inputs: Array,
+    state: State,
+    attended: Array,
+    cell: Cell,
+    keys: Array,
+    values: Array,
+    lengths: Array,
+    *,
+    units: int,
+    beams: int = 1,
+    half: bool = False,
+) -> tuple[Array, Array, State]:
+    """An LSTM that reads each input joined with what its last output attended to.
+
+    `attended` is the first step's. An output attends to its sentence's first `lengths` values, by
+    the softmax of its products with the keys. Each `beams` rows in a run share one sentence's keys
+    and values. Returns every step's output and what it attended to, and the last state.
+    """
+    F = namespace(inputs)
+    from_input, from_attended = F.split(cell.i2h_weight, num_outputs=2, axis=1)
+    bias, recurrent = cell.i2h_bias + cell.h2h_bias, F.concat(from_attended, cell.h2h_weight, dim=1)
+    known = dense(F.swapaxes(inputs, 0, 1), from_input, bias, outputs=4 * units, half=half)
+    limits = F.reshape(F.cast(lengths, "float32"), shape=(-1, 1))
+
+    def step(gates: Array, carried: list[Array]) -> tuple[list[Array], list[Array]]:
+        hidden, memory, read = carried
+        joined = F.reshape(F.stack(read, hidden, axis=1), shape=(0, -1))
+        gates = gates + dense(joined, recurrent, None, outputs=4 * units, half=half)
+        enter, keep, update, show = F.split(
+            F.reshape(gates, shape=(0, 4, -1)), num_outputs=4, axis=1, squeeze_axis=True
+        )
+        memory = F.sigmoid(keep) * memory + F.sigmoid(enter) * F.Activation(update, "tanh")
+        hidden = F.sigmoid(show) * F.Activation(memory, "tanh")
+        queries = F.reshape(hidden, shape=(-1, beams, units))
+        weights = softmax_within(F.batch_dot(queries, keys, transpose_b=True), limits)
+        read = F.reshape(F.batch_dot(weights, values), shape=(-3, 0))
+        return [hidden, read], [hidden, memory, read]
+
+    outputs, (hidden, memory, _) = F.contrib.foreach(step, known, [*state, attended])
+    return F.swapaxes(outputs[0], 0, 1), F.swapaxes(outputs[1], 0, 1), (hidden, memory)
+
+
+def _fused(
+    inputs: Array, cells: Sequence[Cell], hidden: Array, cell: Array, units: int, half: bool
+) -> list[Array]:
+    """MXNet's RNN operator. Its outputs have time first."""
+    F = namespace(inputs)
+    matrices = [F.reshape(matrix, shape=(-1,)) for weights in cells for matrix in weights[:2]]
+    flat = F.concat(*matrices, *(bias for weights in cells for bias in weights[2:]), dim=0)
+
+    def run(*arrays: Array) -> list[Array]:
+        both_ways = len(cells) == 2
+        settings = {"state_size": units, "num_layers": 1, "bidirectional": both_ways}
+        return list(F.RNN(*arrays, mode="lstm", state_outputs=True, **settings))
+
+    return in_precision(half, run, F.swapaxes(inputs, 0, 1), flat, hidden, cell)
+
+
+def _last_direction(states: Array) -> Array:
+    F = namespace(states)
+    return F.reshape(F.slice_axis(states, axis=0, begin=-1, end=None), shape=(-3, 0))
