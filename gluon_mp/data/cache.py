@@ -1,19 +1,24 @@
 """A folder of things that are built once per machine, keyed by all that they depend on."""
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import RunStopped
 from gluon_mp.base.storage import PARTIAL
 
-_VERSION = 1  # Raise it when the same key would give other content.
-_SIZES = "sizes.json"
+_VERSION = 2  # Raise it when the same key would give other content.
+_QUIET_SECONDS = 10
+_CHECKSUMS = "checksums.json"
 
 
 def cache_root() -> Path:
@@ -28,23 +33,59 @@ def digest(value: Any) -> str:
 def cached_folder(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
     """The folder for a JSON key. One process calls `build` to fill it, and the others wait."""
     folder = cache_root() / kind / digest([_VERSION, key])[:32]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
-        if not _is_whole(folder):
-            partial = folder.with_suffix(PARTIAL)
-            for stale in (folder, partial):
-                shutil.rmtree(stale, ignore_errors=True)
-            partial.mkdir()
-            build(partial)
-            (partial / _SIZES).write_text(_sizes(partial))
-            partial.rename(folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with taking_turns(folder.with_suffix(".lock"), f"builds {kind} in the cache"):
+            if not _is_whole(folder):
+                _fill(folder, build)
+    except OSError as error:
+        if error.filename and not Path(error.filename).is_relative_to(cache_root()):
+            raise  # Of a file that `build` reads.
+        raise RunStopped(
+            f"The cache {cache_root()} could not be written: {error.strerror or error}. Make room "
+            "there, or set GLUON_MP_CACHE to another folder."
+        ) from error
     return folder
 
 
-def _sizes(folder: Path) -> str:
-    files = sorted(path for path in folder.iterdir() if path.name != _SIZES)
-    return json.dumps({path.name: path.stat().st_size for path in files})
+@contextlib.contextmanager
+def taking_turns(path: Path, work: str) -> Iterator[None]:
+    """Holds a lock file. A long wait says what it is for."""
+    lock = FileLock(path)
+    try:
+        held = lock.acquire(timeout=_QUIET_SECONDS)
+    except Timeout:
+        log.info(f"Waiting for another process, which {work} and holds {path}.")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _fill(folder: Path, build: Callable[[Path], None]) -> None:
+    partial = folder.with_suffix(PARTIAL)
+    for stale in (folder, partial):
+        shutil.rmtree(stale, ignore_errors=True)
+    partial.mkdir()
+    try:
+        build(partial)
+        (partial / _CHECKSUMS).write_bytes(_checksums(partial))
+        partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _checksums(folder: Path) -> bytes:
+    """Sizes alone would pass the zeros that a power cut leaves in a file."""
+    found = {}
+    for path in sorted(set(folder.iterdir()) - {folder / _CHECKSUMS}):
+        crc = 0
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                crc = zlib.crc32(block, crc)
+        found[path.name] = [path.stat().st_size, crc]
+    return json.dumps(found).encode()
 
 
 def _is_whole(folder: Path) -> bool:
-    return (folder / _SIZES).exists() and (folder / _SIZES).read_text() == _sizes(folder)
+    stored = folder / _CHECKSUMS
+    return stored.exists() and stored.read_bytes() == _checksums(folder)

@@ -7,9 +7,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from filelock import FileLock
-
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.cache import taking_turns
 
 
 def mxnet_home() -> Path:
@@ -22,7 +21,7 @@ def downloading(what: str, folder: Path, cure: str) -> Iterator[None]:
     """One worker of a machine at a time, with MXNet's messages kept off standard output."""
     folder.mkdir(parents=True, exist_ok=True)
     with (
-        FileLock(folder / ".lock"),
+        taking_turns(folder / ".lock", f"downloads {what}"),
         contextlib.redirect_stdout(sys.stderr),
         warnings.catch_warnings(),
     ):
