@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data import tables, text
+from gluon_mp.data import text
 from gluon_mp.tasks.classification import labels
 from gluon_mp.tasks.classification.columns import Columns, read_examples
 from gluon_mp.tasks.translation.parallel import ParallelText
@@ -175,13 +175,6 @@ def test_limits(save):
     many = read(save("c.tsv", "text\tlabel\n" + "".join(f"a\tl{n}\n" for n in range(20_001))))
     with pytest.raises(UserError, match="20,001 different labels"):
         labels.find_classes(many, None)
-
-
-def test_labels_stay_text_in_a_spreadsheet():
-    cells = ["=1+1", "@home", "-x", "+a", "-1.5", "two\tcells", '"=quoted"']
-    table = tables.as_tsv(["label"], [[cell] for cell in cells]).decode()
-    found = [cell for (cell,) in csv.reader(io.StringIO(table), delimiter="\t")][1:]
-    assert found == ["'=1+1", "'@home", "'-x", "'+a", "-1.5", "two cells", '"=quoted"']
 
 
 def test_banking77(shared):

@@ -1,22 +1,21 @@
 """Rows of TSV, CSV and JSONL files. Every cell is the text that was written."""
 
 import csv
-import io
 import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.results import as_tsv as as_tsv
 from gluon_mp.data.text import MAX_CHARACTERS, raw_lines
 
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
 _SEPARATORS = "\t;|,"  # On a tie the comma is last, as texts and decimals have it too.
-_FORMULA = re.compile(r"\s*[=+\-@]")
 _QUOTED = re.compile(r'"[^"]*(""[^"]*)*"')
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -51,18 +50,6 @@ def is_json(path: Path) -> bool:
 def column_name(cell: str) -> str:
     """What is left to compare once letter case and spacing are ignored."""
     return re.sub(r"[\s_-]+", "", cell.casefold()).strip('"')
-
-
-def as_tsv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """A table in which a spreadsheet takes no text for a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
-    for row in itertools.chain([header], rows):
-        cells = [re.sub(r"[\t\r\n]", " ", str(cell)) for cell in row]
-        writer.writerow(
-            f"'{c}" if _FORMULA.match(c) and not _NUMBER.fullmatch(c) else c for c in cells
-        )
-    return text.getvalue().encode()
 
 
 def _separated_rows(path: Path, encoding: str, suffix: str) -> Iterator[Row]:

@@ -1,0 +1,49 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.data.records import parse_records, read_records
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.floats(allow_nan=False) | st.text('a"\\\n]},é😀', max_size=20),
+    lambda inner: st.lists(inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.dictionaries(st.text("ab", max_size=2), VALUES, max_size=3), max_size=4),
+    st.sampled_from([None, 1, "lines"]),
+    st.integers(1, 9),
+)
+def test_objects_are_read_wherever_the_text_is_cut(objects, form, size):
+    as_lines = "\n".join(map(json.dumps, objects))
+    text = as_lines if form == "lines" else json.dumps(objects, indent=form)
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    assert [fields for _, fields in parse_records(pieces, "a", json.JSONDecoder())] == objects
+
+
+def test_an_object_has_the_line_on_which_it_starts(tmp_path):
+    (tmp_path / "a.json").write_text('[\n{"a":\n [1]},\n\n {"a": "%s"},\n{}]' % ("x" * 70_000))
+    assert [line for line, _ in read_records(tmp_path / "a.json")] == [2, 5, 6]
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ('{"a": 1}\n{"a": \n{"a": 2}\n{"a": 3}\n', "line 2 is not a JSON object"),
+        ('{"a": 1}\n\n7\n', "line 3 is not a JSON object"),
+        ('{"a": "\\ud83d"}', "line 1 is not a JSON object"),
+        ('[{"a": 1},\n{"a": 2}', "line 2: the JSON array needs"),
+        ('{"a": ' + "[" * 100_000, "line 1 is not a JSON object"),
+    ],
+    ids=range(5),
+)
+def test_broken_json_is_named_with_its_line(tmp_path, text, named):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(UserError, match=named):
+        list(read_records(tmp_path / "a.json"))
