@@ -11,6 +11,9 @@ if not (3, 10) <= sys.version_info[:2] <= (3, 12):
     )
 
 
+TABLES = ["openpyxl>=3.1", "pyarrow>=14,<21"]  # Newer pyarrow may need NumPy 2.
+
+
 class BuildWithImportHook(build_py):
     def run(self):
         super().run()
@@ -37,6 +40,7 @@ setup(
         "numpy>=1.26,<2; python_version >= '3.12'",
         "setuptools; python_version >= '3.12'",  # for the distutils that MXNet's AMP imports
         "gluonnlp==0.10.0",
+        "babel>=2.12",
         "filelock>=3.12",
         "huggingface_hub>=0.25",
         "matplotlib>=3.7",
@@ -51,7 +55,8 @@ setup(
     ],
     extras_require={
         "horovod": ["horovod==0.28.1"],
-        "dev": ["build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "tables": TABLES,
+        "dev": [*TABLES, "build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
     },
     entry_points={"console_scripts": ["gluon-mp = gluon_mp.cli:main"]},
 )

@@ -34,6 +34,15 @@ def _own_caches(tmp_path_factory):
 
 
 @pytest.fixture
+def save(tmp_path):
+    def write(name, content, encoding="utf-8"):
+        (tmp_path / name).write_bytes(content.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
 def strict_contexts(monkeypatch):
     """Operators refuse inputs on different contexts, as they do on GPUs."""
     contexts.enforce(monkeypatch)

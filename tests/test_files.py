@@ -1,10 +1,7 @@
 """Files as people save them: the clean file's rows, or an error that names the place."""
 
 import csv
-import io
 import json
-import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -14,26 +11,11 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data import text
 from gluon_mp.tasks.classification import labels
 from gluon_mp.tasks.classification.columns import Columns, read_examples
-from gluon_mp.tasks.translation.parallel import ParallelText
-from gluon_mp.tasks.translation.vocabulary import read_vocabulary
+
+from support.files import as_csv
 
 ROWS = [("Grüße aus Köln", "NA"), ('a 5" nail', "None"), ("one, two", "01"), ("last one", "NA")]
 TSV = "text\tlabel\n" + "".join(f"{a}\t{b}\n" for a, b in ROWS)
-
-
-def as_csv(rows, delimiter=",", **dialect):
-    written = io.StringIO()
-    csv.writer(written, delimiter=delimiter, **dialect).writerows(rows)
-    return written.getvalue()
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(name, content, encoding="utf-8"):
-        (tmp_path / name).write_bytes(content.encode(encoding))
-        return tmp_path / name
-
-    return write
 
 
 def read(path, encoding="utf-8", **columns):
@@ -181,56 +163,3 @@ def test_banking77(shared):
     train, test = (read(shared / f"data/banking77/{split}.csv") for split in ("train", "test"))
     assert (len(train.texts), len(test.texts)) == (10003, 3080)
     assert len(labels.find_classes(train, None)) == 77
-
-
-PAIRS = [('"Hi, you', "Chào"), ("Go.", "Đi."), ("a\u2028b\x85c", "d")]
-COLUMNS = "".join(f"{a}\t{b}\n" for a, b in PAIRS)
-
-
-def parallel(path):
-    return list(ParallelText.find(Path(path), ("en", "vi"), "utf-8"))
-
-
-@pytest.mark.parametrize(
-    ("name", "content"),
-    [
-        ("clean.tsv", COLUMNS),
-        ("mark.txt", "\ufeff" + COLUMNS.replace("\n", "\r\n\r\n")),
-        ("credits.tsv", COLUMNS.replace("\n", "\tCC BY\n")),
-        ("title.tsv", "My pairs\n Source \tTARGET\n" + COLUMNS),
-        ("swapped.csv", as_csv([("Vietnamese", "English"), *(pair[::-1] for pair in PAIRS)], ";")),
-        ("keys.jsonl", "\n".join(json.dumps({"vi": b, "en": a}) for a, b in PAIRS)),
-    ],
-)
-def test_two_columns_give_the_clean_pairs(save, name, content):
-    assert parallel(save(name, content)) == PAIRS
-
-
-def test_vocabulary_files(save):
-    listed = read_vocabulary(save("words.txt", "<unk>\n<s>\n</s>\ncat\ndog\n"))
-    as_json = read_vocabulary(save("en.vocab", listed.data.decode()))
-    assert listed.encode(["dog cat cow"]) == as_json.encode(["dog cat cow"]) == [[4, 3, 0]]
-    with pytest.raises(UserError, match="line 1 has more than a token"):
-        read_vocabulary(save("counts.vocab", "cat\t7\ndog\t5\n"))
-
-
-def test_only_a_newline_ends_a_line_of_parallel_text(save):
-    save("text.en", "\ufeffa\tb\r\nc\u2028d\x85e\x0cf\rg\r\n\r\n")
-    prefix = save("text.vi", "one\ntwo").with_suffix("")
-    assert parallel(prefix) == [("a\tb", "one"), ("c\u2028d\x85e\x0cf\rg", "two")]
-
-
-@pytest.mark.parametrize(
-    ("content", "named"),
-    [
-        (COLUMNS + "alone\n", "line 4 has 1 columns"),
-        ("de\tfr\na\tb\n", "--src_lang"),
-        ("Polish\tEnglish\nkot\tcat\n", "--src_lang"),
-        ("1\ta\tb\n2\tc\td\n", "holds numbers"),
-        ("s1\ta\tb\ns2\tc\td\n", "holds numbers"),
-        ("\n\n", "empty"),
-    ],
-)
-def test_bad_columns_are_named(save, content, named):
-    with pytest.raises(UserError, match=re.escape(named)):
-        parallel(save("pairs.tsv", content))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gluon_mp.base.console import log
+from gluon_mp.data.sources import Json
 from gluon_mp.data.text import ending, open_output
 
 OutputFormat = Literal["tsv", "csv", "jsonl"]
@@ -53,6 +54,8 @@ def _lines(header: Sequence[str], rows: Rows, output_format: OutputFormat) -> It
 
 
 def _as_json(value: Any) -> Any:
+    if isinstance(value, Json):
+        return json.loads(value, parse_constant=lambda _: None)
     if isinstance(value, list):
         return list(map(_as_json, value))
     if isinstance(value, float):

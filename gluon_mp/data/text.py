@@ -74,6 +74,12 @@ def raw_lines(
         raise UserError(f"{name} is not a whole gzip file: {error}.") from error
 
 
+def excerpt(text: str, length: int = 100) -> str:
+    """For the console: on one line, and with no character that a terminal would act on."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:length])
+    return shown + "..." * (len(text) > length)
+
+
 def as_file(lines: Iterable[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 

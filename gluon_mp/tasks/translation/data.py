@@ -74,7 +74,7 @@ def _find_text(flags: Flags) -> Text:
     if data.is_demo:
         names, languages = [demo.demo_folder() / split for split in demo.SIZES], demo.LANGUAGES
     train, valid, test = (
-        name and ParallelText.find(name, languages, data.encoding) for name in names
+        name and ParallelText.find(name, languages, data.encoding, data) for name in names
     )
     vocabularies = None
     if not train and (valid or test) and not data.dataset:

@@ -9,13 +9,14 @@ import tyro
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.data.flags import TableFlags
 from gluon_mp.interop.gnmt_params import shape_flags
 from gluon_mp.models.weights import read_params
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, fractions, parse
 
 
 @dataclass(frozen=True)
-class DataFlags:
+class DataFlags(TableFlags):
     """The text. With no data and no languages, a built-in demonstration runs."""
 
     train: Path | None = None
@@ -30,6 +31,8 @@ class DataFlags:
     """The source files' ending, or the source column's name. Default: en."""
     tgt_lang: str | None = None
     """The same for the target. Default: vi, or de for the German data sets."""
+    text_columns: str | None = None
+    """A table's source and target as A,B: names, or positions from 0. Default: by language."""
     encoding: str = "utf-8"
     """Of your files."""
     subwords: int = 8000

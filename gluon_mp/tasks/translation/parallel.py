@@ -2,27 +2,32 @@
 
 import functools
 import itertools
-import re
+import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest
-from gluon_mp.data.tables import HEADER_WITHIN, Row, column_name, read_rows
-from gluon_mp.data.text import file_digest, read_lines
+from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.table import Table, is_position
+from gluon_mp.data.text import excerpt, file_digest, read_lines
+from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
 
 Pair = tuple[str, str]
 _HELD_OUT = 1000
-_ID = re.compile(r"\S*\d")
-_HEADERS = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
-_LANGUAGES = {
-    "ar": "arabic", "cs": "czech", "de": "german", "en": "english", "es": "spanish",
-    "fr": "french", "hi": "hindi", "it": "italian", "ja": "japanese", "ko": "korean",
-    "nl": "dutch", "pt": "portuguese", "ru": "russian", "vi": "vietnamese", "zh": "chinese",
-}  # fmt: skip
+_CURE = "Give one sentence in each."
+
+
+class _Layout(NamedTuple):
+    table: Table
+    source: int
+    target: int
+    is_plain: bool  # Whether the file and the two languages alone decide it, in any version.
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,20 @@ class ParallelText:
     languages: tuple[str, str]
     encoding: str = "utf-8"
     without: frozenset[int] = frozenset()  # Numbers of pairs.
+    flags: TableFlags = TableFlags()
+    _said: set[str] = field(default_factory=set, compare=False)  # A table is read several times.
 
     @classmethod
-    def find(cls, name: Path, languages: tuple[str, str], encoding: str) -> "ParallelText":
+    def find(
+        cls, name: Path, languages: tuple[str, str], encoding: str, flags: TableFlags | None = None
+    ) -> "ParallelText":
         """`name` is a prefix, or else one file."""
         sides = [[Path(f"{name}.{language}{end}") for end in ("", ".gz")] for language in languages]
         found = [next((path for path in side if path.is_file()), None) for side in sides]
         if found[0] and found[1]:
             return cls((found[0], found[1]), languages, encoding)
         if name.is_file():
-            return cls((name,), languages, encoding)
+            return cls((name,), languages, encoding, flags=flags or TableFlags())
         near = sorted(p.name for p in name.parent.glob("*") if p.name.startswith(f"{name.name}."))
         raise UserError(
             f"{name} is not a file, and {' and '.join(str(side[0]) for side in sides)} do not both "
@@ -52,7 +61,22 @@ class ParallelText:
     def digest(self) -> str:
         """Of all that decides the pairs."""
         columns = self.languages if len(self.paths) == 1 else None
-        return digest([file_digest(*self.paths), columns, self.encoding, sorted(self.without)])
+        key = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
+        if columns and not (layout := self._layout()).is_plain:
+            table = layout.table
+            key.append([*layout[1:], table.header, table.separator, self.flags.quotes])
+        return digest(key)
+
+    def first_example(self) -> list[str]:
+        """Lines that show how the text is understood."""
+        places = [path.name for path in self.paths]
+        title = f"First pair of {self}:"
+        if len(self.paths) == 1:
+            table, *columns, _ = self._layout()
+            places = [f"column {table.name_of(position)}" for position in columns]
+            title = f"First pair of {self} ({table.header_note}):"
+        sides = zip(("Source", "Target"), self.languages, places, next(iter(self)))
+        return [title, *(f"  {s} ({code}, {at}): {excerpt(text)}" for s, code, at, text in sides)]
 
     def __str__(self) -> str:
         return " and ".join(map(str, self.paths))
@@ -93,39 +117,56 @@ class ParallelText:
             )
 
     def _from_columns(self) -> Iterator[Pair]:
-        path = self.paths[0]
-        rows = read_rows(path, self.encoding)
-        head = list(itertools.islice(rows, HEADER_WITHIN))
-        start, (source, target), width = self._layout(head)
-        for line, cells in itertools.chain(head[start:], rows):
-            if len(cells) <= max(source, target) or any(map(str.strip, cells[width:])):
-                raise UserError(
-                    f"{path}, line {line} has {len(cells)} columns, not {max(width, 2)}. A pair is "
-                    "a source and a target, with a tab between them. For two files, give their "
-                    "prefix. A title needs a header under it, such as source and target."
-                )
-            yield cells[source], cells[target]
+        table, source, target, _ = self._layout()
+        # With no header to count by, a comma in a text shows only in rows of unequal length.
+        even = not table.header and table.separator not in ("\t", None) and not self.flags.texts
+        for row in table.rows([source, target], exact=even):
+            if row.cells:
+                yield table.text(row, source, _CURE), table.text(row, target, _CURE)
 
-    def _layout(self, head: list[Row]) -> tuple[int, tuple[int, int], int]:
-        """The first row of data, the columns of source and target, and the number of columns."""
-        spelt = tuple(_LANGUAGES.get(language, language) for language in self.languages)
-        for index, row in enumerate(head):
-            names = [column_name(cell) for cell in row.cells]
-            for wanted in (self.languages, spelt, *_HEADERS):
-                source, target = map(column_name, wanted)
-                if source in names and target in names:
-                    return index + 1, (names.index(source), names.index(target)), len(names)
-        names = [column_name(cell) for cell in head[0].cells]
-        languages = {*_LANGUAGES, *_LANGUAGES.values()}
-        one_of_ours = {*self.languages, *spelt}.intersection(names)
-        if head[0].line == 0 or one_of_ours or len(languages.intersection(names)) > 1:
-            raise UserError(
-                f"{self} has the columns {', '.join(head[0].cells)}. Name two of them with "
-                "--src_lang and --tgt_lang, or put a header of source and target above them."
-            )
-        if len(names) > 2 and all(_ID.fullmatch(row.cells[0].strip()) for row in head[1:] or head):
-            raise UserError(
-                f"The first column of {self} holds numbers. Add a header that names two columns "
-                "source and target."
-            )
-        return 0, (0, 1), len(names)
+    def _layout(self) -> _Layout:
+        flags, names = self.flags, LanguageNames(self.languages)
+        usual = [self.languages, tuple(map(english_name, self.languages)), *ROLES[:4]]
+        table = Table(
+            self.paths[0],
+            flags,
+            self.encoding,
+            known=[*itertools.chain(*usual), *itertools.filterfalse(is_position, flags.texts)],
+            is_name=names.is_name,
+            named=not all(map(is_position, flags.texts)),
+            warn=self._warn,
+        )
+        if flags.texts:
+            if len(set(flags.texts)) != 2 or len(flags.texts) != 2:
+                raise UserError("--text_columns needs two columns: the source, then the target.")
+            source, target = (table.require(name, "--text_columns") for name in flags.texts)
+            if not table.header and table.separator == "\t":  # Only some rows may have a note.
+                table.width = max(table.widths)
+            table.doubt_first_row()
+            return _Layout(table, source, target, False)
+        as_given = (flags.header, flags.separator, flags.quotes) == (None, None, None)
+        if not table.header:
+            table.width = max(2, statistics.median_low(table.widths))
+            if table.width > 2 and table.holds_ids(0, at_least=1):
+                raise UserError(
+                    f"The first column of {self} holds numbers or ids. Name the source and the "
+                    "target by their positions, as in --text_columns 1,2."
+                )
+            table.doubt_first_row()
+            return _Layout(table, 0, 1, as_given)
+        for pair in usual:
+            found = [table.find(name) if not is_position(name) else None for name in pair]
+            if found[0] is not None and found[1] is not None:
+                return _Layout(table, found[0], found[1], as_given)
+        if columns := names.columns(table.header):
+            return _Layout(table, *columns, False)
+        raise UserError(
+            f"{self} has the columns {', '.join(table.header)}, which do not say where "
+            f"{' and '.join(self.languages)} are. Name them with --text_columns SOURCE,TARGET, or "
+            "check --src_lang and --tgt_lang. If that line is a pair, give --header no."
+        )
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)

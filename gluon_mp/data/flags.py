@@ -1,0 +1,35 @@
+"""The flags that settle how a table is read, and what is written for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from gluon_mp.base.errors import UserError
+
+
+def listed(names: str | None) -> tuple[str, ...]:
+    return tuple(map(str.strip, names.split(","))) if names else ()
+
+
+@dataclass(frozen=True)
+class TableFlags:
+    """How to read your tables."""
+
+    text_columns: str | None = None
+    """One column, or a pair as A,B: names, or positions from 0. Default: found from the header."""
+    header: Literal["yes", "no"] | None = None
+    """Whether the tables have one. Needed only where that is ambiguous."""
+    separator: str | None = None
+    """One character, or tab. Needed only where that is ambiguous."""
+    quotes: Literal["yes", "no"] | None = None
+    """Whether quotes can hold separators and line breaks. Needed only where that is ambiguous."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return listed(self.text_columns)
+
+    @property
+    def separator_character(self) -> str | None:
+        mark = "\t" if self.separator in ("tab", r"\t") else self.separator
+        if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
+            raise UserError(f"--separator {mark} must be one character, such as ';', or tab.")
+        return mark

@@ -1,0 +1,126 @@
+"""Telling a header from a row, and a column of ids from one of data."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+
+from gluon_mp.data.separated import Row
+
+HEADER_WITHIN = 12  # Rows. Those above a header are its title.
+NO_VALUE = ("na", "n/a", "nan", "none", "null")
+_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
+_ID_NAMES = r"(.* )?(id|idx|index|uid|guid|uuid)|unnamed 0|rownames|index level 0"
+_WORDS = (
+    "id idx index uid row col column field var v unnamed text txt texts sentence sent segment "
+    "string line phrase document doc title body description tweet post sms email headline query "
+    "review message content comment feedback data label labels tag tags class category type topic "
+    "sentiment score rating lang language source src target tgt trg input output original orig "
+    "translation translated reference ref"
+)
+_HEADER_WORDS = frozenset(_WORDS.split())
+
+
+def column_name(cell: str) -> str:
+    """What is left to compare once letter case and spacing are ignored."""
+    return re.sub(r"[\s_-]+", "", cell.casefold()).strip('"')
+
+
+def words_of(name: str) -> list[str]:
+    """
+    >>> words_of("viText_2 (de-DE)")
+    ['vi', 'text', '2', 'de', 'de']
+    """
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
+    return re.findall(r"[^\s_.:/()\[\]\"-]+", spaced.casefold())
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))
+
+
+def is_header_word(word: str) -> bool:
+    return word in _HEADER_WORDS
+
+
+def reads_as_name(cell: str) -> bool:
+    """Such as `Sentence 1`, `col_a` or `airline_sentiment`, and not `a short sentence`."""
+    words = words_of(cell)
+    if "_" in cell and " " not in cell.strip():
+        return any(map(is_header_word, words))
+    rest = [word for word in words[1:] if not (word.isdigit() or len(word) == 1)]
+    return bool(words) and all(map(is_header_word, [words[0], *rest]))
+
+
+def is_id_name(name: str) -> bool:
+    return bool(re.fullmatch(_ID_NAMES, " ".join(words_of(name))))
+
+
+def are_ids(cells: Sequence[str]) -> bool:
+    """Row numbers, keys such as `s12`, or hashes. Decimals are scores."""
+    if len(set(cells)) < len(cells):
+        return False
+    if all(re.fullmatch(r"[^\s.,]*\d", cell) for cell in cells):
+        return True
+    same_length = len(set(map(len, cells))) == 1
+    hashed = same_length and all(re.fullmatch(r"[\w-]{5,}", cell, re.ASCII) for cell in cells)
+    return hashed and any(map(str.isdigit, "".join(cells)))
+
+
+def column(rows: Sequence[Row], position: int) -> list[str]:
+    return [row.cells[position].strip() if position < len(row.cells) else "" for row in rows]
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, map(str.strip, row.cells)))
+
+
+def first_full_row(rows: Sequence[Row]) -> int:
+    """The one below a title, which has a single cell."""
+    counts = list(map(filled, rows[:HEADER_WITHIN]))
+    return next(at for at, count in enumerate(counts) if count >= min(2, max(counts)))
+
+
+def named_header(rows: Sequence[Row], known: Collection[str]) -> int | None:
+    """The index of a row that has names which the task knows."""
+
+    def names(row: Row) -> set[str]:
+        return {name for name in map(column_name, row.cells) if name in known}
+
+    matches = [len(names(row)) for row in rows[:HEADER_WITHIN]]
+    if max(matches) >= min(2, max(map(filled, rows[:HEADER_WITHIN]))):
+        return matches.index(max(matches))
+    # One word is not enough if it comes again: a label or a text may be "review".
+    at = first_full_row(rows)
+    word, others = names(rows[at]), (row for row in rows[at + 1 :] if row.cells != rows[at].cells)
+    return at if word and not any(word & names(row) for row in others) else None
+
+
+def stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]) -> bool:
+    """Whether a row with no known name is a header all the same."""
+    cells = {at: cell.strip() for at, cell in enumerate(first.cells) if cell.strip()}
+    others = [row for row in others if row.cells != first.cells]
+    if not others or any(cell in column(others, at) for at, cell in cells.items() if len(cell) > 1):
+        return False
+    if len(cells) > 1 and list(cells.values()) == list(map(str, range(len(cells)))):
+        return True  # What pandas writes for columns with no names.
+    if any(is_number(c) or len(c.split()) > 4 or c[-1] in ".!?" for c in cells.values()):
+        return False
+    if len({cell.casefold() for cell in cells.values() if is_name(cell)}) >= min(2, len(cells)):
+        return True
+    return any(
+        cell.lower() not in NO_VALUE
+        and all(map(is_number, column(others, at)))
+        and not any(map(str.isdigit, cell))
+        or is_id_name(cell)
+        and are_ids(column(others, at))
+        for at, cell in cells.items()
+        if len(cells) > 1
+    )
+
+
+def is_words_above_sentences(first: Row, others: Sequence[Row]) -> bool:
+    """Weak evidence of a header, which is worth only a warning."""
+
+    def bare(row: Row) -> bool:
+        return all(re.fullmatch(r"[\w-]{0,30}", cell.strip()) for cell in row.cells)
+
+    return bool(others) and bare(first) and not any(map(bare, others))

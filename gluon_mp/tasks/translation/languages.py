@@ -1,0 +1,93 @@
+"""Which column of a table holds which language."""
+
+import functools
+import re
+from collections.abc import Sequence
+
+import babel
+from babel.core import get_global
+
+from gluon_mp.data.headers import is_header_word, reads_as_name, words_of
+
+ROLES = [
+    ("source", "target"),
+    ("src", "tgt"),
+    ("src", "trg"),
+    ("input", "output"),
+    ("original", "translation"),
+    ("original", "translated"),
+]
+_NAMED_IN = ("en", "de", "es", "fr")  # Besides the two languages themselves.
+# As in de-CH or eng_Latn, whose second part is no language.
+_REGION = re.compile(r"(?<![A-Za-z])([a-z]{2,3})[-_]([A-Z]{2}|[A-Z][a-z]{3})\b")
+_ABOUT = {"id", "lang", "language"}  # As in source_lang, which holds no text.
+
+
+class LanguageNames:
+    """The codes and names by which headers call languages: `de-DE`, `text_deu`, `Deutsch`."""
+
+    def __init__(self, languages: tuple[str, str]) -> None:
+        self._codes = [_code(language) for language in languages]
+        self._names: dict[str, str] = {}
+        for locale in (*_NAMED_IN, *self._codes):
+            self._names |= _names_in(locale)
+        # Only ours have their three letters: those of all languages include "cat" and "run".
+        aliases = get_global("language_aliases").items()
+        self._names |= {alias: code for alias, code in aliases if code in self._codes}
+        self._names |= {code: code for code in self._codes}
+
+    def language_of(self, name: str) -> str | None:
+        """The code of the one language that a column's name states."""
+        if len(name) > 60 or name.strip().endswith((".", "!", "?")):
+            return None
+        if "(" in name and (outside := self.language_of(name.partition("(")[0])):
+            return outside
+        words = words_of(_REGION.sub(r"\1", name))
+        rest = [word for word in words if not is_header_word(word) and not word.isdigit()]
+        if whole := self._names.get(" ".join(rest)):
+            return whole
+        found = {self._names.get(word) for word in rest}
+        if " " not in name.strip():  # Other words, in a name and not in prose.
+            found.discard(None)
+        return found.pop() if len(found) == 1 else None
+
+    def is_name(self, cell: str) -> bool:
+        return reads_as_name(cell) or self.language_of(cell) is not None
+
+    def columns(self, header: Sequence[str]) -> tuple[int, int] | None:
+        """Of source and target, if the names leave no doubt."""
+        languages = list(map(self.language_of, header))
+        by_language = [[at for at, own in enumerate(languages) if own == c] for c in self._codes]
+        if [len(found) for found in by_language] == [1, 1] and len(set(self._codes)) == 2:
+            return by_language[0][0], by_language[1][0]
+        if any(languages):
+            return None
+        words = [set(words_of(name)) for name in header]
+        for roles in ROLES:
+            found = [
+                [at for at, own in enumerate(words) if role in own and not own & _ABOUT]
+                for role in roles
+            ]
+            if list(map(len, found)) == [1, 1] and found[0] != found[1]:
+                return found[0][0], found[1][0]
+        return None
+
+
+def english_name(language: str) -> str:
+    return str(babel.Locale("en").languages.get(language, language))
+
+
+def _code(language: str) -> str:
+    first = (words_of(language) or [""])[0]
+    return str(get_global("language_aliases").get(first, _names_in("en").get(first, first)))
+
+
+@functools.cache
+def _names_in(locale: str) -> dict[str, str]:
+    """From each name that the locale has for a language, and each two-letter code, to the code."""
+    try:
+        names = babel.Locale.parse(locale).languages
+    except (ValueError, babel.UnknownLocaleError):
+        return {}
+    codes = [code for code in names if len(code) == 2 or code == locale]
+    return {code: code for code in codes} | {" ".join(words_of(names[c])): c for c in codes}
