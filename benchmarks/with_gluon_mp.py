@@ -7,6 +7,7 @@ import gluon_mp
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
+from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.core.sharding import to_context
 from gluon_mp.interop import bert_names as bert_weights
 from gluon_mp.interop import gnmt_params as gnmt_weights
@@ -15,7 +16,6 @@ from gluon_mp.models.bert import Classifier, Dropout
 from gluon_mp.models.gnmt import GNMT, Architecture
 from gluon_mp.models.weights import place_weights
 from gluon_mp.tasks.classification.task import WEIGHT_DECAY, row_losses
-from gluon_mp.training.optimizers import create_optimizer
 
 from turns import serve
 from workload import DROPOUT, MINILM, SMOOTHING, UNITS, Workload

@@ -6,7 +6,8 @@ from gluon_mp.core.initialization import initialize
 from gluon_mp.core.rescaler import LossRescaler
 from gluon_mp.core.sampler import BucketSampler
 from gluon_mp.core.sharding import split_batch
-from gluon_mp.core.step import StepResult, TrainStep
+from gluon_mp.core.step import TrainStep
+from gluon_mp.core.update import StepResult
 
 __all__ = [
     "BucketSampler",

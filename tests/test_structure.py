@@ -30,10 +30,11 @@ ARGUMENTS = {
     "BucketSampler": "lengths batch_size max_tokens last_batch multiple_of shuffle seed",
     "LossRescaler": "trainer loss_scale",
     "StepResult": "loss count grad_norm applied",
-    "TrainStep": "net optimizer loss_fn max_norm accumulate kvstore seed loss_scale",
+    "TrainStep": "net optimizer loss_fn max_norm accumulate kvstore seed loss_scale "
+    "batch_axis shards allow_unused",
     "clip_grad_global_norm": "params max_norm",
     "initialize": "net contexts init seed sample",
-    "split_batch": "batch contexts accumulate",
+    "split_batch": "batch contexts accumulate batch_axis",
 }
 
 

@@ -1,5 +1,6 @@
 """Every use of a private MXNet attribute. MXNet 1.9.1 is final, so these will not move."""
 
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from mxnet import Context, autograd, gluon
@@ -33,14 +34,45 @@ def replicate(param: Parameter, contexts: list[Context]) -> None:
         param._init_impl(param._data[0], contexts)
 
 
-def is_fresh(weight: NDArray) -> bool:
-    """Whether a backward pass reached this replica since the flag was last cleared."""
-    return bool(weight._fresh_grad)
+def is_sparse(param: Parameter) -> bool:
+    """Also known for a frozen parameter, which has no gradient to ask."""
+    return param._stype != "default" or param._grad_stype != "default"
 
 
-def set_fresh(weight: NDArray, fresh: bool) -> None:
+def gradient_lists(params: Iterable[Parameter]) -> list[list[NDArray] | None]:
+    """Each is replaced whenever its parameter is frozen, unfrozen, cast or moved."""
+    return [param._grad for param in params]
+
+
+def set_gradients(param: Parameter, grads: list[NDArray]) -> None:
+    """Make later forward passes send their gradients to these arrays."""
+    if [(g.context, g.dtype) for g in grads] != [(w.context, w.dtype) for w in param._data]:
+        raise ValueError(f"{param.name} was cast or moved. Do that before you create the step.")
+    param._grad = list(grads)
+    autograd.mark_variables(param._data, grads, param.grad_req)
+
+
+def stale(weights: Mapping[int, NDArray]) -> set[int]:
+    """The replicas that no backward pass has reached since their flags were cleared."""
+    return {index for index, weight in weights.items() if not weight._fresh_grad}
+
+
+def set_fresh(weights: Iterable[NDArray], fresh: bool) -> None:
     """`Trainer.update` refuses a replica whose flag is clear."""
-    weight._fresh_grad = fresh
+    for weight in weights:
+        weight._fresh_grad = fresh
+
+
+def batch_norms(net: Block) -> list[str]:
+    """The names of the layers that normalize by their batch's own statistics."""
+    blocks: list[Block] = []
+    net.apply(blocks.append)
+    return [
+        block.name
+        for block in blocks
+        if hasattr(block, "running_mean")
+        and not getattr(block, "_kwargs", {}).get("use_global_stats")
+    ]
 
 
 def trainer_parameters(trainer: Trainer) -> list[Parameter]:
@@ -70,21 +102,60 @@ def reduces_by_itself(trainer: Trainer) -> bool:
     return type(trainer)._allreduce_grads is not gluon.Trainer._allreduce_grads
 
 
-def optimizer_states(trainer: Trainer, index: int) -> list[Any]:
-    """One parameter's optimizer state on each context, created if no update has yet.
+def reduce_only_if(trainer: Trainer, allowed: Callable[[], bool]) -> None:
+    """Both `step` and `allreduce_grads` go through this method."""
+    trainer._allreduce_grads = lambda: allowed() and Trainer._allreduce_grads(trainer)
+
+
+def after_update(trainer: Trainer, call: Callable[[], None]) -> None:
+    """Both `step` and `update` go through this method."""
+
+    def update(ignore_stale_grad: bool = False) -> None:
+        type(trainer)._update(trainer, ignore_stale_grad)
+        call()
+
+    trainer._update = update
+
+
+def optimizer_state(trainer: Trainer, param: Parameter) -> tuple[int, Any]:
+    """A parameter's step count and state on the first context: (0, None) before its first update.
 
     The public `save_states` writes a pickle, keyed by the order of automatic names.
     """
-    for updater, weight in zip(trainer._updaters, trainer._params[index].list_data()):
-        if index not in updater.states:
-            updater.states[index] = trainer.optimizer.create_state_multi_precision(index, weight)
-            updater.states_synced[index] = True
-    return [updater.states[index] for updater in trainer._updaters]
+    index = _index(trainer, param)
+    return _update_counts(trainer)[0].get(index, 0), trainer._updaters[0].states.get(index)
 
 
-def set_update_count(trainer: Trainer, count: int) -> None:
+def new_optimizer_states(trainer: Trainer, param: Parameter) -> list[Any]:
+    """One for each context. The Trainer does not hold them yet."""
+    index, create = _index(trainer, param), trainer.optimizer.create_state_multi_precision
+    return [] if index is None else [create(index, weight) for weight in param.list_data()]
+
+
+def set_optimizer_state(
+    trainer: Trainer, param: Parameter, count: int, states: list[Any] | None
+) -> None:
     """Optimizers count per device id, so a resume on other devices would start Adam at 0."""
-    trainer.optimizer.num_update = count
-    for context in trainer._contexts:
-        counts = dict.fromkeys(range(len(trainer._params)), count)
-        trainer.optimizer._all_index_update_counts[context.device_id] = counts
+    index = _index(trainer, param)
+    for at, (updater, counts) in enumerate(zip(trainer._updaters, _update_counts(trainer))):
+        updater.states.pop(index, None)
+        counts.pop(index, None)
+        if states:
+            updater.states[index], updater.states_synced[index] = states[at], True
+        if count and index is not None:
+            counts[index] = count
+
+
+def update_counts_agree(trainer: Trainer) -> bool:
+    first, *others = _update_counts(trainer)
+    return all(counts == first for counts in others)
+
+
+def _update_counts(trainer: Trainer) -> list[dict[Any, int]]:
+    by_device = trainer.optimizer._all_index_update_counts
+    return [by_device.setdefault(context.device_id, {}) for context in trainer._contexts]
+
+
+def _index(trainer: Trainer, param: Parameter) -> int | None:
+    """By identity, because two parameters may have one name."""
+    return trainer._params.index(param) if param in trainer._params else None

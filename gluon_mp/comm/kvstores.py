@@ -1,5 +1,6 @@
 """The stores that `Trainer.allreduce_grads` reduces through."""
 
+import functools
 import itertools
 import os
 from typing import Any
@@ -13,8 +14,6 @@ from gluon_mp.comm.engines import ENGINES, DistSync, connect
 from gluon_mp.comm.workers import Workers
 
 LOCAL_STORES = ("device", "local", "nccl", "tree")
-# A gradient with fewer values than this is sent together with the other small ones.
-_SMALL = 2**16
 
 
 def create_store(name: str, contexts: list[mx.Context], workers: Workers | None = None) -> Any:
@@ -30,11 +29,25 @@ def create_store(name: str, contexts: list[mx.Context], workers: Workers | None 
 
 
 def workers_behind(store: Any) -> Workers:
+    """One for each store, because two would give the same keys to different arrays."""
     if isinstance(store, WorkerStore):
         return store.workers
-    if store is not None and "dist" in store.type:
-        return DistSync(store)
-    return Workers()
+    if store is None or "dist" not in store.type:
+        return Workers()
+    if "async" in store.type:
+        raise UserError(f"{store.type} does not wait for the other workers. Use dist_sync.")
+    return _dist_sync(store)
+
+
+def as_worker_store(store: Any, contexts: list[mx.Context]) -> "WorkerStore":
+    if isinstance(store, WorkerStore):
+        return store
+    if "dist" not in store.type:
+        return WorkerStore(Workers(), store)
+    return WorkerStore(workers_behind(store), create_store("device", contexts))
+
+
+_dist_sync = functools.cache(DistSync)
 
 
 def _local_store(name: str) -> Any:
@@ -60,41 +73,43 @@ class WorkerStore(mx.kvstore.KVStoreBase):
         self.workers = workers
         self._local = local
         self._prefix = f"store{next(self._serial_numbers)}"
-        self._small: dict[int, list[NDArray]] = {}
+        self._joined: dict[int, tuple[int, list[NDArray]]] = {}
+        self._pending: dict[int, list[NDArray]] = {}
 
     @staticmethod
     def is_capable(capability: str) -> bool:
         return False
 
-    def broadcast(self, key: int, value: NDArray, out: list[NDArray], priority: int = 0) -> None:
+    def join(self, keys: list[int], arrays: list[NDArray]) -> None:
+        """Reduce `arrays` in place of these keys' gradients, which are views of them."""
+        self._joined |= dict.fromkeys(keys, (keys[0], arrays))
         if self._local:
+            self._local.init(keys[0], arrays[0])
+
+    def broadcast(self, key: int, value: NDArray, out: list[NDArray], priority: int = 0) -> None:
+        if self._local and key not in self._joined:
             self._local.init(key, value)
-        weights = self.workers.broadcast(lambda: value.asnumpy().tobytes())
-        for replica in out:
-            replica[:] = np.frombuffer(weights, value.dtype).reshape(value.shape)
+        if self.workers.size > 1:
+            weights = self.workers.broadcast(lambda: value.asnumpy().tobytes())
+            value[:] = np.frombuffer(weights, value.dtype).reshape(value.shape)
+        _spread(out)
 
     def pushpull(self, key: int, value: list[NDArray], out: Any = None, priority: int = 0) -> None:
-        if value[0].dtype != np.float32:
-            raise ValueError("Across processes, parameters must be float32. AMP keeps them so.")
-        if self._local:
-            self._local.pushpull(key, value, priority=priority)
-        if value[0].size < _SMALL:
-            self._small[key] = value
-        else:
-            self.workers.sum_in_place(f"{self._prefix}.{key}", value[0])
-            _spread(value)
+        key, value = self._joined.get(key, (key, value))
+        self._pending[key] = value
 
     def flush(self) -> None:
-        small, self._small = list(self._small.values()), {}
-        if not small:
+        # The last layers first, as the backward pass finishes them.
+        pending, self._pending = sorted(self._pending.items(), reverse=True), {}
+        if self._local and pending:
+            self._local.pushpull(*zip(*pending))
+        if self.workers.size == 1:
             return
-        joined = mx.nd.concat(*(grads[0].reshape(-1) for grads in small), dim=0)
-        self.workers.sum_in_place(f"{self._prefix}.small{joined.size}", joined)
-        start = 0
-        for grads in small:
-            joined[start : start + grads[0].size].reshape(grads[0].shape).copyto(grads[0])
-            start += grads[0].size
-            _spread(grads)
+        if any(replicas[0].dtype != np.float32 for _, replicas in pending):
+            raise ValueError("Across processes, parameters must be float32. AMP keeps them so.")
+        for key, replicas in pending:
+            self.workers.sum_in_place(f"{self._prefix}.{key}", replicas[0])
+            _spread(replicas)
 
 
 def _spread(replicas: list[NDArray]) -> None:

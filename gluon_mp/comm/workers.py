@@ -21,6 +21,7 @@ RANK_VARIABLE = "GLUON_MP_RANK"
 DEFAULT_TIMEOUT = 600.0
 TIMED_OUT = 75  # The exit status of a worker that gave up waiting.
 _MESSAGE = 2**22  # Bytes per exchange, which bounds the engines' buffers.
+_SHORT = 1016  # A value of up to this many bytes is gathered in one exchange.
 
 
 class Workers:
@@ -59,11 +60,11 @@ class Workers:
         if self.size == 1:
             return [value]
         data = json.dumps(value).encode()
-        longest = max(int.from_bytes(size, "big") for size in self._exchange(_size_of(data)))
-        padded = data.ljust(longest)
-        step = _MESSAGE // self.size
-        rounds = [self._exchange(padded[at : at + step]) for at in range(0, longest, step)]
-        return [json.loads(b"".join(parts)) for parts in zip(*rounds)]
+        firsts = self._exchange(_size_of(data) + data[:_SHORT].ljust(_SHORT))
+        longest = max(int.from_bytes(first[:8], "big") for first in firsts)
+        padded, step = data.ljust(longest), _MESSAGE // self.size
+        rounds = [self._exchange(padded[at : at + step]) for at in range(_SHORT, longest, step)]
+        return [json.loads(b"".join(parts)[8:]) for parts in zip(firsts, *rounds)]
 
     def broadcast(self, make: Callable[[], bytes]) -> bytes:
         """What `make` returns on rank 0, which alone calls it."""

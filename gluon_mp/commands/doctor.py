@@ -21,7 +21,7 @@ from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.initialization import initialize
-from gluon_mp.core.rescaler import LossRescaler
+from gluon_mp.core.reduction import Reduction
 from gluon_mp.core.step import TrainStep
 from gluon_mp.interop.gnmt_params import draw
 from gluon_mp.models import bert, gnmt
@@ -98,11 +98,12 @@ def _reduction_speed(job: Job) -> str:
     initialize(net, job.contexts, init=mx.init.Zero())
     store = job.new_store()
     trainer = mx.gluon.Trainer(net.collect_params(), "sgd", kvstore=store, update_on_kvstore=False)
-    rescaler, seconds = LossRescaler(trainer), []
+    reduction, seconds = Reduction(trainer), []
     for _ in range(5):
         started = time.perf_counter()
         with job.workers.waiting():
-            rescaler._allreduce_sums()
+            reduction.begin(1)
+            reduction.reduce()
             mx.nd.waitall()
         seconds.append(time.perf_counter() - started)
     megabytes, median = 8 * 4 * 1024**2 / 1e6, statistics.median(seconds[1:])

@@ -9,6 +9,9 @@ from mxnet import autograd, nd
 from mxnet.gluon import Parameter, ParameterDict
 from mxnet.ndarray import NDArray
 
+from gluon_mp.core.gradients import zero
+from gluon_mp.core.refusals import check_array_mode
+
 # `dot` is MXNet's fastest sum of squares, but adds in float32. Over this many values it stays
 # within 1e-5 even if all are equal, which is the worst case.
 _CHUNK = 2**16
@@ -25,6 +28,7 @@ def clip_grad_global_norm(
     before clipping. If that is not finite, it warns and zeroes the gradients; skip the update
     then, or momentum will still move the weights.
     """
+    check_array_mode()
     check_max_norm(max_norm)
     listed: Iterable[Parameter] = (
         params.values() if isinstance(params, Mapping | ParameterDict) else params
@@ -32,18 +36,23 @@ def clip_grad_global_norm(
     replicas = [param.list_grad() for param in dict.fromkeys(listed) if param.grad_req != "null"]
     if not replicas:
         raise ValueError("No parameter has a gradient to clip. Was the iterator already used?")
-    with autograd.pause():
-        _check_reduced(replicas)
-        norm = global_norm([grads[0] for grads in replicas])
-        if not math.isfinite(norm):
-            warnings.warn(f"The gradient norm is {norm}; the gradients were zeroed.", stacklevel=2)
-        for grads in replicas:
-            for grad in grads:
-                if not math.isfinite(norm):
-                    nd.zeros_like(grad, out=grad)
-                elif norm > max_norm:
-                    scale_in_place(grad, max_norm / norm)
+    _check_reduced(replicas)
+    norm = global_norm([grads[0] for grads in replicas])
+    warn_if_not_finite(norm)
+    scale_gradients([grad for grads in replicas for grad in grads], clip_factor(norm, max_norm))
     return norm
+
+
+def clip_factor(norm: float, max_norm: float | None) -> float:
+    """What gradients of this norm are multiplied by. 0 means that they are unusable."""
+    if not math.isfinite(norm):
+        return 0.0
+    return max_norm / norm if max_norm is not None and norm > max_norm else 1.0
+
+
+def warn_if_not_finite(norm: float) -> None:
+    if not math.isfinite(norm):
+        warnings.warn(f"The gradient norm is {norm}; the gradients were zeroed.", stacklevel=3)
 
 
 def check_max_norm(max_norm: float) -> None:
@@ -53,37 +62,51 @@ def check_max_norm(max_norm: float) -> None:
 
 def global_norm(grads: Sequence[NDArray]) -> float:
     """The norm of one replica's gradients. It waits for them, so their errors surface here."""
-    flat = [_values(grad) for grad in grads]
-    flat = [values for values in flat if values.size]
-    squares = _sum_of_squares(flat, np.float32)
-    if not 1e-24 < squares < math.inf:  # Finite values may have squares outside float32.
-        squares = _sum_of_squares(flat, np.float64)
+    with autograd.pause():
+        dense = [grad if grad.stype == "default" else grad.data for grad in grads]
+        alike: dict[object, list[NDArray]] = {}
+        for values in (values for values in dense if values.size):
+            alike.setdefault((values.context, values.dtype), []).append(values)
+        squares = sum(_sum_of_squares(arrays) for arrays in alike.values())
+        if (
+            squares < 1e-24 or squares == math.inf
+        ):  # Finite values may have squares outside float32.
+            squares = sum(_sum_in_chunks(arrays, np.float64) for arrays in alike.values())
     return math.sqrt(squares)
 
 
-def scale_in_place(grad: NDArray, factor: float) -> None:
-    if grad.dtype == np.float16:  # The factor itself may be too small for float16.
-        (grad.astype(np.float32) * factor).astype(np.float16).copyto(grad)
-    else:
-        grad *= factor
+def scale_gradients(grads: Sequence[NDArray], factor: float) -> None:
+    with autograd.pause():
+        if factor == 0:
+            zero(grads)
+        elif factor != 1:
+            for grad in grads:
+                if grad.dtype == np.float16:  # The factor itself may be too small for float16.
+                    (grad.astype(np.float32) * factor).astype(np.float16).copyto(grad)
+                else:
+                    grad *= factor
 
 
-def _values(grad: NDArray) -> NDArray:
-    values = grad if grad.stype == "default" else grad.data
-    return values.reshape(-1) if values.size else values
+def _sum_of_squares(arrays: Sequence[NDArray]) -> float:
+    """Of dense arrays of one type on one context."""
+    if arrays[0].context.device_type == "gpu":  # On CPUs it adds in one float32, and is 2.7% low.
+        return _total(nd.multi_sum_sq(*arrays, num_arrays=len(arrays)))
+    return _sum_in_chunks(arrays, np.float32)
 
 
-def _sum_of_squares(flat: Sequence[NDArray], dtype: type) -> float:
-    sums: dict[object, list[NDArray]] = {}
-    for values in flat:
-        size, parts = values.size, sums.setdefault(values.context, [])
-        values = values.astype(dtype, copy=False)
-        for start in range(0, size, _CHUNK):
-            chunk = values if size <= _CHUNK else values[start : start + _CHUNK]
+def _sum_in_chunks(arrays: Sequence[NDArray], dtype: type) -> float:
+    parts = []
+    for array in arrays:
+        size, values = array.size, array.reshape(-1).astype(dtype, copy=False)
+        step = _CHUNK if dtype is np.float32 else size
+        for start in range(0, size, step):
+            chunk = values if size <= step else values[start : start + step]
             parts.append(nd.dot(chunk, chunk))
-    with np.errstate(invalid="ignore"):
-        totals = [nd.concat(*parts, dim=0).asnumpy().sum(dtype=float) for parts in sums.values()]
-    return float(sum(totals))
+    return _total(nd.concat(*parts, dim=0))
+
+
+def _total(parts: NDArray) -> float:
+    return float(parts.asnumpy().sum(dtype=float))
 
 
 def _check_reduced(replicas: Sequence[list[NDArray]]) -> None:

@@ -7,7 +7,8 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.core.sharding import as_contexts, to_context
+from gluon_mp.core.refusals import check_array_mode
+from gluon_mp.core.sharding import Batch, as_contexts
 
 
 def initialize(
@@ -29,6 +30,7 @@ def initialize(
     >>> net.weight.shape, net.weight.list_ctx()
     ((2, 3), [cpu(1), cpu(2)])
     """
+    check_array_mode()
     contexts = as_contexts(contexts)
     params = mxnet_private.named_parameters(net)
     numpy_state = np.random.get_state()
@@ -47,7 +49,7 @@ def initialize(
             inputs = sample if isinstance(sample, tuple | list) else [sample]
             # In predict mode, dropout draws no numbers between one layer's weights and the next's.
             with mx.autograd.pause(train_mode=False):
-                net(*(to_context(array, contexts[0]) for array in inputs))
+                net(*Batch(tuple(inputs), axis=None).on(contexts[0]))
     finally:
         if seed is not None:
             np.random.set_state(numpy_state)
@@ -58,7 +60,10 @@ def initialize(
         )
 
 
-def seed_mxnet(*numbers: int) -> None:
-    """Seed from a hash, because MXNet's seed s + 1 gives the numbers of seed s, shifted."""
+def seed_mxnet(*numbers: int, context: mx.Context | str = "all") -> None:
+    """Seed this thread's generators. With "all", each GPU's also depends on its number.
+
+    The seed is a hash, because MXNet's seed s + 1 gives the numbers of seed s, shifted.
+    """
     hashed = np.random.SeedSequence([number % 2**64 for number in numbers]).generate_state(1)[0]
-    mx.random.seed(int(hashed >> 1))
+    mx.random.seed(int(hashed >> 1), context)

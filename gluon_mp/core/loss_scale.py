@@ -18,9 +18,9 @@ class LossScale:
     value: float
     good_updates: int = 0
 
-    def record(self, finite: bool) -> None:
-        self.good_updates = self.good_updates + 1 if finite else 0
-        if not finite:
-            self.value = max(self.value / 2, MINIMUM)
-        elif self.good_updates == GROWTH_INTERVAL:
-            self.value, self.good_updates = min(self.value * 2, MAXIMUM), 0
+    def record_success(self, value: float) -> None:
+        """Take the scale at which an update worked. A batch that fails at any changes nothing."""
+        self.good_updates = self.good_updates + 1 if value == self.value else 1
+        self.value = value
+        if self.good_updates >= GROWTH_INTERVAL:
+            self.value, self.good_updates = min(value * 2, MAXIMUM), 0

@@ -1,27 +1,30 @@
 """The gradient of the mean loss over all real tokens of an update, however it is cut."""
 
-import warnings
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import mxnet as mx
-import numpy as np
-from mxnet import autograd, nd
-from mxnet.ndarray import NDArray
+from mxnet import autograd, nd  # noqa: F401  The example uses `nd`.
+from mxnet.gluon import Parameter
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.comm.kvstores import WorkerStore, workers_behind
-from gluon_mp.core.clipping import scale_in_place
-from gluon_mp.core.sharding import to_context
-
-# These keep state, or draw noise, once per call and not per replica.
-_DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import read_tensors, write_tensors
+from gluon_mp.core import step_state
+from gluon_mp.core.clipping import scale_gradients
+from gluon_mp.core.loss_scale import LossScale
+from gluon_mp.core.reduction import Reduction
+from gluon_mp.core.refusals import warn_of_batch_norm
 
 
 class LossRescaler:
     """Runs the backward passes of one update, and reduces them to the per-token mean gradient.
 
-    Call `backward` for each shard, on any contexts and any number of times, and then
-    `allreduce_grads`. A context that got no shard adds zero and still updates. The losses are
+    Call `backward` for each shard, on any contexts, from any threads and any number of times, and
+    then `allreduce_grads`. A context that got no shard adds zero and still updates. The losses are
     multiplied by `loss_scale` for the backward pass, and the gradients divided by it again.
 
     >>> net = mx.gluon.nn.Dense(1, in_units=1, use_bias=False, weight_initializer="ones")
@@ -38,163 +41,122 @@ class LossRescaler:
 
     def __init__(self, trainer: mx.gluon.Trainer, *, loss_scale: float = 1.0) -> None:
         self.loss_scale = loss_scale
+        self.term_means: dict[str, tuple[float, int]] = {}
         self._trainer = trainer
-        params = mxnet_private.trainer_parameters(trainer)
-        _check_trainer(trainer, params)
-        self._all_params = list(dict.fromkeys(params))
-        self._contexts = params[0].list_ctx()
-        store = self._store = mxnet_private.start_kvstore(trainer)
-        nd.waitall()
-        if store is None and len(self._contexts) > 1:
-            raise ValueError('With kvstore=None nothing is reduced. Use kvstore="device".')
-        self._workers = workers_behind(store)
-        if len(self._contexts) * self._workers.size > 1:
-            _check_replicable(trainer.optimizer, params)
+        self._reduction = Reduction(trainer)
+        self._lock = threading.Lock()
+        self._updates = 0
+        self._watched = [p for p in self._reduction.params if p.name.endswith("running_mean")]
+        self._statistics = self._read_statistics()
         self.reset()
+        if len(self._reduction.contexts) * self._reduction.workers.size > 1:
+            mxnet_private.reduce_only_if(trainer, self._trainer_may_reduce)
+        mxnet_private.after_update(trainer, self.reset)
 
     def reset(self) -> None:
         """Forget the shards of an update that will not be finished."""
-        self._shards: list[tuple[NDArray, NDArray]] = []
-        self._earlier: dict[tuple[mx.gluon.Parameter, mx.Context], NDArray] = {}
+        self._reduction.forget()
+        self._begun = False
+        self._reduced_tokens: int | None = None  # Set until the Trainer has made the update.
 
-    def backward(self, losses: NDArray, mask: Any) -> None:
-        """Add one shard: its recorded, unreduced losses, and 1 or 0 for each, 1 where real."""
-        if losses.shape != np.shape(mask):
-            raise ValueError(
-                f"The losses have shape {losses.shape} and the mask {np.shape(mask)}. Pass one "
-                "loss per token, not summed or averaged; Gluon's loss blocks average over all "
-                "axes but the first."
-            )
-        context = losses.context
-        if context not in self._contexts:
-            raise ValueError(f"The losses are on {context}; the model is on {self._contexts}.")
-        with autograd.pause():
-            if not self._shards:
-                self._begin()
-            elif any(earlier.context == context for earlier, _ in self._shards):
-                self._set_aside(context)
-            mask = to_context(mask, context).detach().astype(losses.dtype, copy=False)
-            weights = mask if self.loss_scale == 1 else mask * self.loss_scale
-        losses.backward(weights)
-        self._shards.append((losses.detach(), mask))
+    def expect(self, counts: Mapping[str, int]) -> None:
+        """Begin an update whose terms have these counts in this process.
+
+        Then `backward` need not keep the shards' graphs until `allreduce_grads`.
+        """
+        self._reduction.begin(self.loss_scale, counts)
+        self._begun, self._reduced_tokens = True, None
+
+    def backward(self, losses: Any, mask: Any = None) -> None:
+        """Add one shard: its recorded, unreduced losses, and 1 or 0 for each, 1 where real.
+
+        For a sum of several means, pass `{name: (losses, mask)}` alone.
+        """
+        with self._lock:
+            self._begin()
+        is_named = isinstance(losses, Mapping) and mask is None
+        self._reduction.add(losses if is_named else (losses, mask))
 
     def allreduce_grads(self) -> tuple[float, int]:
         """Leave the mean gradient on every context. Returns the mean loss and the token count."""
-        loss, count = self._allreduce_sums()
-        with autograd.pause():
-            for param in self._params:
-                for grad in param.list_grad():
-                    scale_in_place(grad, 1 / (max(count, 1) * self.loss_scale))
-        return loss, count
-
-    @property
-    def _params(self) -> list[mx.gluon.Parameter]:
-        return [param for param in self._all_params if param.grad_req != "null"]
-
-    def _allreduce_sums(self) -> tuple[float, int]:
-        """`allreduce_grads` without the division, which TrainStep leaves to the optimizer."""
-        try:
-            with autograd.pause():
-                if not self._shards:
-                    self._begin()
-                used = [self._complete(param) for param in self._params]
-                self._trainer.allreduce_grads()
-                if isinstance(self._store, WorkerStore):
-                    self._store.flush()
-                loss, count, *users = self._workers.total([*self._local_sums(), *used])
-        finally:
-            self.reset()
-        unused = [param.name for param, user in zip(self._params, users) if not user]
-        if count and unused:
+        pending = self._reduced_tokens
+        self._begin()
+        self._begun = False
+        totals = self._reduction.reduce()
+        if pending and not totals.shards:
             raise RuntimeError(
-                f"No shard of this update used {', '.join(unused)}. Freeze what the loss does not "
-                'depend on, with grad_req = "null".'
+                "allreduce_grads() was called twice for one update. Call it once, and then "
+                "trainer.update(1), or reset() to skip the update."
             )
-        return float(loss / max(count, 1)), int(count)
+        if not mxnet_private.update_counts_agree(self._trainer):
+            raise RuntimeError(
+                "The optimizer has counted other steps on each context, so the replicas would "
+                "drift apart. Trainer.load_states does that on other contexts than it saved on. "
+                "Use this rescaler's save and load."
+            )
+        self._reduction.release(totals)
+        for grads in self._reduction.gradients:
+            scale_gradients(grads, 1 / totals.divisor)
+        self._check_statistics(was_cut=totals.shards > 1)
+        self.term_means, self._reduced_tokens = totals.means, totals.tokens
+        self._updates += 1
+        return totals.loss, totals.tokens
+
+    def save(
+        self, path: str | os.PathLike[str], extra: Any = None, *, net: mx.gluon.Block | None = None
+    ) -> None:
+        """Write the weights, the optimizer's state and any JSON value to one file, atomically.
+
+        With `net`, they have the names that a TrainStep gives them, and either loads the file.
+        """
+        scale = None if self.loss_scale == 1 else LossScale(self.loss_scale)
+        progress = step_state.Progress(self._updates, None, scale)
+        tensors, record = step_state.capture(self._trainer, self._named(net), progress)
+        record |= {"extra": extra, "by_position": net is None}
+        write_tensors(Path(path), step_state.FORMAT, tensors, record)
+
+    def load(self, path: str | os.PathLike[str], *, net: mx.gluon.Block | None = None) -> Any:
+        """Restore what `save` wrote, on whatever contexts the Trainer has. Returns its `extra`."""
+        tensors, record = read_tensors(Path(path), step_state.FORMAT)
+        if net is None and not record.get("by_position"):
+            raise UserError(f"{path} names its weights by their place in a block. Pass net=.")
+        params = self._named(None if record.get("by_position") else net)
+        progress = step_state.restore(self._trainer, params, tensors, record)
+        self._updates = progress.updates
+        if progress.loss_scale:
+            self.loss_scale = progress.loss_scale.value
+        self._statistics = self._read_statistics()
+        self.reset()
+        return record["extra"]
 
     def _begin(self) -> None:
-        for param in self._params:
-            for weight in param.list_data():
-                mxnet_private.set_fresh(weight, False)  # A skipped update leaves it set.
-            if param.grad_req == "add":
-                param.zero_grad()
+        if not self._begun:
+            self._reduction.begin(self.loss_scale)
+            self._begun, self._reduced_tokens = True, None
 
-    def _set_aside(self, context: mx.Context) -> None:
-        """Save what the next backward pass would overwrite.
+    def _trainer_may_reduce(self) -> bool:
+        """A second sum would multiply the update by the number of devices."""
+        if self._begun:
+            raise RuntimeError(
+                "The rescaler reduces these gradients. Replace the Trainer's allreduce_grads() or "
+                "step() with rescaler.allreduce_grads(), and then call trainer.update(1)."
+            )
+        return self._reduced_tokens is None
 
-        Switching to grad_req="add" would save memory, but it fails for sparse gradients, and
-        some operators overwrite such a gradient silently.
-        """
-        for param in self._params:
-            if param.grad_req == "write" and mxnet_private.is_fresh(param.data(context)):
-                earlier = self._earlier.get((param, context))
-                if earlier is None:
-                    self._earlier[param, context] = param.grad(context).copy()
-                else:
-                    _add_to(earlier, param.grad(context))
-                mxnet_private.set_fresh(param.data(context), False)
+    def _named(self, net: mx.gluon.Block | None) -> dict[str, Parameter]:
+        if net is None:
+            return step_state.names_by_position(self._reduction.params)
+        return mxnet_private.named_parameters(net)
 
-    def _complete(self, param: mx.gluon.Parameter) -> bool:
-        """Give each replica the sum of its shards' gradients. Returns whether any had one."""
-        used = False
-        for context, weight, grad in zip(self._contexts, param.list_data(), param.list_grad()):
-            fresh, earlier = mxnet_private.is_fresh(weight), self._earlier.get((param, context))
-            if earlier is not None and fresh:
-                _add_to(grad, earlier)
-            elif earlier is not None:
-                earlier.copyto(grad)
-            elif not fresh:
-                nd.zeros_like(grad, out=grad)  # Multiplying by zero would keep a NaN.
-            used = used or fresh or earlier is not None
-            mxnet_private.set_fresh(weight, True)
-        return used
+    def _read_statistics(self) -> list[bytes]:
+        return [param.list_data()[0].asnumpy().tobytes() for param in self._watched]
 
-    def _local_sums(self) -> tuple[float, int]:
-        loss, count = 0.0, 0
-        for losses, mask in self._shards:
-            real = mask.asnumpy()
-            if not ((real == 0) | (real == 1)).all():
-                raise ValueError("The mask may hold only 0 and 1. Put weights into the losses.")
-            with np.errstate(invalid="ignore"):
-                loss += float(losses.asnumpy()[real == 1].sum(dtype=float))
-            count += np.count_nonzero(real)
-        return loss, count
-
-
-def _add_to(total: NDArray, part: NDArray) -> None:
-    if total.stype == "default":
-        nd.elemwise_add(total, part, out=total)
-    else:  # Sparse arrays cannot be added in place.
-        nd.elemwise_add(total, part).copyto(total)
-
-
-def _check_trainer(trainer: mx.gluon.Trainer, params: list[mx.gluon.Parameter]) -> None:
-    if mxnet_private.reduces_by_itself(trainer):
-        raise ValueError(
-            f"{type(trainer).__name__} hides its other workers, so their tokens cannot be "
-            'counted. Use TrainStep(..., kvstore="horovod").'
-        )
-    if mxnet_private.updates_on_kvstore(trainer):
-        raise ValueError(
-            "Create the Trainer with update_on_kvstore=False. Otherwise it reduces and updates "
-            "in one call, and nothing can be rescaled or clipped in between."
-        )
-    if deferred := [param.name for param in params if not mxnet_private.has_values(param)]:
-        raise ValueError(
-            f"{', '.join(deferred)} have no values yet. "
-            "Call gluon_mp.initialize(net, contexts, sample=...) first."
-        )
-
-
-def _check_replicable(optimizer: mx.optimizer.Optimizer, params: list[mx.gluon.Parameter]) -> None:
-    if isinstance(optimizer, _DIVERGING):
-        raise ValueError(
-            f"MXNet's {type(optimizer).__name__} gives each replica another update, so they "
-            "drift apart. Use another optimizer, such as Adam."
-        )
-    if statistics := [param.name for param in params if param.name.endswith("running_mean")]:
-        warnings.warn(
-            f"BatchNorm ({statistics[0]}) sees only its own shard, so the result depends on the "
-            "number of devices. LayerNorm does not.",
-            stacklevel=3,
-        )
+    def _check_statistics(self, was_cut: bool) -> None:
+        """A Trainer knows no blocks, but a BatchNorm that reads its batch moves its mean."""
+        before, self._statistics = self._statistics, self._read_statistics()
+        moved = [
+            p.name for p, old, new in zip(self._watched, before, self._statistics) if old != new
+        ]
+        if moved and was_cut:
+            self._watched = []
+            warn_of_batch_norm(moved[0])

@@ -73,23 +73,24 @@ class BucketSampler:
 
     def batches(self, epoch: int) -> list[list[int]]:
         """The row numbers of each batch of an epoch."""
-        return [batch.tolist() for batch in self._arrays(epoch)]
+        return [batch.tolist() for batch in self.arrays(epoch)]
 
     def __iter__(self) -> Iterator[list[int]]:
         epoch = self._running = self.epoch
         self.epoch += 1
         try:
-            yield from (batch.tolist() for batch in self._arrays(epoch))
+            yield from (batch.tolist() for batch in self.arrays(epoch))
         finally:
             self._running = None
 
     def __len__(self) -> int:
         """The batches in the epoch that is being iterated, or else in the next."""
-        return self._count(self.epoch if self._running is None else self._running)
+        return self.count(self.epoch if self._running is None else self._running)
 
-    def _count(self, epoch: int) -> int:
+    def count(self, epoch: int) -> int:
+        """`len(batches(epoch))`, without drawing them where that is possible. Not public."""
         if self._max_tokens is not None:
-            return len(self._arrays(epoch))
+            return len(self.arrays(epoch))
         rows = len(self._widths)
         if self._last_batch == "keep":
             return -(-rows // self._unit)
@@ -106,7 +107,8 @@ class BucketSampler:
             random.shuffle(rows)
         return rows, random
 
-    def _arrays(self, epoch: int) -> list[np.ndarray]:
+    def arrays(self, epoch: int) -> list[np.ndarray]:
+        """`batches(epoch)` in a fraction of the memory. Not public."""
         rows, random = self._draw(epoch)
         if carried := self._carried(epoch):
             rows = np.concatenate([self._draw(epoch - 1)[0][-carried:], rows])

@@ -1,38 +1,37 @@
-"""One update: the primitives in their fixed order."""
+"""One update on a whole batch: cutting it, and handing the shards to an Updater."""
 
-import math
+import functools
 import os
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import mxnet as mx
-from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
+from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import read_tensors, write_tensors
-from gluon_mp.comm.kvstores import create_store, workers_behind
 from gluon_mp.core import step_state
-from gluon_mp.core.clipping import check_max_norm, global_norm
+from gluon_mp.core.clipping import warn_if_not_finite
 from gluon_mp.core.initialization import seed_mxnet
-from gluon_mp.core.loss_scale import LossScale
-from gluon_mp.core.rescaler import LossRescaler
-from gluon_mp.core.sharding import count_rows, shards_of
-
-
-class StepResult(NamedTuple):
-    loss: float  # The mean over the update's real tokens.
-    count: int  # type: ignore[assignment]  # Those tokens, on all devices.
-    grad_norm: float  # Of the mean gradient, before clipping.
-    applied: bool  # False if the gradient was not finite, or there were no tokens.
+from gluon_mp.core.refusals import check_array_mode, warn_of_batch_norm
+from gluon_mp.core.sharding import Batch, check_pieces, cut
+from gluon_mp.core.terms import Terms, pairs_of
+from gluon_mp.core.update import StepResult, Updater
 
 
 class TrainStep:
     """Makes the update that one device would, on all contexts of an initialized `net`.
 
-    `loss_fn(*shard)` returns `(losses, mask)`, unreduced and of one shape. Each context works
-    through its rows in `accumulate` pieces. With a `seed`, every update reseeds MXNet, so that
-    dropout repeats after `load`. `loss_scale` is the first value of a dynamic scale for AMP.
+    `loss_fn(*shard)` returns `(losses, mask)`, unreduced and of one shape, or a dict of such pairs
+    for a sum of means. Each context works through its rows in `accumulate` pieces. With a `seed`,
+    every update reseeds MXNet, so that dropout repeats after `load`. With `shards` too, the cut
+    and its random numbers are the same on any devices. `loss_scale` is the first value of a
+    dynamic scale for AMP.
+
+    Two attributes of `loss_fn` are optional. `thread_safe = True` gives each context a thread.
+    `counts(*batch)` returns each term's count in the whole batch, ahead of the forward passes.
 
     >>> import numpy as np
     >>> net = mx.gluon.nn.Dense(1, in_units=1, use_bias=False, weight_initializer="zeros")
@@ -48,93 +47,122 @@ class TrainStep:
         self,
         net: mx.gluon.Block,
         optimizer: mx.optimizer.Optimizer,
-        loss_fn: Callable[..., tuple[NDArray, Any]],
+        loss_fn: Callable[..., Terms],
         *,
         max_norm: float | None = None,
         accumulate: int = 1,
         kvstore: Any = "device",
         seed: int | None = None,
         loss_scale: float | None = None,
+        batch_axis: Any = 0,
+        shards: int | None = None,
+        allow_unused: bool = False,
     ) -> None:
-        self._params = mxnet_private.named_parameters(net)
-        params = list(self._params.values())
-        if not params or not all(map(mxnet_private.has_values, params)):
-            raise ValueError("Call gluon_mp.initialize(net, contexts, sample=...) first.")
-        if max_norm is not None:
-            check_max_norm(max_norm)
-        self._contexts = params[0].list_ctx()
-        if isinstance(kvstore, str):
-            kvstore = create_store(kvstore, self._contexts)
-        self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=kvstore, update_on_kvstore=False)
-        self._rescaler = LossRescaler(self.trainer)
-        self._workers = workers_behind(kvstore)
-        self._loss_fn, self._max_norm, self._accumulate = loss_fn, max_norm, accumulate
-        self._seed = seed
-        self._scale = None if loss_scale is None else LossScale(loss_scale)
-        self.updates = 0  # Skipped ones too, so it is also the place in the data.
+        check_pieces(accumulate=accumulate, shards=shards)
+        updater = self._updater = Updater(
+            net,
+            optimizer,
+            max_norm=max_norm,
+            kvstore=kvstore,
+            seed=seed,
+            loss_scale=loss_scale,
+            allow_unused=allow_unused,
+            threads=bool(getattr(loss_fn, "thread_safe", False)),
+        )
+        self.trainer = updater.trainer
+        self._loss_fn, self._accumulate = loss_fn, accumulate
+        self._axis, self._shards = batch_axis, shards
+        self._unreduced: set[str] = set()  # The terms that have had several losses in a shard.
+        is_cut = len(updater.contexts) * updater.workers.size * accumulate > 1
+        if is_cut and shards is None and (names := mxnet_private.batch_norms(net)):
+            warn_of_batch_norm(names[0])
+
+    @property
+    def updates(self) -> int:
+        """Skipped ones too, so it is also the place in the data."""
+        return self._updater.updates
+
+    @updates.setter
+    def updates(self, count: int) -> None:
+        self._updater.updates = count
 
     @property
     def loss_scale(self) -> float:
-        return self._scale.value if self._scale else 1.0
+        return self._updater.loss_scale
+
+    @property
+    def term_means(self) -> dict[str, tuple[float, int]]:
+        """Each term's mean and count in the last update."""
+        return self._updater.term_means
 
     def step(self, *arrays: Any) -> StepResult:
         """Train on one whole update. In a job of several processes, each passes all its rows."""
-        share = self._workers.share(count_rows(arrays))
-        return self._step_on_share([array[share] for array in arrays] if _any(share) else [])
+        check_array_mode()
+        batch, workers = Batch(arrays, self._axis), self._updater.workers
+        rows = batch.count_rows()
+        if self._shards is None:
+            own = cut(workers.share(rows), len(self._updater.contexts) * self._accumulate)
+            numbered = list(enumerate(own))
+        else:
+            numbered = list(enumerate(cut(slice(0, rows), self._shards)))
+            numbered = numbered[workers.share(len(numbered))]
+        result = self._updater.apply(
+            [functools.partial(self._forward, batch, *shard) for shard in numbered],
+            counts=self._counts(arrays),
+            fingerprint=batch.fingerprint() if workers.size > 1 else 0,
+        )
+        warn_if_not_finite(result.grad_norm)
+        return result
 
     __call__ = step
 
     def _step_on_share(self, arrays: Sequence[Any]) -> StepResult:
-        if self._seed is not None:
-            seed_mxnet(self._seed, self.updates, self._workers.rank)
-        self._rescaler.reset()
-        self._rescaler.loss_scale = self.loss_scale
-        for shard in shards_of(arrays, self._contexts, self._accumulate) if arrays else []:
-            with mx.autograd.record():
-                returned = self._loss_fn(*shard)
-            self._rescaler.backward(*_unreduced(returned, rows=len(shard[0])))
-
-        with self._workers.waiting():
-            loss, count = self._rescaler._allreduce_sums()
-            grads = [p.list_grad()[0] for p in self._params.values() if p.grad_req != "null"]
-            divisor = max(count, 1) * self.loss_scale
-            norm = global_norm(grads) / divisor
-            # Rank 0's, because machines with other processors may round it differently.
-            norm = float(self._workers.total([norm if self._workers.rank == 0 else 0])[0])
-
-        applied = count > 0 and math.isfinite(norm)
-        if applied:
-            if self._max_norm is not None and norm > self._max_norm:
-                divisor *= norm / self._max_norm
-            self.trainer.update(divisor)  # One pass over the gradients rescales, clips and updates.
-        if self._scale:
-            self._scale.record(math.isfinite(norm))
-        self.updates += 1
-        return StepResult(loss, count, norm, applied)
+        batch, pieces = Batch(tuple(arrays), 0), len(self._updater.contexts) * self._accumulate
+        own = cut(slice(0, batch.count_rows() if arrays else 0), pieces)
+        return self._updater.apply([functools.partial(self._forward, batch, 0, r) for r in own])
 
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
         """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
-        tensors, record = step_state.capture(self)
+        tensors, record = self._updater.capture()
         write_tensors(Path(path), step_state.FORMAT, tensors, {**record, "extra": extra})
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Restore what `save` wrote, on whatever contexts this step has. Returns its `extra`."""
         tensors, record = read_tensors(Path(path), step_state.FORMAT)
-        step_state.restore(self, tensors, record)
+        if record.get("by_position"):
+            raise UserError(f"For a TrainStep, write {path} with rescaler.save(..., net=net).")
+        self._updater.restore(tensors, record)
+        if record["seed"] is not None:
+            self._updater.seed = record["seed"]
         return record["extra"]
 
+    def _counts(self, arrays: Sequence[Any]) -> Mapping[str, int] | None:
+        count = getattr(self._loss_fn, "counts", None)
+        if not callable(count):
+            return None
+        counts = count(*arrays)  # Of the whole batch, so one worker speaks for all.
+        return counts if self._updater.workers.rank == 0 else dict.fromkeys(counts, 0)
 
-def _any(rows: slice) -> bool:
-    return rows.stop > rows.start
-
-
-def _unreduced(returned: Any, rows: int) -> tuple[NDArray, Any]:
-    if not isinstance(returned, tuple | list) or len(returned) != 2:
-        raise ValueError("loss_fn must return (losses, mask), unreduced and of one shape.")
-    losses, mask = returned
-    if losses.size == 1 and rows > 1:
-        raise ValueError(
-            f"loss_fn returned one loss for {rows} rows. Return the losses unreduced, not summed "
-            "or averaged: a mean of means depends on how the batch is cut."
-        )
-    return losses, mask
+    def _forward(self, batch: Batch, number: int, rows: slice, context: mx.Context) -> Terms:
+        if self._shards is not None and self._updater.seed is not None:
+            seed_mxnet(self._updater.seed, self.updates, number, context=context)
+        with mx.autograd.pause():
+            shard = batch.on(context, rows)
+        returned = self._loss_fn(*shard)
+        for name, (losses, _) in pairs_of(returned).items():
+            if losses.size > 1:
+                self._unreduced.add(name)
+            elif rows.stop - rows.start > 1 and name not in self._unreduced:
+                raise ValueError(
+                    f"loss_fn returned one {name} for {rows.stop - rows.start} rows. Return the "
+                    "losses unreduced, not summed or averaged: a mean of means depends on how the "
+                    "batch is cut."
+                )
+        is_held = isinstance(returned, Mapping) and not hasattr(self._loss_fn, "counts")
+        if is_held and self._accumulate > 1:
+            warnings.warn(
+                "The terms' weights are known only after the last shard, so accumulate saves no "
+                "memory. Set loss_fn.counts to a function from the batch to {name: count}.",
+                stacklevel=1,
+            )
+        return returned

@@ -1,69 +1,114 @@
-"""A TrainStep's state as arrays by structural name, which fit any contexts."""
+"""A Trainer's state as arrays by name, which fit any contexts."""
 
-import dataclasses
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from mxnet.gluon import Parameter, Trainer
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import Format, Tensors
+from gluon_mp.base.formats import Format
+from gluon_mp.base.storage import Tensors
 from gluon_mp.core.loss_scale import LossScale
 
-if TYPE_CHECKING:
-    from gluon_mp.core.step import TrainStep
-
-FORMAT = Format("checkpoint")
+Record = dict[str, Any]
 
 
-def capture(step: "TrainStep") -> tuple[Tensors, dict[str, Any]]:
-    optimizer = step.trainer.optimizer
-    record = {
-        "updates": step.updates,
-        "seed": step._seed,
-        "loss_scale": dataclasses.asdict(step._scale) if step._scale else None,
+def _count_steps_per_parameter(tensors: Tensors, record: Record) -> tuple[Tensors, Record]:
+    """Version 1 has one count for all, and no optimizer state for what was frozen."""
+    names = [key.removeprefix("weights/") for key in tensors if key.startswith("weights/")]
+    frozen = [name for name in names if f"optimizer/{name}/0" not in tensors]
+    return tensors, record | {"steps": {} if frozen == names else dict.fromkeys(frozen, 0)}
+
+
+FORMAT = Format("checkpoint", (_count_steps_per_parameter,))
+
+
+class Progress(NamedTuple):
+    updates: int
+    seed: int | None
+    loss_scale: LossScale | None
+
+
+def capture(
+    trainer: Trainer, params: Mapping[str, Parameter], progress: Progress
+) -> tuple[Tensors, Record]:
+    optimizer, scale = trainer.optimizer, progress.loss_scale
+    tensors, steps = {}, {}
+    for name, param in params.items():
+        # The first replica, since an average of equal replicas is not always equal to them.
+        tensors[f"weights/{name}"] = param.list_data()[0].asnumpy()
+        count, state = mxnet_private.optimizer_state(trainer, param)
+        for slot, array in enumerate(_leaves(state)):
+            tensors[f"optimizer/{name}/{slot}"] = array.asnumpy()
+        if count != optimizer.num_update:
+            steps[name] = count
+    return tensors, {
+        "updates": progress.updates,
+        "seed": progress.seed,
+        "loss_scale": scale and {"value": scale.value, "good_updates": scale.good_updates},
         "optimizer": type(optimizer).__name__,
         "optimizer_updates": optimizer.num_update,
-        "learning_rate": float(optimizer.lr),
+        "steps": steps,  # Of the parameters that have missed some of those updates.
+        "learning_rate": None if optimizer.lr is None else float(optimizer.lr),
     }
-    # The first replica, since an average of equal replicas is not always equal to them.
-    return {name: arrays[0].asnumpy() for name, arrays in _replicas(step)}, record
 
 
-def restore(step: "TrainStep", tensors: Tensors, record: dict[str, Any]) -> None:
-    optimizer = step.trainer.optimizer
+def restore(
+    trainer: Trainer, params: Mapping[str, Parameter], tensors: Tensors, record: Record
+) -> Progress:
+    """Nothing is changed unless all of it fits."""
+    optimizer = trainer.optimizer
     if record["optimizer"] != type(optimizer).__name__:
         raise UserError(
             f"The checkpoint is of the optimizer {record['optimizer']}, "
             f"not {type(optimizer).__name__}."
         )
-    replicas = dict(_replicas(step))
-    for name in sorted(replicas.keys() | tensors.keys()):
+    counts = {name: record["steps"].get(name, record["optimizer_updates"]) for name in params}
+    replicas = {f"weights/{name}": param.list_data() for name, param in params.items()}
+    states = {}
+    for name, param in params.items():
+        if f"optimizer/{name}/0" in tensors or counts[name] and param.grad_req != "null":
+            states[name] = mxnet_private.new_optimizer_states(trainer, param)
+            for slot, arrays in enumerate(zip(*map(_leaves, states[name]))):
+                replicas[f"optimizer/{name}/{slot}"] = list(arrays)
+    _check_shapes(tensors, replicas)
+    for name, replicated in replicas.items():
+        for array in replicated:
+            array[:] = np.asarray(tensors[name], array.dtype)
+    for name, param in params.items():
+        mxnet_private.set_optimizer_state(trainer, param, counts[name], states.get(name))
+    optimizer.num_update = record["optimizer_updates"]
+    if record["learning_rate"] is not None:
+        optimizer.lr = record["learning_rate"]
+    scale = record["loss_scale"]
+    return Progress(
+        record["updates"],
+        record["seed"],
+        scale and LossScale(scale["value"], scale["good_updates"]),
+    )
+
+
+def names_by_position(params: Iterable[Parameter]) -> dict[str, Parameter]:
+    """Without a block, names in the order of creation. Gluon's own count earlier blocks too."""
+
+    def in_order(param: Parameter) -> list[Any]:
+        parts = re.split(r"([0-9]+)", param.name)
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)]
+
+    ordered = enumerate(sorted(set(params), key=in_order))
+    return {f"{at}.{re.sub('[0-9]+', '', param.name)}": param for at, param in ordered}
+
+
+def _check_shapes(tensors: Tensors, replicas: dict[str, list[NDArray]]) -> None:
+    for name in sorted(replicas.keys() | tensors.keys(), reverse=True):  # Weights first.
         saved = tensors[name].shape if name in tensors else "missing"
         needed = replicas[name][0].shape if name in replicas else "missing"
         if saved != needed:
             raise UserError(f"{name} is {saved} in the checkpoint and {needed} in this model.")
-    for name, arrays in replicas.items():
-        for array in arrays:
-            array[:] = np.asarray(tensors[name], array.dtype)
-    mxnet_private.set_update_count(step.trainer, record["optimizer_updates"])
-    optimizer.lr = record["learning_rate"]
-    step.updates, step._seed = record["updates"], record["seed"]
-    if step._scale and record["loss_scale"]:
-        step._scale = LossScale(**record["loss_scale"])
-
-
-def _replicas(step: "TrainStep") -> Iterator[tuple[str, list[NDArray]]]:
-    for index, (name, param) in enumerate(step._params.items()):
-        yield f"weights/{name}", param.list_data()
-        if param.grad_req != "null":
-            states = [
-                _leaves(state) for state in mxnet_private.optimizer_states(step.trainer, index)
-            ]
-            for slot, arrays in enumerate(zip(*states)):
-                yield f"optimizer/{name}/{slot}", list(arrays)
 
 
 def _leaves(state: Any) -> list[NDArray]:

@@ -14,7 +14,7 @@ from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.loss_scale import MINIMUM
-from gluon_mp.core.step import StepResult
+from gluon_mp.core.update import StepResult
 from gluon_mp.models.weights import get_weights
 from gluon_mp.training.flags import UpdateFlags
 

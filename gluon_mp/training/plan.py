@@ -25,13 +25,13 @@ class Plan:
         while (
             self.epochs < run.epochs if run.max_updates is None else self.updates < run.max_updates
         ):
-            self.updates += self._sampler._count(self.epochs)
+            self.updates += self._sampler.count(self.epochs)
             self.epochs += 1
         if run.max_updates is not None:
             self.updates = run.max_updates
 
     def batches(self, epoch: int) -> list[np.ndarray]:
-        return self._sampler._arrays(epoch)
+        return self._sampler.arrays(epoch)
 
     def describe(self, job: Job) -> list[str]:
         batches = self.batches(0)

@@ -48,9 +48,9 @@ def test_matches_a_plain_loop_through_short_batches(contexts, accumulate, hybrid
     assert_matches_plain_loop([16, 2, 13, 1, 30], contexts, accumulate, 0.5, hybridize)
 
 
-@pytest.mark.parametrize("kvstore", ["local", "tree"])
-def test_other_stores_match_too(kvstore):
-    assert_matches_plain_loop([9, 2], 3, 1, None, kvstore=kvstore)
+@pytest.mark.parametrize("store", [lambda: "local", lambda: mx.kv.create("local")])
+def test_other_stores_match_too(store):
+    assert_matches_plain_loop([9, 2], 3, 1, None, kvstore=store())
 
 
 @settings(max_examples=25)
@@ -171,8 +171,9 @@ def test_the_loss_scale_halves_at_an_overflow_and_grows_back(monkeypatch):
     monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 2)
     net = scalar_net(cpus(2))
     step = TrainStep(net, sgd(1e-36, 0), every_row(net), loss_scale=1024)
-    seen = [(step(column(0, 1e36)).applied, step.loss_scale) for _ in range(4)]
-    assert seen == [(False, 512), (False, 256), (True, 256), (True, 512)]
+    seen = [(step(column(0, 1e36)).applied, step.loss_scale) for _ in range(3)]
+    assert seen == [(True, 256), (True, 512), (True, 256)]
+    assert weights(net)["weight"] == pytest.approx(-1.5)
 
 
 def test_frozen_tied_and_sparse_parameters():

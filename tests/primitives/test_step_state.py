@@ -74,7 +74,7 @@ def test_moments_follow_structure_not_automatic_names(tmp_path):
 
 def test_the_loss_scale_is_restored(tmp_path):
     _, step = adam_step(cpus(1), loss_scale=64)
-    step(column(np.inf))
+    step(column(1e37))
     step.save(tmp_path / "state")
     _, later = adam_step(cpus(2), loss_scale=64)
     later.load(tmp_path / "state")

@@ -13,6 +13,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, cached_corpus, chunks
 from gluon_mp.data.tables import as_tsv
@@ -29,7 +30,6 @@ from gluon_mp.tasks.classification.metrics import score
 from gluon_mp.tasks.classification.predictor import TOKENIZER_FILE, ModelCard, Predictor
 from gluon_mp.tasks.classification.start import Definition, first_weights, read_definition
 from gluon_mp.training.health import check_workers_agree
-from gluon_mp.training.optimizers import create_optimizer
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.saved_model import RUN_FILE
 from gluon_mp.training.task import Description, Files, Interval, Metrics, Position, Report

@@ -9,6 +9,7 @@ import sacrebleu
 from mxnet.ndarray import NDArray
 
 from gluon_mp.cluster.job import Job
+from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.data.text import as_file, file_digest
 from gluon_mp.interop import gnmt_params as weights
 from gluon_mp.models.gnmt import GNMT, Architecture
@@ -18,7 +19,6 @@ from gluon_mp.tasks.translation.data import prepare
 from gluon_mp.tasks.translation.flags import Flags
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.translator import Translator
-from gluon_mp.training.optimizers import create_optimizer
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Description, Files, Interval, Metrics, Position, Report
 

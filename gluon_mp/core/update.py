@@ -1,0 +1,194 @@
+"""One update from shards that are already cut: backward, reduce, clip, update."""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mxnet as mx
+from mxnet.gluon import Parameter
+
+from gluon_mp.base import mxnet_private
+from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.storage import Tensors
+from gluon_mp.comm.kvstores import as_worker_store, create_store
+from gluon_mp.core import step_state
+from gluon_mp.core.clipping import check_max_norm, clip_factor, global_norm, scale_gradients
+from gluon_mp.core.device_threads import DeviceThreads
+from gluon_mp.core.gradients import Bucket, make_buckets
+from gluon_mp.core.initialization import seed_mxnet
+from gluon_mp.core.loss_scale import MINIMUM, LossScale
+from gluon_mp.core.optimizers import aggregate
+from gluon_mp.core.reduction import Reduction, Totals
+from gluon_mp.core.refusals import check_initialized
+from gluon_mp.core.terms import Terms
+
+Shard = Callable[[mx.Context], Terms]
+
+
+class StepResult(NamedTuple):
+    loss: float  # The mean over the update's real tokens, or the sum of the terms' means.
+    count: int  # type: ignore[assignment]  # Those tokens, on all devices.
+    grad_norm: float  # Of the mean gradient, before clipping.
+    applied: bool  # False if the gradient was not finite, or there were no tokens.
+
+
+class Updater:
+    """What TrainStep and the commands' loop share. Its arguments are TrainStep's."""
+
+    def __init__(
+        self,
+        net: mx.gluon.Block,
+        optimizer: mx.optimizer.Optimizer,
+        *,
+        max_norm: float | None = None,
+        kvstore: Any = "device",
+        seed: int | None = None,
+        loss_scale: float | None = None,
+        allow_unused: bool = False,
+        threads: bool = False,
+    ) -> None:
+        self.params = mxnet_private.named_parameters(net)
+        params = list(self.params.values())
+        check_initialized(params)
+        if max_norm is not None:
+            check_max_norm(max_norm)
+        self.contexts: list[mx.Context] = params[0].list_ctx()
+        if self.contexts[0].device_type == "gpu":
+            aggregate(optimizer)
+        store, buckets = _store_and_buckets(kvstore, params)
+        self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=store, update_on_kvstore=False)
+        self._reduction = Reduction(self.trainer, buckets)
+        self.workers = self._reduction.workers
+        self._threads = DeviceThreads(len(self.contexts), self.workers.rank) if threads else None
+        self._max_norm, self._allow_unused = max_norm, allow_unused
+        self._scale = None if loss_scale is None else LossScale(loss_scale)
+        self.seed = seed
+        self.updates = 0  # Skipped ones too, so it is also the place in the data.
+        self.stop_requested = False  # By any worker, in the last `apply`.
+        self.term_means: dict[str, tuple[float, int]] = {}  # And counts, of the last `apply`.
+
+    @property
+    def loss_scale(self) -> float:
+        return self._scale.value if self._scale else 1.0
+
+    def apply(
+        self,
+        shards: Sequence[Shard],
+        *,
+        counts: Mapping[str, int] | None = None,
+        wants_stop: bool = False,
+        fingerprint: int = 0,
+    ) -> StepResult:
+        """Make one update, of which `shards` are this worker's part.
+
+        Shard i is called under `autograd.record` with `contexts[i % len(contexts)]`, and again
+        after an overflow. `counts` are this worker's for each term; without them, shards that
+        return a dict keep their graphs until all have run. All workers must give one
+        `fingerprint`. After an exception the weights are as they were, and `apply` works again.
+        """
+        scale = self.loss_scale
+        while True:
+            totals = self._reduce(shards, counts, scale, [bool(wants_stop), fingerprint])
+            norms, stops, fingerprints = zip(*totals.notes)
+            _check_one_batch(fingerprints)
+            # Rank 0's, because machines with other processors may round it differently.
+            norm = norms[0] / totals.divisor
+            overflowed = math.isfinite(totals.loss) and not math.isfinite(norm)
+            if not (self._scale and overflowed and scale > MINIMUM):
+                break
+            scale = max(scale / 2, MINIMUM)
+        self._reduction.release(totals, self._allow_unused)
+        factor = clip_factor(norm, self._max_norm)
+        applied = bool(totals.tokens and factor)
+        if applied:
+            # One pass over the gradients divides, clips and updates. Stale ones are the unused.
+            self.trainer.update(totals.divisor / factor, ignore_stale_grad=bool(totals.unused))
+            if self._scale:
+                self._scale.record_success(scale)
+        else:
+            for grads in self._reduction.gradients:
+                scale_gradients(grads, 0)
+        self.updates += 1
+        self.stop_requested, self.term_means = any(stops), totals.means
+        return StepResult(totals.loss, totals.tokens, norm, applied)
+
+    def capture(self) -> tuple[Tensors, dict[str, Any]]:
+        """The content of a file of `step_state.FORMAT`."""
+        progress = step_state.Progress(self.updates, self.seed, self._scale)
+        return step_state.capture(self.trainer, self.params, progress)
+
+    def restore(self, tensors: Tensors, record: dict[str, Any]) -> None:
+        progress = step_state.restore(self.trainer, self.params, tensors, record)
+        self.updates = progress.updates
+        if self.seed is not None and progress.seed is not None:
+            self.seed = progress.seed
+        if self._scale and progress.loss_scale:
+            self._scale = progress.loss_scale
+
+    def _reduce(
+        self,
+        shards: Sequence[Shard],
+        counts: Mapping[str, int] | None,
+        scale: float,
+        note: list[Any],
+    ) -> Totals:
+        reduction = self._reduction
+        try:
+            reduction.begin(scale, counts)
+            self._run(shards)
+            return reduction.reduce(lambda: [global_norm(reduction.gradients[0]), *note])
+        except RunStopped:
+            raise
+        except Exception:
+            reduction.forget()
+            _clear_errors()
+            raise
+
+    def _run(self, shards: Sequence[Shard]) -> None:
+        devices = len(self.contexts)
+
+        def run(indices: range, *stream: int) -> None:
+            if self.seed is not None:
+                seed_mxnet(self.seed, self.updates, self.workers.rank, *stream)
+            for index in indices:
+                with mx.autograd.record():
+                    terms = shards[index](self.contexts[index % devices])
+                self._reduction.add(terms)
+
+        if self._threads:
+            self._threads.run(
+                lambda at: run(range(at, len(shards), devices), at + 1), min(devices, len(shards))
+            )
+        else:
+            run(range(len(shards)))
+
+
+def _store_and_buckets(kvstore: Any, params: list[Parameter]) -> tuple[Any, list[Bucket]]:
+    contexts = params[0].list_ctx()
+    if isinstance(kvstore, str):
+        kvstore = create_store(kvstore, contexts)
+    if any(map(mxnet_private.is_sparse, params)):  # The Trainer gives those to MXNet's stores only.
+        return kvstore, []
+    buckets = make_buckets(params)
+    if kvstore is not None:
+        kvstore = as_worker_store(kvstore, contexts)
+        for bucket in buckets:
+            kvstore.join(list(bucket.views), bucket.arrays)
+    return kvstore, buckets
+
+
+def _check_one_batch(fingerprints: Sequence[int]) -> None:
+    for rank, fingerprint in enumerate(fingerprints):
+        if fingerprint != fingerprints[0]:
+            raise ValueError(
+                f"Ranks 0 and {rank} passed different batches, so rows would be dropped. Every "
+                "process passes the whole batch, and the step takes its share: use one sampler "
+                "seed everywhere, and do not divide the data by rank."
+            )
+
+
+def _clear_errors() -> None:
+    """An operator's error sticks to the arrays that it wrote, until a wait has raised it."""
+    with contextlib.suppress(mx.MXNetError):
+        mx.nd.waitall()
