@@ -7,7 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
-import numpy as np
+from gluon_mp.base import cuda_build, launched
 
 
 def usable_cores() -> int:
@@ -21,7 +21,13 @@ def usable_cores() -> int:
     return cores
 
 
+def has_cuda() -> bool:
+    return bool(sys.modules["mxnet"].runtime.Features().is_enabled("CUDA"))
+
+
 def _import_mxnet() -> None:
+    import numpy as np
+
     if "bool" not in vars(np):
         vars(np)["bool"] = bool  # MXNet's import needs this alias, which NumPy 1.24 removed.
     if "mxnet" in sys.modules:
@@ -29,6 +35,12 @@ def _import_mxnet() -> None:
             warnings.warn(
                 "MXNet was imported before gluon_mp, so on CPUs it uses half the cores. "
                 "Import gluon_mp first, or set OMP_NUM_THREADS.",
+                stacklevel=2,
+            )
+        if cuda_build.is_installed() and cuda_build.driver() and not has_cuda():
+            warnings.warn(
+                "MXNet was imported before gluon_mp, so it is the CPU build. Import gluon_mp "
+                "first to get the CUDA build.",
                 stacklevel=2,
             )
         return
@@ -41,15 +53,33 @@ def _import_mxnet() -> None:
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:
+        cuda_build.prefer()
         importlib.import_module("mxnet")
     except OSError as error:
         raise ImportError(
-            f"MXNet's library did not load: {error}. A CUDA build needs the CUDA 11, cuDNN 8 and "
-            "NCCL 2 libraries; the CPU build needs libgomp and libquadmath. See docs/install.md."
+            f"MXNet's library did not load: {error}. Both builds need libgomp and libquadmath. "
+            f"If the CUDA build is damaged, delete {cuda_build.folder()} and run gluon-mp "
+            "install_cuda. See docs/install.md."
         ) from error
     finally:
         for name in added:  # Child processes choose for themselves.
             del os.environ[name]
 
 
-_import_mxnet()
+def _without_traceback(interrupt: KeyboardInterrupt) -> None:
+    """The import takes seconds, and comes before any command can catch a Ctrl-C."""
+    usual = sys.excepthook
+    sys.excepthook = lambda kind, error, trace: (
+        print("Interrupted.", file=sys.stderr) if error is interrupt else usual(kind, error, trace)
+    )
+
+
+try:
+    _import_mxnet()
+except KeyboardInterrupt as interrupt:
+    _without_traceback(interrupt)
+    raise
+if has_cuda():
+    cuda_build.choose_defaults()
+if os.environ.pop(launched.LAUNCHED_VARIABLE, None):  # Not for the program's own children.
+    launched.leave_without_waiting()
