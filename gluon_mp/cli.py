@@ -23,6 +23,8 @@ _COMMANDS = {
     ),
     "export_bert": ("tasks.classification.export", "Write a fine-tuned model for Transformers."),
     "doctor": ("commands.doctor", "Check that these devices give one device's update."),
+    "launch": ("commands.launch", "Run your own training loop on several processes."),
+    "install_cuda": ("commands.install_cuda", "Install MXNet's CUDA build and its libraries."),
 }
 
 

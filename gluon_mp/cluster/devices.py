@@ -1,13 +1,16 @@
 """From flags to contexts that are known to work."""
 
 import ctypes
-import importlib.metadata
+import os
 import re
 
 import mxnet as mx
 
+from gluon_mp.base import cuda_build
+from gluon_mp.base.environment import has_cuda
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.slices import even_slices
+from gluon_mp.cluster import cards
 from gluon_mp.cluster.flags import DeviceFlags
 
 _TRY_CPUS = "To run the same code without GPUs, use --cpu_contexts 4."
@@ -25,32 +28,39 @@ def gpu_ids(flags: DeviceFlags) -> list[int]:
     ids = [int(n) for n in text.split(",")] if re.fullmatch(r" *\d+( *, *\d+)* *", text) else []
     if not ids or len(set(ids)) < len(ids):
         raise UserError(f"--gpus takes different GPU numbers, as in 0,1,2,3, not {text!r}.")
-    _check_gpus(ids)
+    _check_build()
     return ids
+
+
+def own_gpus(ids: list[int], index: int, sharers: int) -> list[int]:
+    """Those of worker `index` of the `sharers` that divide them."""
+    if len(ids) < sharers:
+        raise UserError(f"{sharers} processes cannot share {len(ids)} GPUs. Each needs its own.")
+    return ids[even_slices(len(ids), sharers)[index]]
 
 
 def choose_contexts(flags: DeviceFlags, index: int = 0, sharers: int = 1) -> list[mx.Context]:
     """The devices of worker `index` of the `sharers` that divide those in the flags."""
     ids = gpu_ids(flags)
     if not ids:
+        if has_cuda():
+            cards.show_only([])
         everyones = [mx.cpu(i) for i in range(max(flags.cpu_contexts or 1, sharers))]
         return everyones[even_slices(len(everyones), sharers)[index]]
-    if len(ids) < sharers:
-        raise UserError(f"{sharers} processes cannot share {len(ids)} GPUs. Each needs its own.")
-    contexts = [mx.gpu(i) for i in ids[even_slices(len(ids), sharers)[index]]]
+    ids = own_gpus(ids, index, sharers)
+    cards.show_only(ids)
+    _check_gpus(ids)
+    contexts = [mx.gpu(i) for i in range(len(ids))]
     for context in contexts:
         _try_kernel(context)
     return contexts
 
 
-def mxnet_builds() -> list[str]:
-    """The installed distributions of MXNet. They all write to one folder, so the last one wins."""
-    names = {(found.name or "").lower() for found in importlib.metadata.distributions()}
-    return sorted(name for name in names if re.fullmatch(r"mxnet([-_]cu\d+.*)?", name))
-
-
-def has_cuda() -> bool:
-    return bool(mx.runtime.Features().is_enabled("CUDA"))
+def name_of(context: mx.Context) -> str:
+    """A GPU has the number by which nvidia-smi knows it."""
+    if context.device_type != "gpu" or cards.VISIBLE_VARIABLE not in os.environ:
+        return str(context)
+    return f"gpu({os.environ[cards.VISIBLE_VARIABLE].split(',')[context.device_id]})"
 
 
 def reuse_freed_memory() -> None:
@@ -63,25 +73,31 @@ def reuse_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(option, value)
 
 
-def _check_gpus(ids: list[int]) -> None:
-    if not has_cuda():
-        if overwritten := [name for name in mxnet_builds() if name != "mxnet"]:
-            raise UserError(
-                f"The CPU build of MXNet has overwritten {overwritten[0]}. Run: pip uninstall -y "
-                f"mxnet && pip install --force-reinstall --no-deps {overwritten[0]}. {_TRY_CPUS}"
-            )
-        raise UserError(
-            "--gpus needs a CUDA build of MXNet, and this is the CPU build. Run: pip uninstall -y "
-            f"mxnet && pip install mxnet-cu117==1.9.1 (see docs/install.md). {_TRY_CPUS}"
+def _check_build() -> None:
+    if has_cuda():
+        return
+    if not cuda_build.is_installed():
+        cause = "--gpus needs a CUDA build of MXNet. Install it with: gluon-mp install_cuda."
+    elif not cuda_build.driver():
+        cause = (
+            "This machine has no NVIDIA driver (libcuda.so.1). Run --gpus where nvidia-smi works."
         )
+    else:
+        cause = "MXNet was imported before gluon_mp, so it is the CPU build."
+    raise UserError(f"{cause} {_TRY_CPUS}")
+
+
+def _check_gpus(ids: list[int]) -> None:
     try:
         count = mx.context.num_gpus()
     except mx.MXNetError as error:
-        raise UserError(f"CUDA did not start: {error}. Check the driver. {_TRY_CPUS}") from error
-    if max(ids) >= count:
         raise UserError(
-            f"There is no GPU {max(ids)}: CUDA sees {count}, numbered from 0. Check nvidia-smi "
-            f"and CUDA_VISIBLE_DEVICES. {_TRY_CPUS}"
+            f"CUDA did not start: {_cause(error)}. Check the driver with nvidia-smi. {_TRY_CPUS}"
+        ) from error
+    if count < len(ids):  # CUDA reads the list of visible cards up to the first that it lacks.
+        raise UserError(
+            f"There is no GPU {ids[count]}. They are numbered from 0; check nvidia-smi and "
+            f"{cards.VISIBLE_VARIABLE}. {_TRY_CPUS}"
         )
 
 
@@ -89,8 +105,19 @@ def _try_kernel(context: mx.Context) -> None:
     try:
         (mx.nd.ones(1, context) + 1).wait_to_read()
     except mx.MXNetError as error:
-        cause = str(error).strip().splitlines()[-1]
+        advice = (
+            "Its CUDA builds have code for compute capabilities 5.0 to 8.9, so not for an H100."
+        )
+        if re.search("memory|busy|ALLOC_FAILED", str(error)):
+            advice = "Another program may hold that card; see nvidia-smi."
         raise UserError(
-            f"MXNet cannot run on {context}: {cause}. Its CUDA builds have code for compute "
-            f"capabilities 5.0 to 8.6, so not for an H100. {_TRY_CPUS}"
+            f"MXNet cannot run on {name_of(context)}: {_cause(error)}. {advice} {_TRY_CPUS}"
         ) from error
+
+
+def _cause(error: mx.MXNetError) -> str:
+    return str(error).strip().splitlines()[-1]
+
+
+def mxnet_builds() -> list[str]:
+    return ["mxnet"]

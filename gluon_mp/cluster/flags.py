@@ -28,3 +28,21 @@ class DeviceFlags:
     """Machine 0's address, as HOST or HOST:PORT."""
     timeout: float = DEFAULT_TIMEOUT
     """Seconds to wait for a worker that has not arrived or does not answer."""
+
+
+@dataclass(frozen=True)
+class ClusterFlags:
+    """The processes, and the machines that they run on."""
+
+    gpus: str | None = None
+    """This machine's GPUs, as in 0,1,2,3. Each process sees its share, as gpu(0) and up."""
+    processes: int = 1
+    """Worker processes on this machine. They divide its GPUs and cores."""
+    nodes: int | None = None
+    """Machines that run this command. Under srun, Slurm gives this and the next two."""
+    node_rank: int | None = None
+    """This machine's number, from 0."""
+    coordinator: str | None = None
+    """Machine 0's address, as HOST or HOST:PORT."""
+    timeout: float = DEFAULT_TIMEOUT
+    """Seconds to wait for a worker that has not arrived or does not answer."""

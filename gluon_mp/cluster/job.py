@@ -12,14 +12,18 @@ import mxnet as mx
 
 from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import RunStopped, UserError, explain
-from gluon_mp.cluster.devices import choose_contexts, gpu_ids
+from gluon_mp.base.launched import ERROR_VARIABLE
+from gluon_mp.cluster import cards
+from gluon_mp.cluster.devices import choose_contexts, gpu_ids, name_of
 from gluon_mp.cluster.flags import DeviceFlags
-from gluon_mp.cluster.launcher import ERROR_VARIABLE, PLACE_VARIABLE, supervise
+from gluon_mp.cluster.launcher import Program, announce, supervise
 from gluon_mp.cluster.topology import find_topology
 from gluon_mp.cluster.tree_probe import tree_or_device
 from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.kvstores import create_store
 from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
+
+PLACE_VARIABLE = "GLUON_MP_PLACE"  # "i n": the worker is number i of n that share the devices.
 
 
 class Job(NamedTuple):
@@ -31,7 +35,7 @@ class Job(NamedTuple):
         return create_store(self.kvstore, self.contexts, self.workers)
 
     def describe(self) -> str:
-        devices = self.workers.gather(", ".join(map(str, self.contexts)))
+        devices = self.workers.gather(", ".join(map(name_of, self.contexts)))
         if len(devices) == 1:
             return devices[0]
         return "; ".join(f"rank {rank}: {names}" for rank, names in enumerate(devices))
@@ -58,9 +62,8 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
     if place.nodes * place.processes == 1:
         work(_join(Workers(), flags, 0, 1))
         return
-    if 0 < len(gpus) < place.neighbours * place.processes:  # Slurm shows each task its own.
-        place = place._replace(neighbours=1, neighbour=0)
-    supervise(command, place, flags.timeout)
+    program = Program(command, lambda i, n: {PLACE_VARIABLE: f"{i} {n}"}, announces_itself=True)
+    supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout)
 
 
 def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:
@@ -83,6 +86,7 @@ def _work_and_exit(
         workers = connect(engine)
         rank = str(workers.rank)
         show_messages(workers.rank == 0)
+        announce()
         work(_join(workers, flags, *map(int, place)))
         workers.gather("done")
     except BaseException as error:

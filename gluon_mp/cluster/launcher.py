@@ -1,5 +1,6 @@
 """Starts a node's share of a dist_sync job, and ends all of it when any part fails."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -7,39 +8,54 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from types import FrameType
+from typing import NamedTuple
 
+from gluon_mp.base import cuda_build
 from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.launched import ERROR_VARIABLE
+from gluon_mp.cluster.cards import VISIBLE_VARIABLE
 from gluon_mp.cluster.link import Link, Roster, meet
+from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
-PLACE_VARIABLE = "GLUON_MP_PLACE"  # "i n": the worker is number i of n that share the devices.
-ERROR_VARIABLE = "GLUON_MP_ERROR_FILE"
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SIZE_VARIABLE = "GLUON_MP_WORKERS"
 _PR_SET_PDEATHSIG = 1
-# MXNet's import never returns in a scheduler or server. They must outlive a stop signal, which
-# Slurm sends to every process, so that the workers can finish their update.
-_SERVE = "import signal as s; s.signal(2, s.SIG_IGN); s.signal(15, s.SIG_IGN); import gluon_mp"
+# MXNet's import never returns in a scheduler or server. They only add, so they need no CUDA.
+_SERVE = [sys.executable, "-c", "import gluon_mp"]
+_SERVER_SETTINGS = {"OMP_NUM_THREADS": "1", cuda_build.FOLDER_VARIABLE: "", VISIBLE_VARIABLE: ""}
 
 
-def supervise(command: Sequence[str], place: Topology, timeout: float) -> None:
-    """Run `command` as each of this node's workers. Raises the job's first error."""
+class Program(NamedTuple):
+    """What each worker runs."""
+
+    command: Sequence[str]
+    # The variables for worker i of the n that divide the devices.
+    variables: Callable[[int, int], dict[str, str]]
+    announces_itself: bool  # By `announce`. Until then, a stop signal simply ends it.
+
+
+def announce() -> None:
+    """For a worker to say that it can take a stop signal from now on."""
+    if ERROR_VARIABLE in os.environ:
+        Path(os.environ[ERROR_VARIABLE]).with_suffix(".ready").touch()
+
+
+def supervise(program: Program, place: Topology, timeout: float) -> None:
+    """Run the program as each of this node's workers. Raises the job's first error."""
     links: list[Link] = []
     try:
         roster = meet(place, timeout, links)
         with tempfile.TemporaryDirectory(prefix="gluon_mp") as errors:
-            node = _Node(Path(errors), timeout)
-            handlers = {number: signal.signal(number, node.forward) for number in STOP_SIGNALS}
-            try:
-                node.start(command, place, roster)
-                _watch(node, links, leads=place.node == 0)
-            finally:
-                node.end()
-                for number, handler in handlers.items():
-                    signal.signal(number, handler)
+            node = _Node(program, Path(errors), timeout)
+            with noting_signals(node.forward):
+                try:
+                    node.start(place, roster)
+                    _watch(node, links, leads=place.node == 0)
+                finally:
+                    node.end()
     except (RunStopped, UserError) as error:
         for link in links:
             link.send(error=str(error), status=getattr(error, "status", 2))
@@ -69,44 +85,52 @@ def _watch(node: "_Node", links: list[Link], leads: bool) -> None:
 
 
 class _Node:
-    def __init__(self, errors: Path, timeout: float) -> None:
+    def __init__(self, program: Program, errors: Path, timeout: float) -> None:
         self.timeout = timeout
-        self._errors = errors
+        self._program, self._errors = program, errors
+        self._signal = 0  # The stop signal, once one has come.
+        self._stopped_early = False
         self._workers: dict[int, subprocess.Popen[bytes]] = {}
         self._services: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, command: Sequence[str], place: Topology, roster: Roster) -> None:
+    def start(self, place: Topology, roster: Roster) -> None:
         shared = os.environ | {
             "DMLC_PS_ROOT_URI": roster.scheduler_address,
             "DMLC_PS_ROOT_PORT": str(roster.scheduler_port),
             "DMLC_NODE_HOST": roster.own_address,
             "DMLC_NUM_SERVER": str(place.nodes),
             "DMLC_NUM_WORKER": str(roster.workers),
+            SIZE_VARIABLE: str(roster.workers),
             TIMEOUT_VARIABLE: str(self.timeout),
         }
         shared.pop("PORT", None)  # Every process would try to bind it.
         for role in ["scheduler", "server"] if place.node == 0 else ["server"]:
             self._services[f"The {role} on node {place.node}"] = _spawn(
-                [sys.executable, "-c", _SERVE], shared | {"DMLC_ROLE": role, "OMP_NUM_THREADS": "1"}
+                _SERVE, shared | _SERVER_SETTINGS | {"DMLC_ROLE": role}, ignored=STOP_SIGNALS
             )
         threads = {"OMP_NUM_THREADS": str(max(1, place.cores // place.processes))}
-        sharers = place.neighbours * place.processes
         for index in range(place.processes):
             rank = roster.first_rank + index
-            own = {
+            own = self._program.variables(roster.seats.first + index, roster.seats.count) | {
                 "DMLC_ROLE": "worker",
                 RANK_VARIABLE: str(rank),
-                PLACE_VARIABLE: f"{place.neighbour * place.processes + index} {sharers}",
                 ERROR_VARIABLE: str(self._errors / str(rank)),
             }
-            self._workers[rank] = _spawn(command, threads | shared | own)
+            self._workers[rank] = _spawn(self._program.command, threads | shared | own)
 
-    def forward(self, number: int, _: FrameType | None) -> None:
+    def forward(self, number: int) -> None:
+        self._signal = number
+        ready = [(self._errors / f"{rank}.ready").exists() for rank in self._workers]
+        if not ready or (self._program.announces_itself and not all(ready)):
+            self._stopped_early = True  # There is nothing to save, and an import to interrupt.
+            return
         for worker in self._workers.values():
             worker.send_signal(number)
 
     def finished(self) -> bool:
         """Whether all workers have ended well. Raises if anything has ended badly."""
+        if self._stopped_early:
+            raise self._interruption()
         if failed := [rank for rank, worker in self._workers.items() if worker.poll()]:
             raise self._failure(failed)
         for name, service in self._services.items():
@@ -117,32 +141,54 @@ class _Node:
     def end(self) -> None:
         children = [*self._workers.values(), *self._services.values()]
         for child in children:
-            child.kill()  # Inside an engine, nothing milder is heard.
+            # With its own children, such as a shell's. Inside an engine, nothing milder is heard.
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
         for child in children:
             child.wait()
 
+    def _interruption(self) -> RunStopped:
+        return RunStopped("Interrupted.", status=128 + self._signal)
+
     def _failure(self, failed: list[int]) -> RunStopped:
+        if self._signal and self._workers[failed[0]].returncode == -self._signal:
+            return self._interruption()
         if reports := [path for rank in failed if (path := self._errors / str(rank)).exists()]:
             first = min(reports, key=lambda path: path.stat().st_mtime_ns)
             status = self._workers[int(first.name)].returncode
-            return RunStopped(f"Rank {first.name}: {first.read_text('utf-8')}", status)
+            report = first.read_text("utf-8")
+            return RunStopped(report if status > 128 else f"Rank {first.name}: {report}", status)
         status = self._workers[failed[0]].returncode
         if status != TIMED_OUT:
             return RunStopped(f"Rank {failed[0]} {_fate(status)}.", status if status > 0 else 1)
         time.sleep(2)  # For the others that are only waiting to give up too.
         silent = [str(rank) for rank, worker in self._workers.items() if worker.poll() is None]
+        if ended := [str(rank) for rank, worker in self._workers.items() if worker.poll() == 0]:
+            return RunStopped(
+                f"Rank {', '.join(ended)} ended while rank {failed[0]} waited for it. Every rank "
+                "must make the same number of updates."
+            )
         who = f"Rank {', '.join(silent)}" if silent else "A server, or a worker on another node,"
         return RunStopped(f"{who} did not answer for {self.timeout:g} s (--timeout).")
 
 
-def _spawn(command: Sequence[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
+def _spawn(
+    command: Sequence[str], environment: dict[str, str], ignored: Sequence[int] = ()
+) -> "subprocess.Popen[bytes]":
+    """Slurm signals every process, and the servers must stay while the workers save."""
     prctl = ctypes.CDLL(None).prctl
+
+    def prepare() -> None:
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Never outlive the launcher.
+        for number in ignored:
+            signal.signal(number, signal.SIG_IGN)
+
     return subprocess.Popen(
         command,
         env=environment,
         stdin=subprocess.DEVNULL,
         start_new_session=True,  # Ctrl-C reaches only the launcher, which passes it on once.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),  # Never outlive it.
+        preexec_fn=prepare,
     )
 
 

@@ -9,11 +9,14 @@ import socket
 import time
 from typing import Any, NamedTuple
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.cluster.seats import Seats, arrange, crowding
 from gluon_mp.cluster.topology import Topology
 
 Message = dict[str, Any]
 _HEARTBEAT_SECONDS = 0.5
+_FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
 
 class Roster(NamedTuple):
@@ -22,6 +25,7 @@ class Roster(NamedTuple):
     own_address: str
     scheduler_address: str
     scheduler_port: int
+    seats: Seats
 
 
 class Link:
@@ -64,38 +68,61 @@ class Link:
         return message or self.receive(timeout)
 
 
+class _Wait:
+    """Says now and then whom a node waits for, and ends the wait at the timeout."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout, self._started = timeout, time.monotonic()
+        self._notice: float = _FIRST_NOTICE_SECONDS
+
+    def goes_on(self, whom: str) -> bool:
+        waited = time.monotonic() - self._started
+        if waited > self._notice:
+            self._notice += _NOTICE_SECONDS
+            log.info(f"Waiting for {whom}: {waited:.0f} s of {self._timeout:g} (--timeout).")
+        return waited <= self._timeout
+
+
 def meet(place: Topology, timeout: float, links: list[Link]) -> Roster:
     """Wait for all nodes. `links` is filled as they arrive, so that each can hear of a failure."""
     if place.node > 0:
         return _join(place, timeout, links)
-    processes = {0: place.processes}
+    arrived = {0: place}
     if place.nodes > 1:
-        _admit(place, timeout, links, processes)
+        _admit(place, timeout, links, arrived)
+    places = [arrived[node] for node in range(place.nodes)]
+    seats = arrange(places)
+    if warning := crowding(places, seats):
+        log.warning(warning)
     # The address at which the others reached us. Our own name may resolve to loopback here.
     address = links[0].connection.getsockname()[0] if links else "127.0.0.1"
     with socket.create_server((address, 0)) as probe:
         port = probe.getsockname()[1]
-    workers = sum(processes.values())
+    workers = sum(other.processes for other in places)
     for link in links:
-        first_rank = sum(processes[node] for node in range(link.node))
-        link.send(workers=workers, first_rank=first_rank, scheduler=[address, port])
-    return Roster(workers, 0, address, address, port)
+        link.send(
+            workers=workers,
+            first_rank=sum(other.processes for other in places[: link.node]),
+            scheduler=[address, port],
+            seats=seats[link.node],
+        )
+    return Roster(workers, 0, address, address, port, seats[0])
 
 
-def _admit(place: Topology, timeout: float, links: list[Link], processes: dict[int, int]) -> None:
+def _admit(
+    place: Topology, timeout: float, links: list[Link], arrived: dict[int, Topology]
+) -> None:
     interface = place.host if place.host.startswith(("127.", "localhost")) else ""
     try:
         server = socket.create_server((interface, place.port))
     except OSError as error:
         raise UserError(f"Port {place.port} is taken ({error}). Change --coordinator.") from error
-    deadline, callers = time.monotonic() + timeout, []
+    wait, callers = _Wait(timeout), []
     with server:
         server.settimeout(0.05)
-        while missing := [str(node) for node in range(place.nodes) if node not in processes]:
-            if time.monotonic() > deadline:
-                raise RunStopped(
-                    f"Node {', '.join(missing)} did not arrive in {timeout:g} s (--timeout)."
-                )
+        while missing := ", ".join(str(n) for n in range(place.nodes) if n not in arrived):
+            if not wait.goes_on(f"node {missing} of {place.nodes} to call at port {place.port}"):
+                raise RunStopped(f"Node {missing} did not arrive in {timeout:g} s (--timeout).")
             with contextlib.suppress(TimeoutError):
                 callers.append(Link(server.accept()[0], node=-1))
             for link in links:
@@ -105,33 +132,39 @@ def _admit(place: Topology, timeout: float, links: list[Link], processes: dict[i
                     hello = link.receive(timeout)
                     if not hello:
                         continue
-                    link.node, nodes, count = hello["node"], hello["nodes"], hello["processes"]
+                    other = Topology(**hello | {"cards": tuple(hello["cards"])})
                 except (RunStopped, ValueError, KeyError, TypeError):
                     callers.remove(link)  # Not one of ours: a health check, say.
                     continue
                 callers.remove(link)
                 links.append(link)
-                if nodes != place.nodes:
-                    raise UserError(f"--nodes is {place.nodes} on node 0, {nodes} on {link.node}.")
-                if link.node in processes:
-                    raise UserError(f"Two machines have --node_rank {link.node}.")
-                processes[link.node] = count
+                link.node = other.node
+                if other.nodes != place.nodes:
+                    raise UserError(
+                        f"--nodes is {place.nodes} on node 0, {other.nodes} on {other.node}."
+                    )
+                if other.node in arrived:
+                    raise UserError(f"Two machines have --node_rank {other.node}.")
+                arrived[other.node] = other
 
 
 def _join(place: Topology, timeout: float, links: list[Link]) -> Roster:
-    deadline = time.monotonic() + timeout
+    wait = _Wait(timeout)
     while not links:
         try:
             links.append(Link(socket.create_connection((place.host, place.port), 2), node=0))
         except OSError as error:
-            if time.monotonic() > deadline:
+            if not wait.goes_on(f"node 0 at {place.host}:{place.port}"):
                 raise RunStopped(
                     f"Node 0 did not answer at {place.host}:{place.port} in {timeout:g} s "
                     f"(--timeout): {error}."
                 ) from error
             time.sleep(0.2)
-    links[0].send(node=place.node, nodes=place.nodes, processes=place.processes)
+    links[0].send(**place._asdict())
     while not (start := links[0].receive(timeout)):
+        wait.goes_on("the nodes that have not reached node 0")  # Node 0 ends this wait.
         time.sleep(0.05)
     own_address = links[0].connection.getsockname()[0]
-    return Roster(start["workers"], start["first_rank"], own_address, *start["scheduler"])
+    address, port = start["scheduler"]
+    seats = Seats(*start["seats"])
+    return Roster(start["workers"], start["first_rank"], own_address, address, port, seats)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from gluon_mp.base.environment import usable_cores
@@ -23,6 +24,7 @@ class Topology(NamedTuple):
     neighbours: int = 1  # The nodes on this machine, this one included.
     neighbour: int = 0
     cores: int = 1  # For this node.
+    cards: tuple[str, ...] = ()  # The identities of this node's GPUs.
 
 
 def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.environ) -> Topology:
@@ -38,7 +40,7 @@ def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.enviro
                 f"--node_rank {place.node} is not from 0 to below --nodes {place.nodes}."
             )
     # A batch script also has SLURM_NTASKS, but only srun starts the other tasks.
-    elif "SLURM_STEP_NUM_TASKS" in environment:
+    elif "SLURM_STEP_NUM_TASKS" in environment and not _in_interactive_shell(environment):
         place = _under_srun(place, environment)
     elif flags.node_rank is not None or flags.coordinator is not None:
         raise UserError("--node_rank and --coordinator need --nodes.")
@@ -48,6 +50,20 @@ def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.enviro
             raise UserError(f"--coordinator takes HOST or HOST:PORT, not {flags.coordinator!r}.")
         place = place._replace(host=address[1], port=int(address[2] or place.port))
     return place
+
+
+def _in_interactive_shell(slurm: Mapping[str, str]) -> bool:
+    """In `srun --pty bash`, a command that is typed runs once, however many tasks there are.
+
+    The tasks of an srun that is typed there inherit the variable, but have no terminal.
+    """
+    if "SLURM_PTY_PORT" not in slurm or slurm.get("SLURM_PROCID", "0") != "0":
+        return False
+    task = slurm.get("SLURM_TASK_PID")
+    if task == str(os.getpid()):  # srun --pty gluon-mp ...
+        return False
+    stdin = Path(f"/proc/{task}/fd/0")
+    return not stdin.exists() or os.readlink(stdin).startswith("/dev/pts/")
 
 
 def _under_srun(place: Topology, slurm: Mapping[str, str]) -> Topology:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 import mxnet as mx
+import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.comm.kvstores import create_store
@@ -36,15 +37,21 @@ def _command(contexts: Sequence[mx.Context]) -> list[str]:
 
 def _reduce(device_type: str, *ids: str) -> None:
     contexts = [mx.Context(device_type, int(number)) for number in ids]
-    store = create_store("tree", contexts)
+    if not np.array_equal(_sums("tree", contexts), _sums("device", contexts)):
+        sys.exit("its sums are wrong")
+
+
+def _sums(name: str, contexts: list[mx.Context]) -> np.ndarray:
+    store = create_store(name, contexts)
     # Large arrays are sliced over several trees, and small ones are not.
     shapes = [(8,), (len(contexts) * 4, 2**22 // len(contexts))]
     store.init([0, 1], [mx.nd.zeros(shape, contexts[0]) for shape in shapes])
+    sums = []
     for key, shape in enumerate(shapes):
-        values = [mx.nd.ones(shape, context) for context in contexts]
+        values = [mx.nd.full(shape, at + 1, context) for at, context in enumerate(contexts)]
         store.pushpull(key, values)
-        if any((value.asnumpy() != len(contexts)).any() for value in values):
-            sys.exit("its sums are wrong")
+        sums += [value.asnumpy().ravel() for value in values]
+    return np.concatenate(sums)
 
 
 if __name__ == "__main__":

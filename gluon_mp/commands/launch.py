@@ -1,0 +1,50 @@
+"""The `launch` command: a user's own program, as every worker of a job."""
+
+import dataclasses
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import tyro
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.base.launched import LAUNCHED_VARIABLE
+from gluon_mp.cluster import cards
+from gluon_mp.cluster.devices import gpu_ids, own_gpus
+from gluon_mp.cluster.flags import ClusterFlags, DeviceFlags
+from gluon_mp.cluster.launcher import Program, supervise
+from gluon_mp.cluster.topology import find_topology
+from gluon_mp.training.flags import parse
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Run a program whose kvstore is "dist_sync" as each worker, and end all if one fails."""
+
+    program: tyro.conf.Positional[tuple[str, ...]] = ()
+    """After --, the program and its own flags, as in: -- python my_loop.py --lr 0.1"""
+    cluster: ClusterFlags = ClusterFlags()
+
+
+def main(argv: Sequence[str]) -> None:
+    end = argv.index("--") if "--" in argv else len(argv)
+    flags = parse("launch", argv[:end], Flags)
+    command = [*flags.program, *argv[end + 1 :]]
+    if not command:
+        raise UserError("Name the program, as in: gluon-mp launch --processes 2 -- python loop.py")
+    if not shutil.which(command[0]):
+        raise UserError(
+            f"There is no program {command[0]} to run. A script needs its interpreter, as in: "
+            "-- python loop.py"
+        )
+    devices = DeviceFlags(**dataclasses.asdict(flags.cluster))
+    gpus = gpu_ids(devices)
+
+    def variables(index: int, sharers: int) -> dict[str, str]:
+        if not gpus:
+            return {LAUNCHED_VARIABLE: "1"}
+        own = cards.entries(own_gpus(gpus, index, sharers))
+        return {LAUNCHED_VARIABLE: "1", cards.VISIBLE_VARIABLE: ",".join(own)}
+
+    place = find_topology(devices)._replace(cards=cards.identities(gpus))
+    supervise(Program(command, variables, announces_itself=False), place, devices.timeout)
