@@ -14,8 +14,9 @@ from gluon_mp.cluster import devices
 
 import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 
+from standin import machine
 from support import contexts, corpora, pretrained
-from support.commands import Commands
+from support.commands import Commands, without
 from support.server import serving
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -57,6 +58,12 @@ def off_cpu_0(strict_contexts, monkeypatch):
 
     monkeypatch.setattr("gluon_mp.cluster.job.choose_contexts", shifted)
     monkeypatch.setattr("gluon_mp.training.inference_flags.choose_contexts", shifted)
+
+
+@pytest.fixture(scope="session")
+def standin(_own_caches):
+    """The environment of a machine with four GPUs that compute nothing."""
+    return without("CUDA_VISIBLE_DEVICES") | machine.variables()
 
 
 @pytest.fixture

@@ -1,16 +1,18 @@
+import os
 import re
+import subprocess
 import sys
 
-import mxnet as mx
 import pytest
 
 from gluon_mp import LossRescaler
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster import devices, tree_probe
+from gluon_mp.cluster import cards, devices, link, seats, tree_probe
 from gluon_mp.cluster.flags import DeviceFlags
-from gluon_mp.cluster.topology import find_topology
+from gluon_mp.cluster.topology import Topology, find_topology
 
+from support.jobs import free_port
 from support.models import cpus
 
 
@@ -56,18 +58,36 @@ def test_processes_divide_the_devices():
     assert [devices.choose_contexts(flags, at, 2) for at in (0, 1)] == [cpus(3, 0), cpus(2, 3)]
 
 
-def test_an_overwritten_cuda_build_gets_its_cure(monkeypatch):
+def test_gpus_on_the_cpu_build_get_the_cure(run, monkeypatch):
     monkeypatch.setattr(devices, "has_cuda", lambda: False)
-    monkeypatch.setattr(devices, "mxnet_builds", lambda: ["mxnet", "mxnet-cu112"])
-    with pytest.raises(UserError, match="--force-reinstall --no-deps mxnet-cu112"):
-        devices.choose_contexts(DeviceFlags(gpus="0"))
+    monkeypatch.setenv("GLUON_MP_CUDA", "nothing")
+    assert "gluon-mp install_cuda" in run("doctor --gpus 0", status=2).err
 
 
-def test_a_missing_gpu_is_named(monkeypatch):
-    monkeypatch.setattr(devices, "has_cuda", lambda: True)
-    monkeypatch.setattr(mx.context, "num_gpus", lambda: 2)
-    with pytest.raises(UserError, match="no GPU 3: CUDA sees 2"):
-        devices.choose_contexts(DeviceFlags(gpus="0,1,2,3"))
+def test_gpus_count_along_the_visible_ones(monkeypatch):
+    monkeypatch.setattr(cards, "GIVEN", "5, GPU-8f,2")
+    assert cards.entries([2, 1]) == ["2", "GPU-8f"]
+    with pytest.raises(UserError, match="no GPU 3: .* CUDA_VISIBLE_DEVICES"):
+        cards.entries([0, 3])
+
+
+@pytest.mark.parametrize(
+    ("named", "processes", "expected", "crowded"),
+    [
+        (["ab", "cd"], [1, 1], [(0, 1), (0, 1)], False),  # srun --gpus-per-task=2
+        (["abcd", "abcd"], [1, 2], [(0, 3), (1, 3)], False),
+        (["ab", "cd", "ab"], [1, 2, 1], [(0, 2), (0, 2), (1, 2)], False),
+        (["a", "a"], [1, 1], [(0, 1), (0, 1)], True),
+        (["ab", "bc"], [1, 1], [(0, 1), (0, 1)], True),
+    ],
+)
+def test_nodes_divide_only_the_cards_that_they_share(named, processes, expected, crowded):
+    places = [
+        Topology(count, node=node, neighbours=len(named), neighbour=node, cards=tuple(letters))
+        for node, (letters, count) in enumerate(zip(named, processes))
+    ]
+    assert seats.arrange(places) == expected
+    assert ("Nodes 0 and 1 share" in (seats.crowding(places, expected) or "")) == crowded
 
 
 def slurm(**values):
@@ -88,6 +108,34 @@ def test_slurm_gives_the_place():
 
 def test_a_batch_script_without_srun_waits_for_nobody():
     assert find_topology(DeviceFlags(), {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4"}).nodes == 1
+
+
+def test_a_command_typed_in_an_interactive_step_waits_for_nobody():
+    def nodes(task):
+        step = {"STEP_TASKS_PER_NODE": 2, "STEP_NODELIST": "gpu3", "NODEID": 0, "PROCID": 0}
+        return find_topology(DeviceFlags(), slurm(**step, PTY_PORT=4, TASK_PID=task)).nodes
+
+    screen, terminal = os.openpty()
+    with (
+        open(screen), open(terminal),
+        subprocess.Popen(["sleep", "60"], stdin=terminal) as shell,
+        subprocess.Popen(["sleep", "60"], stdin=subprocess.DEVNULL) as script_under_inner_srun,
+    ):  # fmt: skip
+        found = nodes(shell.pid), nodes(script_under_inner_srun.pid), nodes(os.getpid())
+        shell.kill()
+        script_under_inner_srun.kill()
+    assert found == (1, 2, 2)
+
+
+@pytest.mark.parametrize(
+    ("rank", "waiting", "named"),
+    [(0, "node 1, 2 of 3", "Node 1, 2 did not arrive"), (1, "node 0 at", "Node 0 did not answer")],
+)
+def test_a_wait_says_for_whom_and_ends(run, monkeypatch, rank, waiting, named):
+    monkeypatch.setattr(link, "_FIRST_NOTICE_SECONDS", 0)
+    place = f"--nodes 3 --node_rank {rank} --coordinator 127.0.0.1:{free_port()} --timeout 0.2"
+    said = run(f"doctor {place}", status=1).err
+    assert said.count(f"Waiting for {waiting}") == 1 and named in said
 
 
 @pytest.mark.parametrize(

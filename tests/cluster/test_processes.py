@@ -79,10 +79,20 @@ def test_nothing_outlives_a_killed_launcher():
     assert_all_end(children)
 
 
-@pytest.mark.parametrize(("rank", "named"), [(0, "Node 1 did not arrive"), (1, "Node 0 did not")])
-def test_a_node_that_never_arrives(rank, named):
-    place = f"--nodes 2 --node_rank {rank} --coordinator 127.0.0.1:{free_port()} --timeout 0.5"
-    assert named in finish(start_toy(f"updates {place}"), status=1).err
+def test_ctrl_c_while_the_workers_start_gives_one_line(run):
+    job = start(run.line("gnmt", "--processes 2"))
+    wait_until(lambda: len(descendants(job.pid)) == 4, job)
+    children = descendants(job.pid)
+    job.send_signal(signal.SIGINT)
+    assert finish(job, status=130).err == "Interrupted.\n"
+    assert not any(map(is_running, children))
+
+
+def test_ctrl_c_during_the_import_gives_one_line():
+    job = start("doctor")
+    wait_until(lambda: "libmxnet" in Path(f"/proc/{job.pid}/maps").read_text(), job)
+    job.send_signal(signal.SIGINT)
+    assert finish(job, status=-signal.SIGINT).err == "Interrupted.\n"  # 130, in a shell.
 
 
 def on_two_nodes(lines, program=("-m", "gluon_mp")):

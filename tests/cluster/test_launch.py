@@ -1,0 +1,46 @@
+"""`gluon-mp launch`, with a loop that a user might write."""
+
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.commands import PROGRAMS
+from support.jobs import assert_one_contexts_updates
+
+LOOP = shlex.join([sys.executable, str(PROGRAMS / "own_loop.py")])
+
+
+@pytest.mark.parametrize("workers", [2, pytest.param(1, marks=pytest.mark.slow)])
+def test_a_users_loop_makes_one_contexts_updates_and_ends_cleanly(run, workers):
+    assert run(f"launch --processes {workers} -- {LOOP} --flag_of_its_own") == ("", "")
+    everyones = [Path(f"rank{rank}of{workers}").read_text() for rank in range(workers)]
+    assert_one_contexts_updates(f"[{','.join(everyones)}]", workers, contexts=1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fate", "status", "named"),
+    [
+        ("raise", 1, ["Error: Rank 1: Traceback", "KeyError: 'planted'"]),
+        ("3", 3, ["Rank 1 exited with status 3"]),
+        ("0", 1, ["Rank 1 ended while rank 0 waited for it"]),
+    ],
+)
+def test_the_rank_that_failed_is_named(run, fate, status, named):
+    timeout = 15 if fate == "0" else 600
+    error = run(f"launch --processes 2 --timeout {timeout} -- {LOOP} {fate}", status).err
+    assert [error.count(part) for part in named] == [1] * len(named)
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("--processes 2", "Name the program"),
+        ("-- my_loop.py", "needs its interpreter"),
+        ("--nodes 2 -- true", "--node_rank and --coordinator"),
+    ],
+)
+def test_mistakes_are_named(run, line, named):
+    assert named in run(f"launch {line}", status=2).err

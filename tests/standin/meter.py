@@ -1,0 +1,100 @@
+"""Runs commands one after another in this process, and measures what each update costs the host.
+
+Standard input is a JSON list of command lines. Standard output gets a JSON line for each. The
+argument is the number of updates to time and then stop at, or 0 for whole commands. This file
+asks so little of gluon_mp that it measures any commit.
+"""
+
+import collections
+import contextlib
+import io
+import itertools
+import json
+import os
+import shlex
+import sys
+import threading
+import time
+import traceback
+
+from gluon_mp.cli import main
+
+import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
+import numpy as np  # isort: skip
+
+OPERATOR_CALLS = ("MXImperativeInvokeEx", "MXInvokeCachedOpEx", "MXAutogradBackwardEx")
+calls, readings = itertools.count(), []
+
+
+class Enough(BaseException):
+    """Ends a command in which only the first updates are of interest."""
+
+
+def counted(function):
+    def call(*values):
+        next(calls)
+        return function(*values)
+
+    return call
+
+
+def thread_seconds():
+    clocks = {t.native_id: time.pthread_getcpuclockid(t.ident) for t in threading.enumerate()}
+    return {thread: time.clock_gettime(clock) for thread, clock in clocks.items()}
+
+
+def metered(update, limit):
+    def call(*values, **settings):
+        update(*values, **settings)
+        threads = thread_seconds() if limit else {}
+        readings.append({"calls": next(calls) - len(readings), "seconds": threads})
+        if len(readings) == limit:
+            raise Enough
+
+    return call
+
+
+def give_integers_sense():
+    """The stand-in's 1.0f would be no id or length. Recent uploads come back, and all else is 1."""
+    upload, read, recent = mx.nd.array, mx.nd.NDArray.asnumpy, collections.deque(maxlen=32)
+
+    def remembering(values, *more, **settings):
+        array = upload(values, *more, **settings)
+        if isinstance(values, np.ndarray) and values.dtype.kind == "i":
+            recent.append((array, values))
+        return array
+
+    def recalling(array):
+        values = read(array)
+        if values.dtype.kind == "i" and array.context.device_type == "gpu":
+            values[...] = next((kept for known, kept in list(recent) if known is array), 1)
+        return values
+
+    mx.nd.array, mx.nd.NDArray.asnumpy = remembering, recalling
+
+
+def run(line):
+    readings.clear()
+    err = io.StringIO()
+    with open("out", "w+") as out, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        try:
+            status = main(shlex.split(line))
+        except Enough:
+            status = 0
+        except BaseException:
+            status = 1
+            traceback.print_exc()
+        out.seek(0)
+        return {"status": status, "out": out.read(), "err": err.getvalue(), "updates": readings}
+
+
+if __name__ == "__main__":
+    for name in OPERATOR_CALLS:
+        setattr(mx.base._LIB, name, counted(getattr(mx.base._LIB, name)))
+    mx.gluon.Trainer.update = metered(mx.gluon.Trainer.update, int(sys.argv[1]))
+    give_integers_sense()
+    log = os.environ.get("STANDIN_LOG")
+    for number, line in enumerate(json.load(sys.stdin)):
+        if log:
+            os.environ["STANDIN_LOG"] = f"{log}{number}"
+        print(json.dumps(run(line)), flush=True)
