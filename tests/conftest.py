@@ -11,6 +11,8 @@ import pytest
 from hypothesis import settings
 
 from gluon_mp.cluster import devices
+from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.training.loop import Loop
 
 import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 
@@ -66,6 +68,28 @@ def standin(_own_caches):
     return without("CUDA_VISIBLE_DEVICES") | machine.variables()
 
 
+@pytest.fixture(params=["plain", "auto"])
+def kernels(request):
+    return choose_kernels(request.param, mx.cpu())
+
+
+@pytest.fixture
+def after_update(monkeypatch):
+    """Calls a function once, when the run has made that many updates."""
+
+    def arrange(count, action):
+        update, pending = Loop._update, [action]
+
+        def noticing(self, *args):
+            update(self, *args)
+            if self._updater.updates == count and pending:
+                pending.pop()()
+
+        monkeypatch.setattr(Loop, "_update", noticing)
+
+    return arrange
+
+
 @pytest.fixture
 def downloads_from(tmp_path, monkeypatch):
     """Serves a folder on loopback, in place of GluonNLP's site."""
@@ -103,8 +127,13 @@ def tiny_bert(tmp_path_factory):
     return pretrained.write_model(tmp_path_factory.mktemp("models") / "tiny")
 
 
+@pytest.fixture(scope="session")
+def references(tmp_path_factory):
+    return tmp_path_factory.mktemp("references")
+
+
 @pytest.fixture
-def run(tmp_path, capfd, monkeypatch, corpus, reviews, tiny_bert):
+def run(tmp_path, capfd, monkeypatch, references, corpus, reviews, tiny_bert):
     """The commands, in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    return Commands(capfd, corpus, reviews, tiny_bert)
+    return Commands(capfd, references, corpus, reviews, tiny_bert)

@@ -1,11 +1,16 @@
 """Messages and progress on standard error. Only the first worker's are shown."""
 
+import contextlib
 import logging
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
 
 from tqdm import tqdm
+
+from gluon_mp.base.errors import naming
 
 log = logging.getLogger("gluon_mp")
 _PLAIN_SECONDS = 30
@@ -23,6 +28,29 @@ def show_messages(shown: bool = True) -> None:
     log.handlers = [_AboveBars()]
     log.propagate = False
     log.setLevel(logging.INFO if shown else logging.ERROR)
+
+
+class _ToFile(logging.Handler):
+    """Logging's own handlers would print a traceback for each line that a full disk refuses."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__()
+        self._file = file
+        self.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with naming(self._file.name):
+            self._file.write(f"{self.format(record)}\n".encode(errors="backslashreplace"))
+
+
+@contextlib.contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    with path.open("ab", buffering=0) as file:
+        log.addHandler(handler := _ToFile(file))
+        try:
+            yield
+        finally:
+            log.removeHandler(handler)
 
 
 def print_result(line: str) -> None:

@@ -1,5 +1,8 @@
 """The errors that the commands show without a traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class UserError(ValueError):
     """A mistake in a file, flag or folder. The message names the place and the cure."""
@@ -11,6 +14,17 @@ class RunStopped(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+@contextlib.contextmanager
+def naming(path: object) -> Iterator[None]:
+    """A failed write does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and not error.filename:
+            error.filename = str(path)
+        raise
 
 
 def explain(error: BaseException) -> RunStopped | None:

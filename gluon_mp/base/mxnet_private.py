@@ -159,3 +159,10 @@ def _update_counts(trainer: Trainer) -> list[dict[Any, int]]:
 def _index(trainer: Trainer, param: Parameter) -> int | None:
     """By identity, because two parameters may have one name."""
     return trainer._params.index(param) if param in trainer._params else None
+
+
+def download_vocabulary(dataset: str, folder: object) -> Any:
+    """GluonNLP's public way to a pretrained vocabulary also builds the model."""
+    import gluonnlp  # Not on `import gluon_mp`.
+
+    return gluonnlp.data.utils._load_pretrained_vocab(dataset, str(folder))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gluon_mp.base.errors import UserError
+from gluon_mp.base.errors import UserError, naming
 from gluon_mp.base.formats import Format, Tensors
 
 PARTIAL = ".partial"
@@ -25,8 +25,9 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write. It takes the place of `path` once it is wholly on disk."""
     partial = path.with_name(path.name + PARTIAL)
     try:
-        yield partial
-        _sync(partial)
+        with naming(path):
+            yield partial
+            _sync(partial)
         partial.replace(path)
         _sync(path.parent)
     finally:

@@ -16,6 +16,8 @@ class DeviceFlags:
     """One GPU; the same as --gpus N."""
     cpu_contexts: int | None = None
     """Run the multi-device code on this many CPU contexts. Without it, one uses all cores."""
+    kernels: Literal["auto", "native", "plain"] = "auto"
+    """Our C++ operators, or MXNet's own. auto is native on CPUs."""
     processes: int = 1
     """Worker processes on this machine. They divide its devices and cores."""
     kvstore: Literal["device", "local", "nccl", "tree", "dist_sync", "horovod"] = "device"

@@ -22,6 +22,8 @@ from gluon_mp.cluster.tree_probe import tree_or_device
 from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.kvstores import create_store
 from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
+from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.ops.kernels import PLAIN, Kernels
 
 PLACE_VARIABLE = "GLUON_MP_PLACE"  # "i n": the worker is number i of n that share the devices.
 
@@ -30,6 +32,7 @@ class Job(NamedTuple):
     workers: Workers
     contexts: list[mx.Context]
     kvstore: str = "device"  # Between this worker's contexts.
+    kernels: Kernels = PLAIN
 
     def new_store(self) -> Any:
         return create_store(self.kvstore, self.contexts, self.workers)
@@ -74,7 +77,7 @@ def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job
     if kvstore == "tree" and len(contexts) > 1:
         kvstore = tree_or_device(contexts)
     create_store(kvstore, contexts[:1])  # To refuse an unusable one before any work.
-    return Job(workers, contexts, kvstore)
+    return Job(workers, contexts, kvstore, choose_kernels(flags.kernels, contexts[0]))
 
 
 def _work_and_exit(

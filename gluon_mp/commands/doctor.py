@@ -22,11 +22,13 @@ from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.initialization import initialize
 from gluon_mp.core.reduction import Reduction
+from gluon_mp.core.sharding import to_context
 from gluon_mp.core.step import TrainStep
 from gluon_mp.interop.gnmt_params import draw
 from gluon_mp.models import bert, gnmt
-from gluon_mp.models.weights import get_weights, place_weights
-from gluon_mp.tasks.classification.task import row_losses
+from gluon_mp.models.bert_heads import Classifier, cross_entropy
+from gluon_mp.models.weights import get_weights, place_weights, weight_shapes
+from gluon_mp.ops.dropout import Noise, noise_keys
 from gluon_mp.training.flags import parse
 
 # Of the weights' change. A wrong count or a stale gradient is off by a tenth or more. cuDNN
@@ -34,6 +36,7 @@ from gluon_mp.training.flags import parse
 TOLERANCE = {"cpu": 1e-4, "gpu": 1e-2}
 _WORDS, _LENGTH, _UNITS = 30, 8, 32
 _FIT_UPDATES = 60
+_DROPOUT = 0.1
 
 
 @dataclass(frozen=True)
@@ -150,28 +153,44 @@ def _fits_one_batch(job: Job, build: Callable[[Job], Patient]) -> tuple[bool, st
 
 
 def _gnmt(job: Job) -> Patient:
-    net = gnmt.GNMT(gnmt.Architecture(_WORDS, _WORDS, _UNITS, 2, 1, residual=True))
+    shape = gnmt.Architecture(_WORDS, _WORDS, _UNITS, 2, 1, residual=True)
+    net = gnmt.GNMT(job.kernels, shape, _DROPOUT)
     place_weights(net, draw(net, seed=0), job.contexts)
-    return Patient(
-        net, net.masked_losses, lambda random, rows: _text(random, rows) + _text(random, rows)
-    )
+
+    def loss(source: Any, lengths: Any, target: Any, labels: Any, *keys: Any) -> tuple[Any, Any]:
+        places = to_context(np.arange(target.size, dtype=np.int32), target.context)
+        hidden = net(source, lengths, target, places, Noise(*keys))
+        return net.output.losses(hidden, labels.reshape(-1)), np.ones(target.size, np.float32)
+
+    def batch(random: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
+        target = _text(random, rows)[0]
+        return *_text(random, rows), target, np.roll(target, -1, axis=1), *_keys(random, rows)
+
+    return Patient(net, loss, batch)
 
 
 def _bert(job: Job) -> Patient:
-    shape = bert.Architecture("bert", _WORDS, _LENGTH, 2, _UNITS, 64, 2, 2, 1e-12, 0, outputs=3)
-    net, random = bert.Classifier(shape), np.random.default_rng(0)
-    place_weights(net, None, job.contexts)
+    shape = bert.Architecture("bert", _WORDS, _LENGTH, 2, _UNITS, 64, 2, 2, 1e-12, 0)
+    net = Classifier(job.kernels, shape, 3, bert.Dropout(_DROPOUT, _DROPOUT, _DROPOUT))
+    random = np.random.default_rng(0)
     weights = {
-        name: random.normal("norm.weight" in name, 0.1, zeros.shape).astype(np.float32)
-        for name, zeros in get_weights(net).items()
+        name: random.normal("norm.weight" in name, 0.1, size).astype(np.float32)
+        for name, size in weight_shapes(net).items()
     }
     place_weights(net, weights, job.contexts)
 
-    def batch(random: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
-        ids, lengths = _text(random, rows)
-        return ids, ids % 2, lengths, np.arange(rows, dtype=np.int32) % shape.outputs
+    def loss(ids: Any, lengths: Any, labels: Any, *keys: Any) -> tuple[Any, Any]:
+        logits = net(ids, ids % 2, lengths, Noise(*keys))
+        return cross_entropy(logits, labels), np.ones(len(ids), np.float32)
 
-    return Patient(net, lambda *shard: row_losses(net(*shard[:3]), shard[3]), batch)
+    def batch(random: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
+        return *_text(random, rows), np.arange(rows, dtype=np.int32) % 3, *_keys(random, rows)
+
+    return Patient(net, loss, batch)
+
+
+def _keys(random: np.random.Generator, rows: int) -> tuple[np.ndarray, ...]:
+    return noise_keys(0, int(random.integers(2**31)), np.arange(rows), _LENGTH)
 
 
 def _text(random: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:

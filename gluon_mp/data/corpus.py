@@ -28,10 +28,10 @@ class Sequences:
     def of(cls, rows: Ids) -> "Sequences":
         return cls(*_flatten(rows))
 
-    def padded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def padded(self, rows: np.ndarray, multiple: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The ids of some rows, with zeros after each row's end, and their lengths."""
         lengths = self.lengths[rows]
-        steps = np.arange(lengths.max())
+        steps = np.arange(-(-lengths.max() // multiple) * multiple)
         real = steps < lengths[:, None]
         ids = np.zeros(real.shape, np.int32)
         ids[real] = self._ids[((self._ends[rows] - lengths)[:, None] + steps)[real]]

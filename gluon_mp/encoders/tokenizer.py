@@ -9,6 +9,8 @@ from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPEToken
 from gluon_mp.base.errors import UserError
 from gluon_mp.interop.hub import Pretrained
 
+TOKENIZER_FILE = "tokenizer.json"
+
 
 class Encoded(NamedTuple):
     ids: list[list[int]]

@@ -3,8 +3,6 @@
 import re
 from typing import NamedTuple
 
-import numpy as np
-
 from gluon_mp.base.storage import Tensors
 from gluon_mp.models.bert import Architecture
 from gluon_mp.models.weights import check_shapes
@@ -22,7 +20,6 @@ class Names(NamedTuple):
 
 
 def encoder_names(shape: Architecture) -> list[Names]:
-    """Query, key and value are three weights here. `fuse` joins them."""
     units, hidden = shape.units, shape.hidden_units
     names = [
         Names(
@@ -43,7 +40,7 @@ def encoder_names(shape: Architecture) -> list[Names]:
             "token_type_embed.0.weight",
             (shape.token_types, units),
         ),
-        *_norm("embedding_norm", "embeddings.LayerNorm", "encoder.layer_norm", units),
+        *_norm("norm", "embeddings.LayerNorm", "encoder.layer_norm", units),
     ]
     for index in range(shape.layers):
         layer = [
@@ -51,14 +48,18 @@ def encoder_names(shape: Architecture) -> list[Names]:
                 name
                 for part in _ATTENTION
                 for name in dense(
-                    part, f"attention.self.{part}", f"attention_cell.proj_{part}", units, units
+                    f"attention.{part}",
+                    f"attention.self.{part}",
+                    f"attention_cell.proj_{part}",
+                    units,
+                    units,
                 )
             ),
-            *dense("mix", "attention.output.dense", "proj", units, units),
-            *_norm("mix_norm", "attention.output.LayerNorm", "layer_norm", units),
-            *dense("expand", "intermediate.dense", "ffn.ffn_1", units, hidden),
-            *dense("contract", "output.dense", "ffn.ffn_2", hidden, units),
-            *_norm("contract_norm", "output.LayerNorm", "ffn.layer_norm", units),
+            *dense("attention.mix", "attention.output.dense", "proj", units, units),
+            *_norm("attention_norm", "attention.output.LayerNorm", "layer_norm", units),
+            *dense("feed_forward.expand", "intermediate.dense", "ffn.ffn_1", units, hidden),
+            *dense("feed_forward.contract", "output.dense", "ffn.ffn_2", hidden, units),
+            *_norm("feed_forward_norm", "output.LayerNorm", "ffn.layer_norm", units),
         ]
         prefixes = (
             f"layers.{index}.",
@@ -69,16 +70,16 @@ def encoder_names(shape: Architecture) -> list[Names]:
             Names(prefixes[0] + a, prefixes[1] + b, prefixes[2] + c, size)
             for a, b, c, size in layer
         ]
-    return names
+    return [name._replace(ours=f"encoder.{name.ours}") for name in names]
 
 
-def head_names(shape: Architecture) -> tuple[list[Names], list[Names]]:
+def head_names(shape: Architecture, outputs: int) -> tuple[list[Names], list[Names]]:
     """The pooler and the last layer, under their whole names."""
     bert, units = shape.family == "bert", shape.units
     pooler = ("bert.pooler.dense", "bert.pooler") if bert else ("classifier.dense", "classifier.0")
     last = "classifier" if bert else "classifier.out_proj"
     return dense("pooler", *pooler, units, units), dense(
-        "head", last, "classifier.1", units, shape.outputs
+        "head", last, "classifier.1", units, outputs
     )
 
 
@@ -103,41 +104,15 @@ def from_transformers(theirs: Tensors, shape: Architecture, source: object) -> T
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
         plain[name.removeprefix(f"{shape.family}.")] = values
     pooler = [
-        n._replace(transformers=n.transformers.removeprefix("bert.")) for n in head_names(shape)[0]
+        n._replace(transformers=n.transformers.removeprefix("bert."))
+        for n in head_names(shape, 1)[0]
     ]
     names = encoder_names(shape) + (pooler if any(n.transformers in plain for n in pooler) else [])
     check_shapes(plain, {name.transformers: name.shape for name in names}, source)
-    return fuse({name.ours: plain[name.transformers] for name in names}, shape)
+    return {name.ours: plain[name.transformers] for name in names}
 
 
 def to_transformers(ours: Tensors, shape: Architecture) -> Tensors:
-    parts, (pooler, last) = unfuse(ours, shape), head_names(shape)
-    theirs = {f"{shape.family}.{n.transformers}": parts[n.ours] for n in encoder_names(shape)}
-    return theirs | {name.transformers: parts[name.ours] for name in pooler + last}
-
-
-def draw_head(shape: Architecture, seed: int) -> Tensors:
-    random, (pooler, last) = np.random.default_rng(seed), head_names(shape)
-    return {
-        name.ours: random.normal(0, 0.02 * (len(name.shape) - 1), name.shape).astype(np.float32)
-        for name in pooler + last
-    }
-
-
-def fuse(parts: Tensors, shape: Architecture) -> Tensors:
-    fused = dict(parts)
-    for name in [name for name in parts if ".query." in name]:
-        three = [fused.pop(name.replace("query", part)) for part in _ATTENTION]
-        by_head = np.stack([values.reshape(shape.heads, -1) for values in three], axis=1)
-        fused[name.replace("query", "qkv")] = by_head.reshape(-1, *three[0].shape[1:])
-    return fused
-
-
-def unfuse(fused: Tensors, shape: Architecture) -> Tensors:
-    parts = dict(fused)
-    for name in [name for name in fused if ".qkv." in name]:
-        by_head = parts.pop(name).reshape(shape.heads, 3, -1)
-        for index, part in enumerate(_ATTENTION):
-            values = by_head[:, index].reshape(-1, *fused[name].shape[1:])
-            parts[name.replace("qkv", part)] = values
-    return parts
+    pooler, last = head_names(shape, len(ours["head.bias"]))
+    theirs = {f"{shape.family}.{n.transformers}": ours[n.ours] for n in encoder_names(shape)}
+    return theirs | {name.transformers: ours[name.ours] for name in pooler + last}

@@ -10,10 +10,11 @@ from pathlib import Path
 import gluonnlp
 import numpy as np
 
+from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.data.downloads import downloading, mxnet_home
-from gluon_mp.interop.bert_names import encoder_names, fuse, head_names, unfuse
+from gluon_mp.interop.bert_names import encoder_names, head_names
 from gluon_mp.models.bert import Architecture
 from gluon_mp.models.weights import check_shapes, read_params
 
@@ -33,7 +34,7 @@ def find_tokens(params: Path, given: Path | None, dataset: str | None) -> list[s
         raise UserError(cure)
     folder = mxnet_home() / "models"
     with downloading(f"GluonNLP's vocabulary {dataset}", folder, cure):
-        return list(gluonnlp.data.utils._load_pretrained_vocab(dataset, str(folder)).idx_to_token)
+        return list(mxnet_private.download_vocabulary(dataset, folder).idx_to_token)
 
 
 def vocabulary_json(tokens: list[str], family: str) -> bytes:
@@ -51,13 +52,13 @@ def vocabulary_json(tokens: list[str], family: str) -> bytes:
 
 
 def import_params(
-    path: Path, shape: Architecture, tokens: list[str], ids: dict[str, int], *, with_head: bool
+    path: Path, shape: Architecture, tokens: list[str], ids: dict[str, int], outputs: int | None
 ) -> Tensors:
-    """`tokens` is the file's vocabulary, and `ids` the tokenizer's."""
+    """`tokens` is the file's vocabulary, and `ids` the tokenizer's. No outputs, no head."""
     theirs = {name.removeprefix(f"{shape.family}."): v for name, v in read_params(path).items()}
     if shape.family == "bert":  # Without dropout before it, the last layer is number 0.
         theirs = {name.replace("classifier.0", "classifier.1"): v for name, v in theirs.items()}
-    pooler, last = head_names(shape)
+    with_head, (pooler, last) = outputs is not None, head_names(shape, outputs or 0)
     names = encoder_names(shape) + (pooler if with_head or "pooler.weight" in theirs else [])
     names += last if with_head else []
     wanted = {name.gluonnlp.removeprefix("bert."): name for name in names}
@@ -76,20 +77,24 @@ def import_params(
         )
     ours = {name.ours: theirs[their_name] for their_name, name in wanted.items()}
     words = np.zeros((shape.words, shape.units), np.float32)
-    words[list(ids.values())] = ours["words.weight"][[rows[token] for token in ids]]
-    ours["words.weight"] = words
-    ours["positions.weight"] = np.pad(ours["positions.weight"], ((shape.first_position, 0), (0, 0)))
-    return fuse(ours, shape)
+    words[list(ids.values())] = ours["encoder.words.weight"][[rows[token] for token in ids]]
+    ours["encoder.words.weight"] = words
+    ours["encoder.positions.weight"] = np.pad(
+        ours["encoder.positions.weight"], ((shape.first_position, 0), (0, 0))
+    )
+    return ours
 
 
 def export_params(
     ours: Tensors, shape: Architecture, tokens: list[str], ids: dict[str, int]
 ) -> Tensors:
-    parts, (pooler, last) = unfuse(ours, shape), head_names(shape)
-    parts["words.weight"] = parts["words.weight"][[ids.get(token, 0) for token in tokens]]
+    parts, (pooler, last) = dict(ours), head_names(shape, len(ours["head.bias"]))
+    parts["encoder.words.weight"] = parts["encoder.words.weight"][
+        [ids.get(token, 0) for token in tokens]
+    ]
     if shape.family == "roberta":  # GluonNLP's has no token types, and no unused positions.
-        positions = parts["positions.weight"][shape.first_position :]
-        parts["positions.weight"] = positions + parts.pop("token_types.weight")[0]
+        positions = parts["encoder.positions.weight"][shape.first_position :]
+        parts["encoder.positions.weight"] = positions + parts.pop("encoder.token_types.weight")[0]
     encoder = [name for name in encoder_names(shape) if name.ours in parts]
     theirs = {f"{shape.family}.{name.gluonnlp}": parts[name.ours] for name in encoder}
     return theirs | {name.gluonnlp: parts[name.ours] for name in pooler + last}

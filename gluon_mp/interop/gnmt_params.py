@@ -1,6 +1,5 @@
 """GNMT's weights under GluonNLP's names, which is how they are drawn, imported and exported."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,36 +7,40 @@ import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
-from gluon_mp.models.gnmt import GNMT
-from gluon_mp.models.gnmt_layers import CELL_PARTS, FusedLSTM
-from gluon_mp.models.weights import check_shapes, read_params
+from gluon_mp.models.gnmt import GNMT, Architecture
+from gluon_mp.models.weights import check_shapes, read_params, weight_shapes
+from gluon_mp.ops.plain.lstm import Cell
 
 _QUERY = "decoder.attention_cell._proj_query.weight"
-_FIRST = "decoder.rnn_cells.0."
 # An extra array in a residual model's file. The shapes are those of GluonNLP's model, which
 # would otherwise load the file and translate wrongly.
 _RESIDUAL = "gluon_mp.residual"
-_RENAMED = {
-    "source_embedding.weight": "src_embed.0.weight",
-    "target_embedding.weight": "tgt_embed.0.weight",
-    "query_weight": _QUERY,
-}
+
+
+def _names(shape: Architecture) -> dict[str, str]:
+    """Our name for each of GluonNLP's."""
+    names = {
+        "src_embed.0.weight": "source_embedding.weight",
+        "tgt_embed.0.weight": "target_embedding.weight",
+        "tgt_proj.weight": "output.weight",
+        "tgt_proj.bias": "output.bias",
+        _QUERY: "query.weight",
+    }
+    cells = {}
+    for layer in range(shape.layers):
+        sides = {"l_cell.": "encoder", "r_cell.": "backward"}
+        for side, stack in (
+            sides.items() if layer < shape.bidirectional_layers else [("", "encoder")]
+        ):
+            cells[f"encoder.rnn_cells.{layer}.{side}"] = f"{stack}.{layer}."
+    for layer in [*range(1, shape.layers), 0]:  # The order in which a seed's weights are drawn.
+        cells[f"decoder.rnn_cells.{layer}."] = f"decoder.{layer}."
+    return names | {a + part: b + part for a, b in cells.items() for part in Cell._fields}
 
 
 def gluonnlp_shapes(net: GNMT) -> dict[str, tuple[int, ...]]:
-    units, words = net.shape.units, net.shape.target_words
-    shapes: dict[str, tuple[int, ...]] = {
-        "src_embed.0.weight": (net.shape.source_words, units),
-        "tgt_embed.0.weight": (words, units),
-        "tgt_proj.weight": (words, units),
-        "tgt_proj.bias": (words,),
-        _QUERY: (units, units),
-    }
-    cells = [(prefix, layer.inputs) for _, layer, prefixes in _fused(net) for prefix in prefixes]
-    for prefix, inputs in [*cells, (_FIRST, 2 * units)]:
-        for part, width in zip(CELL_PARTS, [(inputs,), (units,), (), ()]):
-            shapes[prefix + part] = (4 * units, *width)
-    return shapes
+    shapes = weight_shapes(net)
+    return {theirs: shapes[ours] for theirs, ours in _names(net.shape).items()}
 
 
 def draw(net: GNMT, seed: int) -> Tensors:
@@ -85,37 +88,12 @@ def import_params(net: GNMT, path: Path) -> Tensors:
 
 
 def from_gluonnlp(net: GNMT, theirs: Tensors) -> Tensors:
-    ours = {name: theirs[their_name] for name, their_name in _RENAMED.items()}
-    for name, layer, prefixes in _fused(net):
-        cells = [{part: theirs[prefix + part] for part in CELL_PARTS} for prefix in prefixes]
-        ours[name] = layer.pack(cells)
-    ours["word_weight"], from_attention = np.hsplit(theirs[_FIRST + "i2h_weight"], 2)
-    ours["attention.weight"] = np.hstack([from_attention, theirs[_FIRST + "h2h_weight"]])
-    ours["word_biases"] = np.stack([theirs[_FIRST + "i2h_bias"], theirs[_FIRST + "h2h_bias"]])
-    ours["output.weight"] = np.column_stack([theirs["tgt_proj.weight"], theirs["tgt_proj.bias"]])
-    return ours
+    return {name: theirs[their_name] for their_name, name in _names(net.shape).items()}
 
 
 def to_gluonnlp(net: GNMT, ours: Tensors) -> Tensors:
-    theirs = {their_name: ours[name] for name, their_name in _RENAMED.items()}
-    for name, layer, prefixes in _fused(net):
-        for prefix, cell in zip(prefixes, layer.unpack(ours[name])):
-            theirs.update({prefix + part: values for part, values in cell.items()})
-    from_attention, theirs[_FIRST + "h2h_weight"] = np.hsplit(ours["attention.weight"], 2)
-    theirs[_FIRST + "i2h_weight"] = np.hstack([ours["word_weight"], from_attention])
-    theirs[_FIRST + "i2h_bias"], theirs[_FIRST + "h2h_bias"] = ours["word_biases"]
-    theirs["tgt_proj.weight"] = ours["output.weight"][:, :-1]
-    theirs["tgt_proj.bias"] = ours["output.weight"][:, -1]
+    theirs = {their_name: ours[name] for their_name, name in _names(net.shape).items()}
     if net.shape.residual:
         theirs[_RESIDUAL] = np.ones(1, np.float32)
     decoder = {name: values for name, values in theirs.items() if name.startswith("decoder.")}
     return theirs | {f"one_step_ahead_{name}": values for name, values in decoder.items()}
-
-
-def _fused(net: GNMT) -> Iterator[tuple[str, FusedLSTM, list[str]]]:
-    """Each fused layer, with our name for it and GluonNLP's for its cells."""
-    for index, layer in enumerate(net.encoder):
-        sides = ["l_cell.", "r_cell."] if layer.directions == 2 else [""]
-        yield f"encoder.{index}.weight", layer, [f"encoder.rnn_cells.{index}.{s}" for s in sides]
-    for index, layer in enumerate(net.decoder):
-        yield f"decoder.{index}.weight", layer, [f"decoder.rnn_cells.{index + 1}."]

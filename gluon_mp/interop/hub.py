@@ -110,7 +110,7 @@ class Pretrained:
         return {name: array for path in paths if path for name, array in _read(path).items()}
 
 
-def architecture(config: dict[str, Any], outputs: int) -> Architecture:
+def architecture(config: dict[str, Any]) -> Architecture:
     try:
         return Architecture(
             family=config["model_type"],
@@ -123,7 +123,6 @@ def architecture(config: dict[str, Any], outputs: int) -> Architecture:
             heads=config["num_attention_heads"],
             epsilon=config.get("layer_norm_eps", 1e-12),
             pad_id=config.get("pad_token_id", int(config["model_type"] == "roberta")),
-            outputs=outputs,
         )
     except KeyError as error:
         raise UserError(f"The model's config.json lacks {error}.") from error

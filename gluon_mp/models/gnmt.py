@@ -1,17 +1,16 @@
-"""The GNMT model (Wu et al. 2016), as GluonNLP's script builds it, with optional residuals."""
+"""GNMT (Wu et al. 2016), as GluonNLP's script builds it, with optional residual connections."""
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
-import numpy as np
-from mxnet import gluon, nd
-from mxnet.ndarray import NDArray
+from mxnet import gluon
 
-from gluon_mp.core.sharding import to_context
-from gluon_mp.models.gnmt_layers import AttentionCell, FusedLSTM, OutputLayer, State
-
-_BLOCKED = -1e4  # Added to the attention scores of padding. Its exponential is exactly 0.
+from gluon_mp.models.layers import Embedding, WordOutput
+from gluon_mp.models.seq2seq import Arrays, Decoding, Seq2Seq
+from gluon_mp.ops.arrays import Array, namespace, weight_for
+from gluon_mp.ops.dropout import Noise
+from gluon_mp.ops.kernels import Kernels
+from gluon_mp.ops.plain.lstm import Cell
 
 
 @dataclass(frozen=True)
@@ -25,129 +24,90 @@ class Architecture:
     residual: bool
 
 
-class Memory(NamedTuple):
-    """What attention reads: (sentences, source length, units), and a score for each padding."""
+class Weights(gluon.HybridBlock):
+    """Parameters that an operator takes whole."""
 
-    keys: NDArray
-    values: NDArray
-    blocked: NDArray
-
-
-class GNMT(gluon.Block):
-    def __init__(self, shape: Architecture, dropout: float = 0.0) -> None:
+    def __init__(self, **shapes: tuple[int, ...]) -> None:
         super().__init__()
-        self.shape, self._dropout = shape, dropout
-        units = shape.units
-        with self.name_scope():
-            self.source_embedding = gluon.nn.Embedding(shape.source_words, units)
-            self.target_embedding = gluon.nn.Embedding(shape.target_words, units)
-            self.encoder, self.decoder = gluon.nn.Sequential(), gluon.nn.Sequential()
-            inputs = units
-            for layer in range(shape.layers):
-                directions = 2 if layer < shape.bidirectional_layers else 1
-                self.encoder.add(FusedLSTM(inputs, units, directions=directions, padded=True))
-                inputs = directions * units
-            # The first decoder layer is in two parts: what the word adds to its gates is known
-            # for all steps at once. It has two biases, as Gluon's cells have.
-            self.word_weight = self.params.get("word_weight", shape=(4 * units, units))
-            self.word_biases = self.params.get("word_biases", shape=(2, 4 * units))
-            self.attention = AttentionCell(units)
-            self.query_weight = self.params.get("query_weight", shape=(units, units))
-            self.decoder.add(*(FusedLSTM(2 * units, units) for _ in range(1, shape.layers)))
-            self.output = OutputLayer(units, shape.target_words)
+        self._names = list(shapes)
+        for name, shape in shapes.items():
+            setattr(self, name, self.params.get(name, shape=shape))
 
-    def losses(
-        self,
-        source: NDArray,
-        source_lengths: NDArray,
-        target: NDArray,
-        target_lengths: NDArray,
-        smoothing: float = 0.0,
-    ) -> NDArray:
-        """The loss of each real target token after the first, row by row. Ids are (rows, time)."""
-        context = source.context
-        lengths = target_lengths.asnumpy() - 1
-        steps, rows = int(lengths.max()), len(lengths)
-        memory, states = self.encode(source, source_lengths)
-        word_gates = self._word_gates(target.T[:steps]).reshape(-1, 4 * self.shape.units)
+    def arrays(self, like: Array) -> list[Array]:
+        return [weight_for(like, getattr(self, name)) for name in self._names]
 
-        (hidden, cell), attention = states[0], nd.zeros_like(states[0][0].detach())
-        hiddens, attentions = [], []
-        for gates in nd.split(word_gates, steps, axis=0) if steps > 1 else [word_gates]:
-            attention, hidden, cell = self.attention(gates, attention, hidden, cell, *memory)
-            hiddens.append(hidden)
-            attentions.append(attention)
-        top, attention = (
-            nd.concat(*parts, dim=0).reshape(steps, rows, -1) for parts in (hiddens, attentions)
+
+def lstm_weights(inputs: int, units: int) -> Weights:
+    shapes = [(4 * units, inputs), (4 * units, units), (4 * units,), (4 * units,)]
+    return Weights(**dict(zip(Cell._fields, shapes)))
+
+
+class GNMT(Seq2Seq):
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape, self._ops, self._dropout = shape, ops, dropout
+        units, both_ways = shape.units, shape.bidirectional_layers
+        self.source_embedding = Embedding(ops, shape.source_words, units)
+        self.target_embedding = Embedding(ops, shape.target_words, units)
+        # `backward` is the second direction of the encoder's lowest layers.
+        self.encoder, self.backward, self.decoder = (gluon.nn.HybridSequential() for _ in range(3))
+        for layer in range(shape.layers):
+            inputs = 2 * units if 0 < layer <= both_ways else units
+            self.encoder.add(lstm_weights(inputs, units))
+            if layer < both_ways:
+                self.backward.add(lstm_weights(inputs, units))
+            self.decoder.add(lstm_weights(2 * units, units))
+        self.query = Weights(weight=(units, units))
+        self.output = WordOutput(ops, units, shape.target_words)
+
+    def encode(self, source: Array, lengths: Array, noise: Noise) -> Decoding:
+        F, ops, shape, units = namespace(source), self._ops, self.shape, self.shape.units
+        below, state = self._embed(self.source_embedding, source, noise), {}
+        for layer, forward in enumerate(self.encoder):
+            both_ways = layer < shape.bidirectional_layers
+            directions = [forward, self.backward[layer]] if both_ways else [forward]
+            cells = [Cell(*weights.arrays(below)) for weights in directions]
+            outputs, last = ops.encoder_lstm(below, lengths, cells, units=units)
+            state[f"hidden{layer}"], state[f"cell{layer}"] = last
+            skipped = below if shape.residual and layer > shape.bidirectional_layers else None
+            mask = noise.mask(self._dropout, len(cells) * units)
+            below = ops.drop_and_add(outputs, mask, skipped)
+        if shape.bidirectional_layers == shape.layers:
+            below = F.add_n(*F.split(below, num_outputs=2, axis=2))
+        # (W h) . m = h . (W' m), so the query's map is applied to the keys, once.
+        (query,) = self.query.arrays(below)
+        keys = ops.dense(below, F.transpose(query) / math.sqrt(units), None, outputs=units)
+        state["attended"] = F.zeros_like(state["hidden0"])
+        return Decoding({"keys": keys, "values": below, "lengths": lengths}, state)
+
+    def decode(
+        self, words: Array, decoding: Decoding, beams: int, noise: Noise
+    ) -> tuple[Array, Arrays]:
+        F, ops, units, before = namespace(words), self._ops, self.shape.units, decoding.state
+        cells = [Cell(*weights.arrays(words)) for weights in self.decoder]
+        states = [(before[f"hidden{layer}"], before[f"cell{layer}"]) for layer in range(len(cells))]
+        top, attended, states[0] = ops.attention_lstm(
+            self._embed(self.target_embedding, words, noise),
+            states[0],
+            before["attended"],
+            cells[0],
+            **decoding.memory,
+            units=units,
+            beams=beams,
         )
-        for layer, state in zip(self.decoder, states[1:]):
-            joined = nd.stack(top, attention, axis=2).reshape(steps, rows, -1)
-            output = self._drop(layer.decode(joined, state))
-            top = self._skip(output, top)
+        for layer in range(1, len(cells)):
+            joined = F.reshape(F.stack(top, attended, axis=2), shape=(0, 0, -1))
+            outputs, states[layer] = ops.decoder_lstm(
+                joined, states[layer], cells[layer], units=units
+            )
+            mask = noise.mask(self._dropout, units)
+            top = ops.drop_and_add(outputs, mask, top if self.shape.residual else None)
+        last = F.slice_axis(attended, axis=1, begin=-1, end=None)
+        after = {"attended": F.reshape(last, shape=(0, -1))}
+        for layer, state in enumerate(states):
+            after[f"hidden{layer}"], after[f"cell{layer}"] = state
+        return F.elemwise_add(top, attended) if self.shape.residual else top, after
 
-        row, step = np.nonzero(np.arange(steps) < lengths[:, None])
-        real = to_context((step * rows + row).astype(np.int32), context)
-        labels = to_context(target.asnumpy()[row, step + 1], context)
-        top = self._skip(top, attention).reshape(steps * rows, -1)
-        return self.output.losses(nd.take(top, real), labels, smoothing)
-
-    def masked_losses(self, *shard: NDArray, smoothing: float = 0.0) -> tuple[NDArray, np.ndarray]:
-        """As TrainStep takes them. The mask is all ones, since padding has no losses at all."""
-        source, source_lengths, target, target_lengths = shard
-        losses = self.losses(source, source_lengths, target, target_lengths, smoothing)
-        return losses, np.ones(losses.shape, np.float32)
-
-    def encode(self, source: NDArray, lengths: NDArray) -> tuple[Memory, list[State]]:
-        """The attention's memory, and each decoder layer's first state."""
-        host_lengths = lengths.asnumpy()
-        steps = int(host_lengths.max())
-        padding = (np.arange(steps)[:, None] >= host_lengths).astype(np.float32)
-        flags = to_context(padding[:, :, None], source.context)
-        below, states = self._embed(self.source_embedding, source.T[:steps]), []
-        for index, layer in enumerate(self.encoder):
-            output, state = layer.encode(below, flags, lengths)
-            output = self._drop(output)
-            below = self._skip(output, below) if index > self.shape.bidirectional_layers else output
-            states.append(state)
-        if self.shape.bidirectional_layers == self.shape.layers:
-            below = nd.add_n(*nd.split(below, 2, axis=2))
-        values = below.transpose((1, 0, 2))
-        # Mapping the keys back once equals mapping the query at every step.
-        scaled = self.query_weight.data(source.context).T / math.sqrt(self.shape.units)
-        keys = _dense(values, scaled)
-        blocked = to_context(padding.T[:, None, :] * np.float32(_BLOCKED), source.context)
-        return Memory(keys, values, blocked), states
-
-    def advance(
-        self, words: NDArray, attention: NDArray, states: list[State], memory: Memory
-    ) -> tuple[NDArray, NDArray, list[State]]:
-        """One decoding step: the next word's log-probabilities, the attention and the states."""
-        attention, top, cell = self.attention(
-            self._word_gates(words), attention, *states[0], *memory
-        )
-        advanced = [(top, cell)]
-        for layer, state in zip(self.decoder, states[1:]):
-            advanced.append(layer.advance(nd.stack(top, attention, axis=1), state))
-            top = self._skip(advanced[-1][0], top)
-        return self.output.log_probabilities(self._skip(top, attention)), attention, advanced
-
-    def _word_gates(self, words: NDArray) -> NDArray:
-        bias = self.word_biases.data(words.context).sum(axis=0)
-        embedded = self._embed(self.target_embedding, words)
-        return _dense(embedded, self.word_weight.data(words.context), bias)
-
-    def _embed(self, table: gluon.Block, words: NDArray) -> NDArray:
-        return self._drop(table(words)) if self.shape.residual else table(words)
-
-    def _skip(self, output: NDArray, below: NDArray) -> NDArray:
-        return nd.elemwise_add(output, below) if self.shape.residual else output
-
-    def _drop(self, values: NDArray) -> NDArray:
-        # cuDNN's dropout keeps a state of its own, which a resume could not restore.
-        return nd.Dropout(values, self._dropout, cudnn_off=True) if self._dropout else values
-
-
-def _dense(inputs: NDArray, weight: NDArray, bias: NDArray | None = None) -> NDArray:
-    flat = inputs.reshape(-1, weight.shape[1])
-    outputs = nd.FullyConnected(flat, weight, bias, no_bias=bias is None, num_hidden=len(weight))
-    return outputs.reshape(*inputs.shape[:-1], -1)
+    def _embed(self, table: Embedding, words: Array, noise: Noise) -> Array:
+        rate = self._dropout if self.shape.residual else 0.0
+        return self._ops.drop_and_add(table(words), noise.mask(rate, self.shape.units))

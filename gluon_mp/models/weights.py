@@ -17,6 +17,10 @@ def get_weights(net: mx.gluon.Block, replica: int = 0) -> Tensors:
     return {name: param.list_data()[replica].asnumpy() for name, param in params.items()}
 
 
+def weight_shapes(net: mx.gluon.Block) -> dict[str, tuple[int, ...]]:
+    return {name: param.shape for name, param in mxnet_private.named_parameters(net).items()}
+
+
 def place_weights(
     net: mx.gluon.Block, weights: Tensors | None, contexts: Sequence[mx.Context]
 ) -> None:
@@ -29,9 +33,8 @@ def place_weights(
 
 
 def set_weights(net: mx.gluon.Block, weights: Tensors) -> None:
-    params = mxnet_private.named_parameters(net)
-    check_shapes(weights, {name: param.shape for name, param in params.items()}, "The saved model")
-    for name, param in params.items():
+    check_shapes(weights, weight_shapes(net), "The saved model")
+    for name, param in mxnet_private.named_parameters(net).items():
         for replica in param.list_data():
             replica[:] = weights[name]
 

@@ -6,29 +6,19 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.launcher import STOP_SIGNALS
-from gluon_mp.training.flags import RunFlags, UpdateFlags
+from gluon_mp.ops.kernels import HALF, Kernels
+from gluon_mp.training.flags import TrainingFlags
 from gluon_mp.training.health import advice_if_out_of_memory
 from gluon_mp.training.loop import Loop
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Task
 
 PROGRAM_VARIABLE = "GLUON_MP_PROGRAM"  # How the user started the command; workers inherit it.
-
-
-class TrainingFlags(Protocol):
-    @property
-    def devices(self) -> DeviceFlags: ...
-    @property
-    def update(self) -> UpdateFlags: ...
-    @property
-    def run(self) -> RunFlags: ...
 
 
 def run_training(
@@ -44,14 +34,14 @@ def run_training(
         if first_line:
             log.info(first_line)
         if flags.update.dtype == "float16":
-            _start_mixed_precision(job)
+            job = job._replace(kernels=_half_kernels(job))
         with (
             RunFolder(
                 flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
             ) as folder,
             advice_if_out_of_memory(flags.update),
         ):
-            loop = Loop(command, make_task(job, folder), job, folder, flags.update, flags.run)
+            loop = Loop(command, make_task(job, folder), job, folder, flags)
             with _noting_signals() as signals:
                 ended = loop.train(lambda: bool(signals))
             if not ended:
@@ -68,14 +58,12 @@ def run_training(
     run_job(flags.devices, [sys.executable, "-m", "gluon_mp", command, *argv], work)
 
 
-def _start_mixed_precision(job: Job) -> None:
+def _half_kernels(job: Job) -> Kernels:
     if job.contexts[0].device_type != "gpu":
         raise UserError(
             "--dtype float16 needs --gpus: MXNet has no float16 matrix product on CPUs."
         )
-    from mxnet.contrib import amp
-
-    amp.init()  # It rewrites MXNet's operators, so it comes before the model.
+    return HALF
 
 
 @contextlib.contextmanager

@@ -1,14 +1,15 @@
-"""The flags that both training commands have, and how all commands parse theirs."""
+"""The flags that all training commands have, and how all commands parse theirs."""
 
-import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 import tyro
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.training.settings import Free
 
 T = TypeVar("T")
 
@@ -17,12 +18,12 @@ T = TypeVar("T")
 class UpdateFlags:
     """What an update is. A resume needs the same values."""
 
-    batch_size: int | None = None
-    """Rows over all devices; by default 64 (GNMT) or 32 (BERT). An update has accumulate x this."""
-    max_tokens: int | None = None
+    batch_size: Free[int | None] = None
+    """Rows over all devices. An update has --accumulate times as many."""
+    max_tokens: Free[int | None] = None
     """A limit on rows x longest length, in place of batch_size or with it."""
-    accumulate: int = 1
-    """Pieces in which each device works through its part of an update."""
+    accumulate: Free[int] = 1
+    """Batches in one update. Only its product with the batch's size decides the result."""
     last_batch: Literal["keep", "discard", "rollover"] = "keep"
     """What becomes of the rows that do not fill an epoch's last update."""
     optimizer: str = "adam"
@@ -41,6 +42,7 @@ class UpdateFlags:
     def __post_init__(self) -> None:
         at_least(self, 1, "batch_size", "max_tokens", "accumulate")
         at_least(self, 0, "lr", "clip", "seed")
+        at_most(self, 1e30, "lr", "clip")  # They are float32 on the device.
         fractions(self, "dropout")
 
     @property
@@ -51,14 +53,9 @@ class UpdateFlags:
     def tokens(self) -> int | None:
         return self.max_tokens and self.max_tokens * self.accumulate
 
-    def settings(self) -> dict[str, Any]:
-        """What decides the result. How an update is cut into pieces does not."""
-        products = {
-            "batch_size x --accumulate": self.rows,
-            "max_tokens x --accumulate": self.tokens,
-        }
-        cut = ("batch_size", "max_tokens", "accumulate")
-        return {k: v for k, v in dataclasses.asdict(self).items() if k not in cut} | products
+    def sizes(self) -> dict[str, Any]:
+        """As settings. How an update is cut into pieces does not decide the result."""
+        return {"batch_size x --accumulate": self.rows, "max_tokens x --accumulate": self.tokens}
 
 
 @dataclass(frozen=True)
@@ -70,32 +67,59 @@ class RunFlags:
     resume: bool = False
     """Go on from the folder's last checkpoint, on any devices."""
     epochs: int = 3
-    """Passes over the data. Each ends with a validation."""
+    """Passes over the data."""
     max_updates: Annotated[int | None, tyro.conf.arg(aliases=["--training_steps"])] = None
     """The length of the run and of its schedule, in place of epochs. 0 only evaluates."""
+    valid_interval: Annotated[int | None, tyro.conf.arg(aliases=["--eval_interval"])] = None
+    """Updates between validations. Default: one after each epoch. A run always ends with one."""
     early_stop: int | None = None
     """Stop after this many validations in a row without a new best."""
     log_interval: int = 100
     """Updates between log lines."""
     checkpoint_interval: int = 1000
-    """Updates between checkpoints. Every epoch also ends with one."""
+    """Updates between checkpoints. One also follows each validation."""
+    reports: tuple[Literal["tensorboard", "plots"], ...] = ("tensorboard", "plots")
+    """What to write beside metrics.jsonl. With no value, neither."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "early_stop", "log_interval", "checkpoint_interval")
+        at_least(self, 1, "valid_interval", "early_stop", "log_interval", "checkpoint_interval")
         at_least(self, 0, "epochs", "max_updates")
+
+
+class TrainingFlags(Protocol):
+    """A dataclass of groups, among them these."""
+
+    @property
+    def devices(self) -> DeviceFlags: ...
+    @property
+    def update(self) -> UpdateFlags: ...
+    @property
+    def run(self) -> RunFlags: ...
 
 
 def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None = None) -> T:
     """Flags from the fields of a dataclass. Its dataclass fields are the groups of --help."""
     given: dict[str, Any] = {"default": defaults} if defaults else {}
-    return tyro.cli(
-        kind,
-        prog=f"gluon-mp {command}",
-        args=list(argv),
-        use_underscores=True,
-        config=(tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff),
-        **given,
-    )
+    config: list[Any] = [tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff]
+    if {"-h", "--help"} & set(argv):
+        config.append(tyro.conf.DisallowNone)  # It only clutters the help.
+    prog = f"gluon-mp {command}"
+    return tyro.cli(kind, prog=prog, args=list(argv), use_underscores=True, config=config, **given)
+
+
+def refuse_left_out(argv: Sequence[str], advice: Mapping[str, str]) -> None:
+    """For GluonNLP's flags that we lack. A key is one or more names, with spaces between."""
+    for flag in (word.split("=")[0] for word in argv if word.startswith("--")):
+        for names, instead in advice.items():
+            if flag[2:].replace("-", "_") in names.split():
+                raise UserError(f"{flag} {instead}")
+
+
+def at_most(flags: object, most: float, *names: str) -> None:
+    for name in names:
+        value = getattr(flags, name)
+        if value is not None and value > most:
+            raise UserError(f"--{name} must be at most {most:,}, not {value:,}.")
 
 
 def at_least(flags: object, least: int, *names: str) -> None:

@@ -4,17 +4,14 @@ import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import mxnet as mx
 
 from gluon_mp.base.console import log
-from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.errors import RunStopped
 from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.job import Job
-from gluon_mp.comm.workers import Workers
-from gluon_mp.core.loss_scale import MINIMUM
-from gluon_mp.core.update import StepResult
+from gluon_mp.core.step import StepResult
 from gluon_mp.models.weights import get_weights
 from gluon_mp.training.flags import UpdateFlags
 
@@ -29,15 +26,14 @@ class Health:
     early_loss: float = 0.0
     later_loss: float = 0.0
 
-    def check(self, update: int, result: StepResult, loss_scale: float | None) -> None:
+    def check(self, update: int, result: StepResult) -> None:
         if result.applied:
             self.skipped_in_a_row = 0
             self.early_loss += result.loss / len(EARLY) if update in EARLY else 0
             self.later_loss += result.loss / len(LATER) if update in LATER else 0
         else:
             log.warning(f"Update {update} was skipped: its gradient norm is {result.grad_norm}.")
-            # An overflow is how the scale is found, as long as it can still fall.
-            self.skipped_in_a_row += loss_scale is None or loss_scale <= MINIMUM
+            self.skipped_in_a_row += 1
         if self.skipped_in_a_row >= MAX_SKIPS:
             raise RunStopped(
                 f"{MAX_SKIPS} updates in a row had a non-finite gradient. None of them reached the "
@@ -63,28 +59,6 @@ def check_replicas(net: mx.gluon.Block, job: Job) -> None:
                 f"The weights on {context} of rank {rank} differ from the first device's, so they "
                 "were not saved. Check the hardware with gluon-mp doctor, then --resume."
             )
-
-
-def check_workers_agree(workers: Workers, values: dict[str, Any]) -> None:
-    first, *others = workers.gather(values)
-    for rank, theirs in enumerate(others, 1):
-        if found := differences(first, theirs, "on rank 0", f"on rank {rank}"):
-            raise UserError(f"The workers were not given the same job: {found}.")
-
-
-def differences(old: dict[str, Any], new: dict[str, Any], was: str, now: str) -> str:
-    """The flags whose values differ. Digests of files are under the key "data"."""
-    found = [
-        f"--{name} is {old.get(name)} {was} and {new.get(name)} {now}"
-        for name in sorted(old.keys() | new.keys())
-        if name != "data" and old.get(name) != new.get(name)
-    ]
-    found += [
-        f"the data of --{name} is not the same {was} and {now}"
-        for name in sorted(old["data"].keys() | new["data"].keys())
-        if old["data"].get(name) != new["data"].get(name)
-    ]
-    return "; ".join(found)
 
 
 @contextlib.contextmanager

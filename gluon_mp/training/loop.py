@@ -1,183 +1,167 @@
-"""The training loop of both tasks."""
+"""The training loop of every task."""
 
 import dataclasses
+import json
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
-
-import numpy as np
 
 from gluon_mp.base.console import Progress, log, print_result
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.step import StepResult, TrainStep
+from gluon_mp.core.update import Updater
 from gluon_mp.models.weights import get_weights, set_weights
-from gluon_mp.training.flags import RunFlags, UpdateFlags
-from gluon_mp.training.health import Health, check_replicas, check_workers_agree, differences
+from gluon_mp.training.flags import TrainingFlags
+from gluon_mp.training.health import check_replicas
+from gluon_mp.training.pieces import Pieces
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Interval, Position, Report, Task
+from gluon_mp.training.schedules import Position
+from gluon_mp.training.settings import check_workers_agree, differences, settings_of
+from gluon_mp.training.state import State, Sums
+from gluon_mp.training.task import Interval, Report, Task
 
 FIRST_LOSS_SCALE = 128.0
 
 
-@dataclass
-class Sums:
-    """Over the updates since the last log line."""
-
-    loss: float = 0.0
-    count: int = 0
-    grad_norm: float = 0.0
-    applied: int = 0
-    tokens: int = 0
-    seconds: float = 0.0
-
-
-@dataclass
-class State:
-    """With the TrainStep's state, all that a resume needs."""
-
-    epoch: int = 0
-    batch: int = 0  # The next one of the epoch.
-    validated_at: int = -1  # An update.
-    best: list[float] | None = None  # The score, and minus the loss to break ties.
-    since_best: int = 0  # Validations.
-    events: int = 0  # Lines of metrics.jsonl.
-    sums: Sums = field(default_factory=Sums)
-    health: Health = field(default_factory=Health)
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "State":
-        record = dict(record, sums=Sums(**record["sums"]), health=Health(**record["health"]))
-        return cls(**record)
-
-
 class Loop:
     def __init__(
-        self,
-        command: str,
-        task: Task,
-        job: Job,
-        folder: RunFolder,
-        update: UpdateFlags,
-        run: RunFlags,
+        self, command: str, task: Task, job: Job, folder: RunFolder, flags: TrainingFlags
     ) -> None:
+        update, run, described = flags.update, flags.run, task.description
         self._task, self._job, self._folder, self._run = task, job, folder, run
         self._scaled = update.dtype == "float16"
-        described = task.description
-        self._settings = {"command": command, **update.settings(), **described.settings}
-        described.settings = dict(self._settings)
-        self._settings["data"] = described.data
+        given, defaults = settings_of(flags)
+        self._defaults = {k: v for k, v in defaults.items() if k not in described.settings}
+        settings = {"command": command, **given, **update.sizes(), **described.settings}
+        described.settings = json.loads(json.dumps(settings))
+        self._settings = described.settings | {"data": described.data}
         length = {k: v for k, v in dataclasses.asdict(run).items() if k != "save_dir"}
         check_workers_agree(job.workers, self._settings | length)
         self._plan = Plan(task.lengths, update, run)
-        self._step = TrainStep(
+        self._updater = Updater(
             task.net,
             task.optimizer,
-            task.loss,
             max_norm=update.clip or None,
-            accumulate=update.accumulate,
             kvstore=job.new_store(),
-            seed=update.seed,
             loss_scale=FIRST_LOSS_SCALE if self._scaled else None,
+            threads=len(job.contexts) > 1,
         )
+        self._pieces = Pieces(task, job, update.seed, update.accumulate)
+        self._has_checkpoint = False
         self._state = self._resume()
-        folder.begin(command, described, self._state.events)
+        folder.begin(command, described, self._state.events, run.reports)
         for line in [*self._plan.describe(job), *described.notes, f"Run folder: {folder.path}"]:
             log.info(line)
 
     def train(self, asked_to_stop: Callable[[], bool]) -> bool:
         """Returns whether the run has ended. If not, it was asked to stop, and has saved."""
-        state, step, total = self._state, self._step, self._plan.updates
-        with Progress("Training", "updates", total, done=step.updates) as progress:
-            while not self._has_ended():
-                batches = self._plan.batches(state.epoch)
-                while state.batch < len(batches) and step.updates < total:
-                    self._update(batches[state.batch], len(batches), progress)
-                    stop = self._job.workers.total([asked_to_stop()])[0] > 0
-                    if stop or step.updates % self._run.checkpoint_interval == 0:
+        updater = self._updater
+        progress = Progress("Training", "updates", self._plan.updates, done=updater.updates)
+        with progress, self._pieces:
+            while True:
+                if self._validation_is_due():
+                    if not self._has_checkpoint:  # A folder with a model must have one.
                         self._save()
-                    if stop:
-                        return False
-                if state.best is None:  # So that a folder with a model always has a checkpoint.
+                    self._validate()
                     self._save()
-                self._validate()
-                if state.batch == len(batches):
-                    state.epoch, state.batch = state.epoch + 1, 0
-                self._save()
-        return True
+                if self._has_ended():
+                    return True
+                self._update(asked_to_stop(), progress)
+                if updater.stop_requested or updater.updates % self._run.checkpoint_interval == 0:
+                    self._save()
+                if updater.stop_requested:
+                    self._folder.finish()
+                    return False
 
     def conclude(self) -> None:
         weights, best = self._folder.load_model()
         set_weights(self._task.net, weights)
         self._publish(self._task.conclude(best["epoch"], best["valid"]), best["epoch"])
-        self._folder.draw_curves()
+        self._folder.finish()
+
+    def _validation_is_due(self) -> bool:
+        updates, interval = self._updater.updates, self._run.valid_interval
+        if self._state.validated_at == updates:
+            return False
+        if updates >= self._plan.updates:
+            return True
+        if not updates:
+            return self._task.description.scores_start
+        return updates % interval == 0 if interval else self._plan.ends_epoch(self._state.cursor)
 
     def _has_ended(self) -> bool:
-        if self._state.validated_at != self._step.updates:
-            return False
-        if self._run.early_stop and self._state.since_best >= self._run.early_stop:
-            log.info(f"Stopping early: {self._state.since_best} validations without a new best.")
+        state, patience = self._state, self._run.early_stop
+        if (
+            patience
+            and state.since_best >= patience
+            and state.validated_at == self._updater.updates
+        ):
+            log.info(f"Stopping early: {state.since_best} validations without a new best.")
             return True
-        return self._step.updates >= self._plan.updates
+        return self._updater.updates >= self._plan.updates
 
-    def _update(self, rows: np.ndarray, batches: int, progress: Progress) -> None:
-        task, step, state, started = self._task, self._step, self._state, time.perf_counter()
-        rate = task.rate(Position(step.updates, self._plan.updates, state.epoch, self._plan.epochs))
-        step.trainer.set_learning_rate(rate)
-        own = rows[self._job.workers.share(len(rows))]
-        result = step._step_on_share(task.collate(own) if len(own) else [])
-        state.batch += 1
+    def _update(self, wants_stop: bool, progress: Progress) -> None:
+        task, updater, state, plan = self._task, self._updater, self._state, self._plan
+        started, number = time.perf_counter(), updater.updates
+        rows, cursor = plan.next(state.cursor)
+        self._pieces.prepare(number, cursor.epoch, rows)
+        shards, counts = self._pieces.take(number)
+        if not plan.ends_epoch(cursor):
+            self._pieces.prepare(number + 1, cursor.epoch, plan.next(cursor)[0])
+        rate = task.schedule(Position(number, plan.updates, cursor.epoch, plan.epochs))
+        updater.trainer.set_learning_rate(rate)
+        result = updater.apply(shards, counts=counts, wants_stop=wants_stop)
+        state.cursor = cursor
 
         sums = state.sums
         sums.tokens += task.tokens(rows)
         sums.seconds += time.perf_counter() - started
-        self._account(result)
-        progress.advance(note=f"loss {result.loss:.3f}, {sums.tokens / sums.seconds:,.0f} tokens/s")
-        if step.updates % self._run.log_interval == 0:
-            loss = sums.loss / sums.count if sums.applied else math.nan
-            norm = sums.grad_norm / sums.applied if sums.applied else math.nan
-            measured: dict[str, Any] = {"loss": loss, "grad_norm": norm, "lr": rate}
-            measured |= {"tokens": sums.tokens, "seconds": sums.seconds}
-            self._record("train", state.epoch, measured)
-            log.info(task.log_line(Interval(state.epoch, state.batch, batches, **measured)))
-            state.sums = Sums()
-
-    def _account(self, result: StepResult) -> None:
-        sums, scale = self._state.sums, self._step.loss_scale
         if result.applied:
-            sums.loss += result.loss * result.count
-            sums.count += result.count
-            sums.grad_norm += result.grad_norm
-            sums.applied += 1
+            sums.add(result, updater.term_means)
         else:
-            self._record("skip", self._state.epoch, {"loss_scale": scale})
-        self._state.health.check(self._step.updates, result, scale if self._scaled else None)
+            self._record("skip", cursor.epoch, {"loss_scale": updater.loss_scale})
+        state.health.check(updater.updates, result)
+        progress.advance(note=f"loss {result.loss:.3f}, {sums.tokens / sums.seconds:,.0f} tokens/s")
+        if updater.updates % self._run.log_interval == 0:
+            self._log(rate)
+
+    def _log(self, rate: float) -> None:
+        sums, (epoch, batch) = self._state.sums, self._state.cursor
+        measured: dict[str, Any] = sums.means()
+        measured |= {"lr": rate, "tokens": sums.tokens, "seconds": sums.seconds}
+        terms = sums.term_means()
+        several = {f"{name}_loss": mean for name, mean in terms.items() if len(terms) > 1}
+        self._record("train", epoch, measured | several)
+        measured |= {"update": self._updater.updates, "terms": terms}
+        measured["outputs"] = self._pieces.outputs()
+        batches = len(self._plan.batches(epoch))
+        log.info(self._task.log_line(Interval(epoch, batch, batches, **measured)))
+        self._state.sums = Sums()
 
     def _validate(self) -> None:
-        state, task = self._state, self._task
+        state, task, epoch = self._state, self._task, self._state.cursor.epoch
         check_replicas(task.net, self._job)
-        report = task.validate(state.epoch)
-        self._publish(report, state.epoch)
-        valid = report.metrics["valid"]
-        score = self._job.workers.decide(lambda: [valid[task.description.score], -valid["loss"]])
+        report = task.validate(epoch)
+        self._publish(report, epoch)
+        valid, sign = report.metrics["valid"], -1 if task.description.lower_is_better else 1
+        score = [sign * valid[task.description.score], -valid["loss"]]
+        score = self._job.workers.decide(lambda: score)
         if math.isnan(score[1]):
             raise RunStopped(
                 "The validation loss is NaN, so these weights were not kept as the model. Lower "
                 "--lr or set --clip, in a new run folder."
             )
-        state.validated_at, state.since_best = self._step.updates, state.since_best + 1
+        state.validated_at, state.since_best = self._updater.updates, state.since_best + 1
         if state.best is None or score > state.best:
             state.best, state.since_best = score, 0
-            best = {"epoch": state.epoch, "update": self._step.updates, "valid": valid}
+            best = {"epoch": epoch, "update": self._updater.updates, "valid": valid}
             self._folder.save_model(lambda: get_weights(task.net), best)
             self._folder.write(report.files_if_best)
-        self._folder.draw_curves()
 
     def _publish(self, report: Report, epoch: int) -> None:
-        self._folder.write(report.files)
+        self._folder.write(report.files | (report.plots if "plots" in self._run.reports else {}))
         for event, metrics in report.metrics.items():
             self._record(event, epoch, metrics)
         for line in report.lines:
@@ -187,29 +171,36 @@ class Loop:
 
     def _record(self, event: str, epoch: int, values: dict[str, Any]) -> None:
         self._state.events += 1
-        self._folder.record({"event": event, "update": self._step.updates, "epoch": epoch} | values)
+        place = {"event": event, "update": self._updater.updates, "epoch": epoch}
+        self._folder.record(place | values)
 
     def _save(self) -> None:
         check_replicas(self._task.net, self._job)
-        record = {"settings": self._settings, "state": dataclasses.asdict(self._state)}
-        self._folder.save_checkpoint(self._step, record | {"planned_updates": self._plan.updates})
+        progress = {"settings": self._settings, "state": self._state.record()}
+        progress["planned_updates"] = self._plan.updates
+        self._folder.save_checkpoint(self._updater, progress)
         self._job.workers.gather("saved")  # Or another worker's exit would end the job mid-write.
+        self._has_checkpoint = True
 
     def _resume(self) -> State:
-        saved = self._folder.last_checkpoint()
-        if saved is None:
+        checkpoint = self._folder.last_checkpoint()
+        if checkpoint is None:
             return State()
-        if found := differences(saved["settings"], self._settings, "in the checkpoint", "now"):
+        saved, updater, plan = checkpoint[1]["extra"], self._updater, self._plan
+        before = json.loads(json.dumps(self._defaults)) | saved["settings"]
+        if found := differences(before, self._settings, "in the checkpoint", "now"):
             raise UserError(f"{self._folder.path} cannot be resumed with these flags: {found}.")
-        self._folder.load_checkpoint(saved["name"], self._step)
-        if self._step.updates > self._plan.updates:
+        updater.restore(*checkpoint)
+        if updater.updates > plan.updates:
             raise UserError(
-                f"The run has made {self._step.updates} updates, and --epochs or --max_updates "
-                f"allows {self._plan.updates}. Raise it."
+                f"The run has made {updater.updates} updates, and --epochs or --max_updates "
+                f"allows {plan.updates}. Raise it."
             )
-        log.info(f"Resuming after update {self._step.updates}.")
-        if saved["planned_updates"] != self._plan.updates:
-            log.info(
-                f"From here on, the schedule is that of a run of {self._plan.updates} updates."
-            )
-        return State.from_record(saved["state"])
+        state = State.from_record(saved["state"])
+        if state.best is not None:
+            self._folder.load_model()  # A damaged one should not wait for the end of the run.
+        log.info(f"Resuming after update {updater.updates}.")
+        if saved["planned_updates"] != plan.updates:
+            log.info(f"From here on, the schedule is that of a run of {plan.updates} updates.")
+        self._has_checkpoint = True
+        return state

@@ -1,36 +1,30 @@
 """The run folder. Only the first worker touches it; the others need no shared file system."""
 
 import contextlib
+import functools
 import itertools
 import json
-import logging
-import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from gluon_mp.base.console import log
+from gluon_mp.base.console import log, logging_to
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import (
-    PARTIAL,
-    DamagedFile,
-    Tensors,
-    read_tensors,
-    write_bytes,
-    write_tensors,
-)
+from gluon_mp.base.storage import Tensors, read_tensors, write_bytes, write_tensors
 from gluon_mp.comm.workers import Workers
-from gluon_mp.core.step import TrainStep
-from gluon_mp.core.step_state import FORMAT as CHECKPOINT
+from gluon_mp.core.update import Updater
+from gluon_mp.training.board import Board
+from gluon_mp.training.checkpoints import Checkpoints, read_checkpoint
+from gluon_mp.training.curves import Curves
+from gluon_mp.training.formats import RUN, model_format, progress_format
 from gluon_mp.training.history import METRICS_FILE, History
-from gluon_mp.training.saved_model import MODEL_FILE, MODEL_FORMAT, RUN_FILE, RUN_FORMAT, read_run
+from gluon_mp.training.saved_model import MODEL_FILE, RUN_FILE, read_run
 from gluon_mp.training.task import Description, Files
 
 T = TypeVar("T")
-KEPT_CHECKPOINTS = 3
 
 
 class RunFolder:
@@ -40,8 +34,9 @@ class RunFolder:
         """With `nest`, a folder that holds a run gets a new one inside it, and is not refused."""
         self._workers, self._resume, self._writes = workers, resume, workers.rank == 0
         self._stack = contextlib.ExitStack()
-        self.path = Path(workers.decide(lambda: str(self._claim(path, nest))))
-        self._checkpoints = self.path / "checkpoints"
+        claimed, self._run = workers.decide(lambda: self._claim(path, nest))
+        self.path = Path(claimed)
+        self._checkpoints = Checkpoints(self.path)
         self._history: History | None = None
 
     def __enter__(self) -> "RunFolder":
@@ -50,40 +45,48 @@ class RunFolder:
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
 
+    def resumed(self) -> dict[str, Any] | None:
+        """The run.json of the run that is being resumed, for the first worker."""
+        return self._run if self._resume and self._checkpoints.paths() else None
+
     def saved(self, name: str) -> bytes | None:
-        """A file of the run that is being resumed, for the first worker."""
+        """One of its files."""
         path = self.path / name
-        return path.read_bytes() if self._resume and self._saved() and path.exists() else None
+        return path.read_bytes() if self.resumed() and path.exists() else None
 
-    def last_checkpoint(self) -> dict[str, Any] | None:
-        """The name and record of the newest checkpoint that is whole."""
-        return self._workers.decide(self._find_checkpoint)
+    def last_checkpoint(self) -> tuple[Tensors, dict[str, Any]] | None:
+        """The newest that is whole, on every worker."""
+        name = self._workers.decide(self._find_checkpoint)
+        read = functools.partial(read_checkpoint, run=self._run)
+        return name and self._read(self._checkpoints.folder / name, read)
 
-    def load_checkpoint(self, name: str, step: TrainStep) -> None:
-        self._read(self._checkpoints / name, step.load)
-
-    def begin(self, command: str, description: Description, events: int) -> None:
+    def begin(
+        self, command: str, description: Description, events: int, reports: Sequence[str]
+    ) -> None:
         """Start writing, with the history cut back to its first `events` events."""
+        earlier = bool(self._run)
+        self._run = RUN.stamp() | {
+            "command": command,
+            "model": description.model,
+            "settings": description.settings,
+        }
         if not self._writes:
             return
-        self._checkpoints.mkdir(exist_ok=True)
-        if (self.path / RUN_FILE).exists():  # Before that, such files are the user's.
-            # What a killed writer leaves: ours, and safetensors'.
-            for folder, pattern in itertools.product(
-                (self.path, self._checkpoints), (f"*{PARTIAL}", ".tmp??????")
-            ):
-                for stale in folder.glob(pattern):
-                    stale.unlink()
-        record = {"format": RUN_FORMAT.name, "version": RUN_FORMAT.version, "command": command}
-        record |= {"model": description.model, "settings": description.settings}
-        self.write({RUN_FILE: json.dumps(record, indent=1).encode(), **description.files})
-        self._history = History(self.path, events, description.score)
+        self._checkpoints.prepare()
+        for stale in self.path.glob(".tmp??????") if earlier else []:  # A killed safetensors'.
+            stale.unlink()
+        self.write({RUN_FILE: json.dumps(self._run, indent=1).encode(), **description.files})
+        sinks: dict[str, Any] = {
+            "tensorboard": Board,
+            "plots": functools.partial(Curves, score=description.score),
+        }
+        self._history = History(self.path, events, [sinks[k] for k in sinks if k in reports])
         self._stack.callback(self._history.close)
-        handler = logging.FileHandler(self.path / description.log_file, encoding="utf-8")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        log.addHandler(handler)
-        self._stack.callback(handler.close)
-        self._stack.callback(log.removeHandler, handler)
+        self._stack.enter_context(logging_to(self.path / description.log_file))
+
+    def finish(self) -> None:
+        if self._history:
+            self._history.finish()
 
     def write(self, files: Files) -> None:
         for name, content in files.items() if self._writes else []:
@@ -96,27 +99,22 @@ class RunFolder:
         if self._history:
             self._history.add(event)
 
-    def save_checkpoint(self, step: TrainStep, record: dict[str, Any]) -> None:
-        if not self._history:
-            return
-        self._history.sync()
-        path = self._checkpoints / f"update-{step.updates:08d}.safetensors"
-        step.save(path, record)
-        # Only now, so that a full disk never costs the last good one.
-        for old in self._saved()[KEPT_CHECKPOINTS:]:
-            old.unlink()
-
-    def draw_curves(self) -> None:
+    def save_checkpoint(self, updater: Updater, progress: dict[str, Any]) -> None:
         if self._history:
-            self._history.draw()
+            self._history.sync()
+            tensors, record = updater.capture()
+            extra = progress_format(self._run).stamp() | progress
+            self._checkpoints.write(updater.updates, tensors, record | {"extra": extra})
 
     def save_model(self, weights: Callable[[], Tensors], record: dict[str, Any]) -> None:
-        self.write({MODEL_FILE: lambda path: write_tensors(path, MODEL_FORMAT, weights(), record)})
+        kind = model_format(self._run)
+        self.write({MODEL_FILE: lambda path: write_tensors(path, kind, weights(), record)})
 
     def load_model(self) -> tuple[Tensors, dict[str, Any]]:
-        return self._read(self.path / MODEL_FILE, lambda path: read_tensors(path, MODEL_FORMAT))
+        kind = model_format(self._run)
+        return self._read(self.path / MODEL_FILE, lambda path: read_tensors(path, kind))
 
-    def _claim(self, path: Path, nest: bool) -> Path:
+    def _claim(self, path: Path, nest: bool) -> tuple[str, dict[str, Any]]:
         if nest and not self._resume and _holds_run(path):
             numbered = (path / f"run-{number}" for number in itertools.count(2))
             path = next(inner for inner in numbered if not inner.exists())
@@ -131,33 +129,14 @@ class RunFolder:
                     f"{path} already holds a run. Add --resume to go on with it, or choose "
                     "another --save_dir."
                 )
-            if _holds_run(path):
-                read_run(path)
+            return str(path), read_run(path) if _holds_run(path) else {}
         except UserError:
             self._stack.close()
             raise
-        return path
 
-    def _saved(self) -> list[Path]:
-        return sorted(self._checkpoints.glob("update-*.safetensors"), reverse=True)
-
-    def _find_checkpoint(self) -> dict[str, Any] | None:
-        damaged: list[Path] = []
-        for path in self._saved():
-            try:
-                extra = read_tensors(path, CHECKPOINT)[1]["extra"]
-            except DamagedFile as error:
-                log.warning(f"{error} Trying the checkpoint before it.")
-                damaged.append(path)
-            else:
-                for other in damaged:
-                    other.rename(other.with_suffix(".damaged"))
-                return {"name": path.name, **extra}
-        if damaged:
-            raise UserError(
-                f"Every checkpoint in {self._checkpoints} is damaged. Restore one from a backup, "
-                "or start again in another --save_dir."
-            )
+    def _find_checkpoint(self) -> str | None:
+        if path := self._checkpoints.newest_whole():
+            return path.name
         if (self.path / MODEL_FILE).exists():
             raise UserError(
                 f"{self.path} has a model and no checkpoint, so it cannot be resumed. To train "
@@ -168,22 +147,18 @@ class RunFolder:
         return None
 
     def _read(self, path: Path, read: Callable[[Path], T]) -> T:
-        with self._on_every_worker(path) as local:
-            return read(local)
-
-    @contextlib.contextmanager
-    def _on_every_worker(self, path: Path) -> Iterator[Path]:
+        """On every worker. The first reads first, so that an error names the real file."""
+        own = read(path) if self._writes else None
         data = self._workers.broadcast(path.read_bytes) if self._workers.size > 1 else b""
-        if self._writes:
-            yield path
-            return
+        if own is not None:
+            return own
         with tempfile.NamedTemporaryFile(suffix=path.name) as copy:
             copy.write(data)
             copy.flush()
-            yield Path(copy.name)
+            return read(Path(copy.name))
 
 
 def _holds_run(path: Path) -> bool:
     """Ours, or GluonNLP's."""
     names = (RUN_FILE, METRICS_FILE, MODEL_FILE, "valid_best.params", "model_bert_*.params")
-    return any(any(path.glob(name)) for name in (*names, os.path.join("checkpoints", "update-*")))
+    return any(any(path.glob(name)) for name in names) or bool(Checkpoints(path).paths())

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import Format, Tensors, read_tensors
+from gluon_mp.base.storage import Tensors, read_tensors
+from gluon_mp.training.formats import RUN, model_format
 
-RUN_FILE, RUN_FORMAT = "run.json", Format("run")
-MODEL_FILE, MODEL_FORMAT = "model.safetensors", Format("model")
+RUN_FILE, MODEL_FILE = "run.json", "model.safetensors"
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -19,14 +19,15 @@ def read_run(folder: Path) -> dict[str, Any]:
         record = dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    return RUN_FORMAT.upgrade(path, record, {}, record)[1]
+    return RUN.upgrade(path, record, {}, record)[1]
 
 
-def read_model(folder: Path, command: str) -> tuple[dict[str, Any], Tensors]:
-    """The description and best weights of a model that `command` trained."""
-    record = read_run(folder)
-    if record["command"] != command:
-        raise UserError(f"{folder} is a run of {record['command']}; this needs one of {command}.")
+def read_model(folder: Path, *commands: str) -> tuple[dict[str, Any], Tensors]:
+    """The description and best weights of a model that one of `commands` trained."""
+    run = read_run(folder)
+    if run["command"] not in commands:
+        needed = " or ".join(commands)
+        raise UserError(f"{folder} is a run of {run['command']}; this needs one of {needed}.")
     if not (folder / MODEL_FILE).exists():
         raise UserError(f"{folder} has no model yet. The first validation writes one.")
-    return record["model"], read_tensors(folder / MODEL_FILE, MODEL_FORMAT)[0]
+    return run["model"], read_tensors(folder / MODEL_FILE, model_format(run))[0]

@@ -7,20 +7,27 @@ from typing import Any, NamedTuple, Protocol
 
 import mxnet as mx
 import numpy as np
-from mxnet.ndarray import NDArray
+
+from gluon_mp.ops.arrays import Array
+from gluon_mp.training.schedules import Schedule
 
 Metrics = dict[str, float]
 # Files for the run folder, by name: their bytes, or a function that writes them.
 Files = dict[str, bytes | Callable[[Path], None]]
 
 
-class Position(NamedTuple):
-    """Where a schedule is. Both count from 0."""
+class Batch(NamedTuple):
+    """Some rows of an update, for one device."""
 
-    update: int
-    updates: int
-    epoch: int
-    epochs: int
+    inputs: dict[str, np.ndarray]  # The objective's arguments.
+    masks: dict[str, np.ndarray]  # For each loss term: float32, with 1 for each real loss.
+
+
+def real_places(real: np.ndarray, multiple: int) -> tuple[np.ndarray, np.ndarray]:
+    """`row x time + step` of the true cells, filled up to a multiple, and the mask of those."""
+    places = np.flatnonzero(real).astype(np.int32)
+    extra = -len(places) % multiple if len(places) else multiple
+    return np.pad(places, (0, extra)), np.pad(np.ones(len(places), np.float32), (0, extra))
 
 
 class Interval(NamedTuple):
@@ -34,6 +41,9 @@ class Interval(NamedTuple):
     lr: float
     tokens: int
     seconds: float
+    update: int
+    terms: Metrics  # Each loss term's mean.
+    outputs: dict[str, np.ndarray]  # The objective's other results, from all devices.
 
 
 @dataclass
@@ -43,6 +53,7 @@ class Report:
     metrics: dict[str, Metrics] = field(default_factory=dict)  # By event: "valid" or "test".
     files: Files = field(default_factory=dict)
     files_if_best: Files = field(default_factory=dict)
+    plots: Files = field(default_factory=dict)  # Slow to draw, so --reports may leave them out.
     lines: list[str] = field(default_factory=list)
     results: list[str] = field(default_factory=list)
 
@@ -51,28 +62,37 @@ class Report:
 class Description:
     model: dict[str, Any]  # With `files`, all that a later command needs besides the weights.
     files: Files
-    settings: dict[str, Any]  # By flag. They must be equal on all workers, and on a resume.
-    data: dict[str, str]  # Digests, by flag. So must these.
-    notes: list[str]  # For the plan.
+    settings: dict[str, Any]  # What some flags came to. See `settings_of` for the others.
+    data: dict[str, str]  # Digests, by flag. Like settings, they are equal on a resume.
+    notes: list[str]  # For the plan, with the first example as it was understood.
     log_file: str
     score: str  # The validation metric that chooses the best model.
+    lower_is_better: bool = False
+    scores_start: bool = False  # Validate before training too, so that a worse model is not best.
 
 
 class Task(Protocol):
     """Every worker makes the same calls, so a method may exchange values with the others."""
 
-    net: mx.gluon.Block
+    @property
+    def net(self) -> mx.gluon.Block: ...
+
     optimizer: mx.optimizer.Optimizer
-    lengths: np.ndarray  # One length or one pair for each training row.
+    schedule: Schedule
+    lengths: np.ndarray  # For each training row: the most tokens it can have, or a pair of those.
     description: Description
 
-    def collate(self, rows: np.ndarray) -> tuple[np.ndarray, ...]: ...
+    def collate(self, rows: np.ndarray, epoch: int) -> Batch:
+        """It runs ahead of the update in another thread, so it exchanges and changes nothing."""
 
-    def loss(self, *shard: NDArray) -> tuple[NDArray, Any]: ...
+    @property
+    def objective(self) -> Callable[..., dict[str, Array]]:
+        """`objective(noise, **inputs)`: the unreduced losses of each term that has a mask.
+
+        Any other result goes to `log_line`, joined along axis 0. It is traced once, on Symbols.
+        """
 
     def tokens(self, rows: np.ndarray) -> int: ...
-
-    def rate(self, position: Position) -> float: ...
 
     def log_line(self, interval: Interval) -> str: ...
 

@@ -1,5 +1,6 @@
 """Running the commands, and reading what they leave."""
 
+import hashlib
 import json
 import os
 import shlex
@@ -18,8 +19,9 @@ from support.models import assert_close
 
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
-# For comparing devices. Adam would hide a wrong scale, and dropout masks follow the cut.
-EXACT = "--optimizer sgd --lr 0.1 --dropout 0"
+# For comparing devices. Adam would hide a gradient of the wrong scale.
+EXACT = "--optimizer sgd --lr 0.1"
+TASKS = ["gnmt", "bert"]  # The keys of `Commands.lines`. The promises are tested on each.
 
 
 class Outcome(NamedTuple):
@@ -28,8 +30,8 @@ class Outcome(NamedTuple):
 
 
 class Commands:
-    def __init__(self, capture, corpus, reviews, model):
-        self._capture = capture
+    def __init__(self, capture, references, corpus, reviews, model):
+        self._capture, self._references = capture, references
         self.lines = {
             "gnmt": f"train_gnmt --train {corpus}/train --valid {corpus}/valid --subwords 0 "
             "--num_hidden 8 --beam_size 2 --test_batch_size 2",
@@ -49,9 +51,15 @@ class Commands:
 
     def line(self, task, flags=""):
         """A later flag replaces an earlier one."""
-        return (
-            f"{self.lines[task]} --batch_size 8 --epochs 1 --log_interval 1 --save_dir run {flags}"
-        )
+        common = "--reports --batch_size 8 --epochs 1 --log_interval 1 --save_dir run"
+        return f"{self.lines[task]} {common} {flags}"
+
+    def reference(self, task, flags=""):
+        """The folder of a finished run that all tests share. Do not change it."""
+        folder = self._references / hashlib.sha1(self.line(task, flags).encode()).hexdigest()
+        if not folder.exists():
+            self.train(task, f"{flags} --save_dir {folder}")
+        return folder
 
     def train(self, task, flags="", status=0):
         return self(self.line(task, flags), status)

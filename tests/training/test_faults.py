@@ -17,9 +17,10 @@ import pytest
 from gluon_mp.base import console
 from gluon_mp.tasks.translation.task import TranslationTask
 from gluon_mp.training import health
+from gluon_mp.training.pieces import Pieces
 from gluon_mp.training.run_folder import RunFolder
 
-from support.commands import EXACT, PROGRAMS, assert_same_run, checkpoints, events, finish, start
+from support.commands import EXACT, assert_same_run, checkpoints, events, finish, start
 
 
 @pytest.fixture
@@ -27,16 +28,17 @@ def on_second_device(monkeypatch):
     """Passes the losses of cpu(1) through `change(losses, update)`."""
 
     def arrange(change):
-        loss, calls = TranslationTask.loss, []
+        run_piece = Pieces._run
 
-        def changed(self, *shard):
-            losses, mask = loss(self, *shard)
-            if losses.context == mx.cpu(1):
-                calls.append(None)
-                losses = change(losses, len(calls))
-            return losses, mask
+        def changed(self, key, batch, context):
+            terms = run_piece(self, key, batch, context)
+            if context != mx.cpu(1):
+                return terms
+            return {
+                name: (change(losses, key[0] + 1), mask) for name, (losses, mask) in terms.items()
+            }
 
-        monkeypatch.setattr(TranslationTask, "loss", changed)
+        monkeypatch.setattr(Pieces, "_run", changed)
 
     return arrange
 
@@ -56,8 +58,11 @@ def test_several_in_a_row_end_the_run(run, on_second_device):
 
 
 def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_device):
+    failures = [3]
+
     def too_large(losses, update):
-        if update == 3:
+        if update in failures:
+            failures.clear()
             raise mx.MXNetError("cudaMalloc retry failed: out of memory")
         return losses
 
@@ -71,19 +76,18 @@ def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_d
 
 
 def test_replicas_that_differ_stop_the_run_unsaved(run, monkeypatch):
-    collate = TranslationTask.collate
+    tokens = TranslationTask.tokens
 
     def drifting(self, rows):
-        self.net.word_weight.data(mx.cpu(1))[0, 0] += 1e-3
-        return collate(self, rows)
+        self.net.query.weight.data(mx.cpu(1))[0, 0] += 1e-3
+        return tokens(self, rows)
 
-    monkeypatch.setattr(TranslationTask, "collate", drifting)
+    monkeypatch.setattr(TranslationTask, "tokens", drifting)
     assert "cpu(1) of rank 0 differ" in run.train("gnmt", "--cpu_contexts 2", status=1).err
     assert not checkpoints("run") and not Path("run/model.safetensors").exists()
 
 
 def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
-    run.train("gnmt", "--save_dir whole")
     save, limits = RunFolder.save_checkpoint, resource.getrlimit(resource.RLIMIT_FSIZE)
 
     def with_little_room(self, step, record):
@@ -98,7 +102,7 @@ def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
         assert "make room" in run.train("gnmt", "--checkpoint_interval 1", status=1).err
     assert len(os.listdir("run/checkpoints")) == len(checkpoints("run")) == 3
     assert "after update 3" in run.train("gnmt", "--resume").err
-    assert_same_run("run", "whole", 0)
+    assert_same_run("run", run.reference("gnmt"), 0)
 
 
 @pytest.mark.parametrize(("rate", "warned"), [(0, True), (0.05, False)])
@@ -116,7 +120,7 @@ def test_early_stopping(run):
 
 def test_the_plan_plain_progress_and_curves(run, monkeypatch):
     monkeypatch.setattr(console, "_PLAIN_SECONDS", 0)
-    out, err = run.train("gnmt", "--cpu_contexts 3")
+    out, err = run.train("gnmt", "--cpu_contexts 3 --reports plots")
     assert "Devices: cpu(0), cpu(1), cpu(2)\nRows per update: up to 8; per device: 3\n" in err
     assert re.search(r"updates per epoch: 5; updates in all: 5; padding: \d+\.\d%", err)
     assert re.search(r"Training: 2 of 5 updates, loss [\d.]+, [\d,]+ tokens/s, [\d:]+ left", err)
@@ -143,13 +147,26 @@ def test_a_terminal_gets_bars_and_ctrl_c_saves(run):
     assert b"Stopped and saved" in screen and checkpoints("run")
 
 
-@pytest.mark.parametrize("task", ["gnmt", "bert"])
-def test_mixed_precision_with_emulated_gpu_kernels(run, task):
-    run.train(task, f"{EXACT} --save_dir full")
-    line = run.line(task, f"{EXACT} --dtype float16 --cpu_contexts 2")
-    finish(start(line, [PROGRAMS / "emulated_amp.py"]))
-    half, full = (
-        [(e["loss"], e["grad_norm"]) for e in events(f, "train")] for f in ("run", "full")
-    )
-    np.testing.assert_allclose(half, full, rtol=0.02)
-    assert not np.allclose(half, full, rtol=1e-5)
+@pytest.mark.parametrize("name", ["train_gnmt.log", "metrics.jsonl"])
+def test_a_full_disk_under_a_growing_file_is_one_message(run, monkeypatch, name):
+    real_open = Path.open
+
+    def full(path, mode="r", **settings):
+        file = real_open(path, mode, **settings)
+        if path.name == name and mode == "ab":
+            with open("/dev/full", "wb") as device:
+                os.dup2(device.fileno(), file.fileno())
+        return file
+
+    monkeypatch.setattr(Path, "open", full)
+    said = run.train("gnmt", status=1).err
+    assert said.count("No space left") == 1 and f"run/{name}" in said and "Traceback" not in said
+
+
+def test_a_billion_epochs_start_at_once(run):
+    said = run.train("bert", "--lr 0 --epochs 1000000000 --early_stop 1").err
+    assert "updates in all: 5,000,000,000" in said and "Stopping early" in said
+
+
+def test_a_rate_that_float32_cannot_hold_is_refused(run):
+    assert "--lr must be at most" in run.train("gnmt", "--lr 1e300", status=2).err

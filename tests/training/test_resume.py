@@ -11,11 +11,10 @@ import pytest
 from safetensors import safe_open
 from tensorboardX.proto.event_pb2 import Event
 
-from gluon_mp.training.loop import Loop
+from gluon_mp.tasks.translation.task import TranslationTask
 
 from support.commands import (
     EXACT,
-    ROOT,
     assert_same_run,
     checkpoints,
     events,
@@ -27,27 +26,11 @@ from support.commands import (
 from support.corpora import pairs, write_pairs
 
 both_tasks = pytest.mark.parametrize("task", ["gnmt", "bert"])
+BOARD = "--reports tensorboard"
 
 
 class Crash(Exception):
     pass
-
-
-@pytest.fixture
-def after_update(monkeypatch):
-    """Calls a function once, when the run has made that many updates."""
-
-    def arrange(count, action):
-        update, pending = Loop._update, [action]
-
-        def noticing(self, *args):
-            update(self, *args)
-            if self._step.updates == count and pending:
-                pending.pop()()
-
-        monkeypatch.setattr(Loop, "_update", noticing)
-
-    return arrange
 
 
 def crash():
@@ -61,11 +44,14 @@ def state(folder):
 
 
 def board(folder):
-    (path,) = Path(folder, "tensorboard").iterdir()
-    data, points = path.read_bytes(), []
+    """The points that TensorBoard shows."""
+    data = b"".join(path.read_bytes() for path in sorted(Path(folder, "tensorboard").iterdir()))
+    points = []
     while data:  # A length, its checksum, an event, its checksum.
         (size,) = struct.unpack("<Q", data[:8])
         event, data = Event.FromString(data[12 : 12 + size]), data[16 + size :]
+        if event.session_log.status == event.session_log.START:
+            points = [point for point in points if point[1] < event.step]
         points += [(v.tag, event.step, v.simple_value) for v in event.summary.value]
     return [point for point in points if not point[0].endswith("seconds")]
 
@@ -77,20 +63,23 @@ def test_the_printed_command_resumes_bit_for_bit_with_dropout(run, after_update,
     run.train(task, f"{flags} --save_dir whole")
     after_update(7, lambda: signal.raise_signal(number))
     program, *again = shlex.split(run.train(task, flags, 128 + number).err.splitlines()[-1])
-    assert (program, checkpoints("run")[-1].stem) == ("gluon-mp", "update-00000007")
-    assert "Resuming after update 7" in run(shlex.join(again)).err
+    assert (program, checkpoints("run")[-1].stem) == ("gluon-mp", "update-00000008")
+    assert "Resuming after update 8" in run(shlex.join(again)).err
     assert_same_run("run", "whole", 0)
     assert state("run") == state("whole")
 
 
 @both_tasks
 def test_a_crashed_run_resumes_on_other_devices_as_one_history(run, after_update, off_cpu_0, task):
-    run.train(task, f"{EXACT} --save_dir whole")
+    flags = f"{EXACT} {BOARD}"
+    run.train(task, f"{flags} --save_dir whole")
     after_update(3, crash)
     with pytest.raises(Crash):
-        run.train(task, f"{EXACT} --cpu_contexts 4 --checkpoint_interval 2")
+        run.train(task, f"{flags} --cpu_contexts 4 --checkpoint_interval 2")
     assert [event["update"] for event in events("run")] == [1, 2, 3]
-    run.train(task, f"{EXACT} --cpu_contexts 2 --batch_size 4 --accumulate 2 --resume")
+    (being_read,) = Path("run/tensorboard").iterdir()
+    run.train(task, f"{flags} --cpu_contexts 2 --batch_size 4 --accumulate 2 --resume")
+    assert being_read.exists()
     assert_same_run("run", "whole")
     assert [point[:2] for point in board("run")] == [point[:2] for point in board("whole")]
     losses = [value for tag, _, value in board("run") if tag == "train/loss"]
@@ -99,7 +88,6 @@ def test_a_crashed_run_resumes_on_other_devices_as_one_history(run, after_update
 
 @pytest.mark.parametrize("damage", [lambda b: b[: len(b) // 2], lambda b: b[:-1] + b"\x55"])
 def test_a_damaged_checkpoint_gives_a_warning_and_the_one_before(run, after_update, damage):
-    run.train("gnmt", "--save_dir whole")
     after_update(4, crash)
     with pytest.raises(Crash):
         run.train("gnmt", "--checkpoint_interval 1")
@@ -108,7 +96,7 @@ def test_a_damaged_checkpoint_gives_a_warning_and_the_one_before(run, after_upda
         path.write_bytes(damage(path.read_bytes()))
     said = run.train("gnmt", "--resume").err
     assert "Warning: run/checkpoints/update-00000003" in said and "after update 2" in said
-    assert_same_run("run", "whole", 0)
+    assert_same_run("run", run.reference("gnmt"), 0)
     assert "Every checkpoint" in run.train("gnmt", "--resume --save_dir ruined", 2).err
     assert len(checkpoints("ruined")) == 3
 
@@ -158,13 +146,12 @@ def test_a_model_without_checkpoints_is_not_overwritten(run):
 
 
 def test_a_crash_just_after_the_first_model_can_be_resumed(run, monkeypatch):
-    run.train("gnmt", "--save_dir whole")
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr("gluon_mp.training.run_folder.RunFolder.draw_curves", lambda _: crash())
+        patch.setattr(TranslationTask, "_write_params", lambda *_: crash())
         run.train("gnmt")
     assert Path("run/model.safetensors").exists()
     run.train("gnmt", "--resume")
-    assert_same_run("run", "whole", 0)
+    assert_same_run("run", run.reference("gnmt"), 0)
 
 
 def test_a_new_run_leaves_the_users_files(run):
@@ -191,32 +178,46 @@ def test_two_runs_cannot_share_a_folder(run, after_update):
 def test_bert_killed_before_its_first_checkpoint_starts_from_the_pretrained_weights(
     run, after_update
 ):
-    run.train("bert", "--save_dir whole")
     after_update(2, crash)
     with pytest.raises(Crash):
         run.train("bert")
     run.train("bert", "--resume")
-    assert_same_run("run", "whole", 0)
+    assert_same_run("run", run.reference("bert"), 0)
 
 
-@pytest.mark.parametrize("name", ["gnmt-1", "bert-1"])
-def test_stored_run_folders_open_and_resume(run, name):
-    """Released formats. Never make these folders again; add new ones beside them."""
-    shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
-    stored = json.loads(Path("commands.json").read_text())
-    found, expected = (
-        [float(word) if word[0].isdigit() else word for word in output.split()]
-        for output in (run(stored["use"]).out, stored["output"])
-    )
-    assert found == pytest.approx(expected, abs=1e-5)
-    run(f"{stored['train']} --resume")
-    losses = [event["loss"] for event in events("run")]
-    assert losses == pytest.approx(stored["losses"], rel=1e-4)
+def test_a_users_copies_of_checkpoints_are_never_read_or_deleted(run):
+    run.train("gnmt", "--max_updates 2")
+    theirs = [
+        Path(f"run/checkpoints/update-{name}.safetensors") for name in ("best", "x", "9 copy")
+    ]
+    for path in theirs:
+        shutil.copy(checkpoints("run")[0], path)
+    run.train("gnmt", "--max_updates 4 --resume")
+    assert "after update 4" in run.train("gnmt", "--resume --checkpoint_interval 1").err
+    assert all(path.exists() for path in theirs)
+    assert Path("run/checkpoints/update-00000005.safetensors").exists()
+
+
+def test_a_damaged_model_is_named_before_any_training(run):
+    shutil.copytree(run.reference("gnmt"), "run")
+    Path("run/model.safetensors").write_bytes(Path("run/model.safetensors").read_bytes()[:-9])
+    before = contents("run")
+    assert "run/model.safetensors is damaged" in run.train("gnmt", "--resume --epochs 2", 2).err
+    assert contents("run") == before
+
+
+def test_validation_by_updates_resumes_in_mid_epoch(run, after_update):
+    flags = "--epochs 2 --valid_interval 4"
+    after_update(6, lambda: signal.raise_signal(signal.SIGTERM))
+    run.train("gnmt", flags, 143)
+    run.train("gnmt", f"{flags} --resume")
+    assert [(e["update"], e["epoch"]) for e in events("run", "valid")] == [(4, 0), (8, 1), (10, 1)]
+    assert_same_run("run", run.reference("gnmt", flags), 0)
 
 
 @pytest.mark.slow
 def test_twenty_kills_change_nothing(run):
-    flags = "--epochs 14 --dropout 0.3 --cpu_contexts 2 --checkpoint_interval 1 --resume"
+    flags = f"--epochs 14 --cpu_contexts 2 --checkpoint_interval 1 --resume {BOARD}"
     all_cores = without("OMP_NUM_THREADS")
     finish(start(run.line("gnmt", f"{flags} --save_dir whole"), env=all_cores))
     draw, during_saves = random.Random(0), 0

@@ -8,9 +8,10 @@ from pathlib import Path
 from gluon_mp.base.console import print_result
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import write_bytes, write_safetensors
+from gluon_mp.encoders.tokenizer import TOKENIZER_FILE
 from gluon_mp.interop.bert_names import to_transformers
 from gluon_mp.interop.hub import architecture
-from gluon_mp.tasks.classification.predictor import TOKENIZER_FILE, read_run
+from gluon_mp.tasks.classification.predictor import read_run
 from gluon_mp.training.flags import parse
 
 
@@ -30,7 +31,7 @@ def main(argv: Sequence[str]) -> None:
     if flags.output.exists() and any(flags.output.iterdir()):
         raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
     flags.output.mkdir(parents=True, exist_ok=True)
-    shape, labels = architecture(card.config, card.outputs), card.classes or ["score"]
+    shape, labels = architecture(card.config), card.classes or ["score"]
     stale = ("_name_or_path", "_num_labels", "num_labels", "transformers_version", "torch_dtype")
     config = {key: value for key, value in card.config.items() if key not in stale} | {
         "architectures": [f"{shape.family.capitalize()}ForSequenceClassification"],

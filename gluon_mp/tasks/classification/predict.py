@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     flags = parse("predict", argv, Flags)
     check_output(flags.output, flags.input)
     job = flags.job()
-    predictor = Predictor.load(flags.model, job.contexts)
+    predictor = Predictor.load(flags.model, job)
     card = predictor.card
     if flags.texts and len(flags.texts) != len(card.text_columns):
         raise UserError(f"This model reads {len(card.text_columns)} --text_columns.")

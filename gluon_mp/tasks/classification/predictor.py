@@ -12,18 +12,18 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.sharding import to_context
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.tables import as_tsv
-from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.encoders.batches import encoder_inputs
+from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer
 from gluon_mp.interop.hub import architecture
-from gluon_mp.models.bert import Classifier
+from gluon_mp.models.bert_heads import Classifier
+from gluon_mp.models.graph import Graph
 from gluon_mp.models.weights import place_weights
+from gluon_mp.ops.arrays import Array
 from gluon_mp.tasks.classification.metrics import log_probabilities
 from gluon_mp.training.inference import Computation, infer
 from gluon_mp.training.saved_model import read_model
-
-TOKENIZER_FILE = "tokenizer.json"
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,17 @@ class Predictor:
     tokenizer: Tokenizer
     card: ModelCard
 
+    def __post_init__(self) -> None:
+        def logits(ids: Array, types: Array, lengths: Array) -> dict[str, Array]:
+            return {"logits": self.net(ids, types, lengths)}
+
+        self._graph = Graph(self.net, logits)
+
     @classmethod
-    def load(cls, folder: Path, contexts: Sequence[mx.Context]) -> "Predictor":
+    def load(cls, folder: Path, job: Job) -> "Predictor":
         card, definition, weights = read_run(folder)
-        net = Classifier(architecture(card.config, card.outputs))
-        place_weights(net, weights, contexts)
+        net = Classifier(job.kernels, architecture(card.config), card.outputs)
+        place_weights(net, weights, job.contexts)
         return cls(net, Tokenizer(definition, card.max_len), card)
 
     def outputs(
@@ -78,8 +84,7 @@ class Predictor:
         ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
-            arrays = (ids.padded(rows)[0], *types.padded(rows))
-            logits = self.net(*(to_context(array, context) for array in arrays))
+            logits = self._graph(context, **encoder_inputs(ids, types, rows))["logits"]
             yield
             return logits.asnumpy().tolist()
 

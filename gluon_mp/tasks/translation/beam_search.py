@@ -3,12 +3,10 @@
 from collections.abc import Generator
 from dataclasses import dataclass
 
+import mxnet as mx
 import numpy as np
-from mxnet import nd
-from mxnet.ndarray import NDArray
 
-from gluon_mp.core.sharding import to_context
-from gluon_mp.models.gnmt import GNMT, Memory
+from gluon_mp.models.seq2seq import Stepper
 
 
 @dataclass(frozen=True)
@@ -25,14 +23,17 @@ class Search:
 
 
 def beam_search(
-    net: GNMT, source: NDArray, lengths: NDArray, search: Search, bos: int, eos: int
+    model: Stepper,
+    source: np.ndarray,
+    lengths: np.ndarray,
+    context: mx.Context,
+    search: Search,
+    bos: int,
+    eos: int,
 ) -> Generator[None, None, list[list[int]]]:
     """Returns each sentence's best ids, without bos and eos. Yields before each wait."""
-    context, beams = source.context, search.beam_size
-    choices = min(beams, net.shape.target_words)
-    limits = search.length_ratio * lengths.asnumpy() + search.extra_length
-    memory, states = net.encode(source, lengths)
-    attention = nd.zeros_like(states[0][0])
+    beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
+    decoding = model.start(source, lengths, context)
     best: list[list[int]] = [[] for _ in limits]
 
     # By (unfinished sentence, beam). A sentence starts with one beam.
@@ -42,14 +43,10 @@ def beam_search(
     history = np.full((len(limits), 1, 1), bos, np.int32)
     while True:
         step, width = history.shape[2], alive.shape[1]
-        words = to_context(history[:, :, -1].ravel(), context)
-        blocked = memory.blocked.broadcast_axes(axis=1, size=width)
-        log_p, attention, states = net.advance(
-            words, attention, states, memory._replace(blocked=blocked)
-        )
-        top = nd.topk(log_p, k=choices, ret_typ="both", dtype="int32")
+        *top, decoding = model.advance(decoding, history[:, :, -1].ravel(), beams)
         yield
         top_p, top_words = (part.asnumpy().reshape(len(sentences), width, -1) for part in top)
+        choices = top_p.shape[2]
 
         # The candidates are each living beam's extensions, and then each finished beam itself.
         extended = np.where(alive[:, :, None], totals[:, :, None] + top_p, -np.inf)
@@ -69,11 +66,7 @@ def beam_search(
             best[sentences[row]] = [int(word) for word in history[row, 0, 1:] if word != eos]
         if not going.any():
             return best
-        sources = to_context((rows * width + parents)[going].ravel().astype(np.int32), context)
-        attention = nd.take(attention, sources)
-        states = [(nd.take(hidden, sources), nd.take(cell, sources)) for hidden, cell in states]
-        if not going.all():
-            kept = to_context(np.flatnonzero(going).astype(np.int32), context)
-            memory = Memory(*(nd.take(part, kept) for part in memory))
+        kept = None if going.all() else np.flatnonzero(going)
+        decoding = model.select(decoding, (rows * width + parents)[going].ravel(), kept)
         sentences, totals, scores = sentences[going], totals[going], scores[going]
         alive, history = alive[going], history[going]

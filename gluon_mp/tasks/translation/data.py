@@ -24,8 +24,8 @@ from gluon_mp.tasks.translation.vocabulary import (
     open_vocabulary,
     read_vocabulary,
 )
-from gluon_mp.training.health import check_workers_agree
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.settings import check_workers_agree
 
 
 class Text(NamedTuple):

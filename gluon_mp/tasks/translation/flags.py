@@ -13,6 +13,7 @@ from gluon_mp.data.flags import TableFlags
 from gluon_mp.interop.gnmt_params import shape_flags
 from gluon_mp.models.weights import read_params
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, fractions, parse
+from gluon_mp.training.settings import Free
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,15 @@ class DataFlags(TableFlags):
     """The same. Without it, a twentieth of --train is held out, up to 1,000 pairs."""
     test: Path | None = None
     """The same. The best model is scored on it at the end."""
-    dataset: Literal["Multi30k", "IWSLT2015", "WMT2014BPE", "WMT2016BPE"] | None = None
+    dataset: Free[Literal["Multi30k", "IWSLT2015", "WMT2014BPE", "WMT2016BPE"] | None] = None
     """Download this, in place of --train. With only languages given, it is IWSLT2015."""
-    src_lang: str | None = None
+    src_lang: Free[str | None] = None
     """The source files' ending, or the source column's name. Default: en."""
-    tgt_lang: str | None = None
+    tgt_lang: Free[str | None] = None
     """The same for the target. Default: vi, or de for the German data sets."""
     text_columns: str | None = None
     """A table's source and target as A,B: names, or positions from 0. Default: by language."""
-    encoding: str = "utf-8"
+    encoding: Free[str] = "utf-8"
     """Of your files."""
     subwords: int = 8000
     """The most SentencePiece subwords for each language. 0 splits on spaces."""
@@ -105,7 +106,7 @@ class ValidationFlags:
     """See --lp_alpha."""
     bleu_tokenizer: Literal["13a", "none", "intl", "char", "zh"] | None = None
     """sacreBLEU's. Default: none for tokenised text (--subwords 0, GluonNLP's sets), else 13a."""
-    test_batch_size: int = 64
+    test_batch_size: Free[int] = 64
     """Sentences that a device decodes at once."""
     validate_on_test_data: tyro.conf.FlagConversionOff[bool] = False
     """Also score the test set after each epoch."""
@@ -137,7 +138,7 @@ class Flags:
     run: RunFlags = RunFlags(epochs=10)
     validation: ValidationFlags = ValidationFlags()
     devices: DeviceFlags = DeviceFlags()
-    gluonnlp: BucketFlags = BucketFlags()
+    gluonnlp: Free[BucketFlags] = BucketFlags()
 
 
 _GLUONNLP = Flags(

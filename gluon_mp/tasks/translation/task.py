@@ -1,12 +1,12 @@
 """GNMT as a task of the training loop, with the log lines and files of GluonNLP's script."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 
 import numpy as np
 import sacrebleu
-from mxnet.ndarray import NDArray
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.optimizers import create_optimizer
@@ -14,13 +14,15 @@ from gluon_mp.data.text import as_file, file_digest
 from gluon_mp.interop import gnmt_params as weights
 from gluon_mp.models.gnmt import GNMT, Architecture
 from gluon_mp.models.weights import get_weights, place_weights, write_params
+from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search
 from gluon_mp.tasks.translation.data import prepare
 from gluon_mp.tasks.translation.flags import Flags
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Description, Files, Interval, Metrics, Position, Report
+from gluon_mp.training.schedules import Schedule, fall_by_epoch, linear_fall, scaled, warm_up
+from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Report
 
 WARMUP_UPDATES = 100
 
@@ -33,7 +35,7 @@ class TranslationTask:
         self._residual = model.recipe == "residual"
         sizes = (model.num_hidden, model.num_layers, model.num_bi_layers)
         shape = Architecture(data.source.size, data.target.size, *sizes, self._residual)
-        self.net = GNMT(shape, flags.update.dropout or 0.0)
+        self.net = GNMT(job.kernels, shape, flags.update.dropout or 0.0)
         first = (
             weights.import_params(self.net, saved)
             if saved
@@ -43,6 +45,8 @@ class TranslationTask:
         self.optimizer = create_optimizer(
             flags.update.optimizer, beta2=0.98 if self._residual else 0.999
         )
+        self.schedule = _schedule(flags)
+        self.objective = functools.partial(word_losses, self.net, model.label_smoothing)
         self.lengths = np.column_stack([data.train.first.lengths, data.train.second.lengths])
 
         limit = (3, 10) if self._residual else (0, max(flags.data.tgt_max_len, 0) + 100)
@@ -52,22 +56,12 @@ class TranslationTask:
         self._bleu = sacrebleu.BLEU(tokenize=tokenizer, force=True)
         self.description = self._describe(tokenizer)
 
-    def collate(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        return *self._data.train.first.padded(rows), *self._data.train.second.padded(rows)
-
-    def loss(self, *shard: NDArray) -> tuple[NDArray, np.ndarray]:
-        return self.net.masked_losses(*shard, smoothing=self._flags.model.label_smoothing)
+    def collate(self, rows: np.ndarray, epoch: int) -> Batch:
+        train = self._data.train
+        return collate(train.first, train.second, rows, self._job.kernels.multiple)
 
     def tokens(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].sum()) - len(rows)  # <bos> is not predicted.
-
-    def rate(self, position: Position) -> float:
-        rate, factor = self._flags.update.lr, self._flags.model.lr_update_factor
-        if self._residual:
-            rate *= min(1, (position.update + 1) / min(WARMUP_UPDATES, position.updates / 4))
-        if factor is None:
-            return rate * min(1, 2 * (1 - position.update / position.updates))
-        return rate * factor ** max(0, position.epoch + 1 - max(1, 2 * position.epochs // 3))
 
     def log_line(self, interval: Interval) -> str:
         return (
@@ -128,14 +122,7 @@ class TranslationTask:
         for name, pairs in (("val_gt.txt", data.valid), ("test_gt.txt", data.test)):
             if pairs:
                 files[name] = as_file(" ".join(target.split()) for _, target in pairs)
-        settings = dataclasses.asdict(flags.model) | dataclasses.asdict(self._translator.search)
-        for name in ("subwords", "min_freq", "src_max_len", "tgt_max_len"):
-            settings[name] = getattr(flags.data, name)
-        for derived in ("length_ratio", "extra_length"):
-            del settings[derived]
-        settings["bleu_tokenizer"] = bleu_tokenizer
-        settings["validate_on_test_data"] = flags.validation.validate_on_test_data
-        saved = settings.pop("model_parameters")
+        settings, saved = {"bleu_tokenizer": bleu_tokenizer}, flags.model.model_parameters
         digests = data.digests | ({"model_parameters": file_digest(saved)} if saved else {})
 
         chrf = sacrebleu.CHRF()
@@ -147,6 +134,14 @@ class TranslationTask:
         if idle := [k for k, v in dataclasses.asdict(flags.gluonnlp).items() if v is not None]:
             notes.append(f"No effect, as batches are cut from sorted rows: --{', --'.join(idle)}")
         return Description(record, files, settings, digests, notes, "train_gnmt.log", "bleu")
+
+
+def _schedule(flags: Flags) -> Schedule:
+    factor = flags.model.lr_update_factor
+    parts = [linear_fall(lambda total: total / 2) if factor is None else fall_by_epoch(factor)]
+    if flags.model.recipe == "residual":
+        parts.append(warm_up(lambda total: min(WARMUP_UPDATES, total / 4)))
+    return scaled(flags.update.lr, *parts)
 
 
 def _scores(split: str, metrics: Metrics) -> str:

@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> None:
     at_least(flags, 1, "beam_size")
     check_output(flags.output, flags.input)
     job = flags.job()
-    translator = Translator.load(flags.model, job.contexts)
+    translator = Translator.load(flags.model, job)
     if flags.beam_size:
         translator.search = replace(translator.search, beam_size=flags.beam_size)
     lines = list(read_lines(flags.input, flags.encoding))

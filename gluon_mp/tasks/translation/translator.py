@@ -1,7 +1,7 @@
 """A model with its vocabularies: from text to translations and losses."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,13 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.sharding import to_context
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.models.gnmt import GNMT, Architecture
+from gluon_mp.models.graph import Graph
+from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.models.weights import place_weights
+from gluon_mp.ops.dropout import NO_NOISE
+from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, open_vocabulary
@@ -35,11 +38,15 @@ class Translator:
     target: Vocabulary
     search: Search
 
+    def __post_init__(self) -> None:
+        self._stepper = Stepper(self.net)
+        self._losses = Graph(self.net, functools.partial(word_losses, self.net, 0.0, NO_NOISE))
+
     @classmethod
-    def load(cls, folder: Path, contexts: Sequence[mx.Context]) -> "Translator":
+    def load(cls, folder: Path, job: Job) -> "Translator":
         record, weights = read_model(folder, "train_gnmt")
-        net = GNMT(Architecture(**record["architecture"]))
-        place_weights(net, weights, contexts)
+        net = GNMT(job.kernels, Architecture(**record["architecture"]))
+        place_weights(net, weights, job.contexts)
         paths = [folder / name for name in record["vocabularies"]]
         source, target = (open_vocabulary(path.read_bytes(), path) for path in paths)
         return cls(net, source, target, Search(**record["search"]))
@@ -62,10 +69,8 @@ class Translator:
         sources = Sequences.of([[*ids[number], self.source.eos] for number in filled])
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
-            source, lengths = (to_context(array, context) for array in sources.padded(rows))
-            return beam_search(
-                self.net, source, lengths, self.search, self.target.bos, self.target.eos
-            )
+            ends = self.target.bos, self.target.eos
+            return beam_search(self._stepper, *sources.padded(rows), context, self.search, *ends)
 
         found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, "Translating")))
         return [self.target.decode(found.get(number, [])) for number in range(len(lines))]
@@ -80,8 +85,7 @@ class Translator:
         )
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
-            arrays = (*sources.padded(rows), *targets.padded(rows))
-            losses = self.net.losses(*(to_context(array, context) for array in arrays))
+            losses = self._losses(context, **collate(sources, targets, rows).inputs)["words"]
             yield
             counts = targets.lengths[rows] - 1
             return np.add.reduceat(

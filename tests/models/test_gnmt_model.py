@@ -1,3 +1,5 @@
+import functools
+
 import gluonnlp
 import mxnet as mx
 import numpy as np
@@ -7,8 +9,13 @@ from mxnet import autograd, nd
 from gluon_mp import TrainStep, split_batch
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.interop.gnmt_params import draw, from_gluonnlp, gluonnlp_shapes, to_gluonnlp
-from gluon_mp.models.gnmt import GNMT, Architecture, Memory
+from gluon_mp.models.gnmt import GNMT, Architecture
+from gluon_mp.models.graph import Graph
+from gluon_mp.models.seq2seq import Decoding, Stepper
 from gluon_mp.models.weights import place_weights
+from gluon_mp.ops.dropout import NO_NOISE, Noise, noise_keys
+from gluon_mp.ops.kernels import PLAIN
+from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 
 from support import reference_gnmt
@@ -18,8 +25,8 @@ WORDS, BOS, EOS = 9, 1, 3
 DEPTHS = [(1, 0), (1, 1), (2, 1), (4, 1), (3, 2)]
 
 
-def build(contexts, layers=2, both_ways=1, residual=True):
-    net = GNMT(Architecture(WORDS, WORDS, 6, layers, both_ways, residual))
+def build(contexts, layers=2, both_ways=1, residual=True, kernels=PLAIN, dropout=0.0):
+    net = GNMT(kernels, Architecture(WORDS, WORDS, 6, layers, both_ways, residual), dropout)
     random, shapes = np.random.default_rng(0), gluonnlp_shapes(net)
     theirs = {name: random.normal(0, 0.6, size).astype("float32") for name, size in shapes.items()}
     place_weights(net, from_gluonnlp(net, theirs), contexts)
@@ -33,18 +40,25 @@ def sentences(count, seed, shortest=2):
     ]
 
 
-def collate(*sides):
-    return [array for side in sides for array in Sequences.of(side).padded(np.arange(len(side)))]
+def split(inputs):
+    return {name: nd.array(array, dtype=array.dtype) for name, array in inputs.items()}
+
+
+def padded(side):
+    return Sequences.of(side).padded(np.arange(len(side)))
 
 
 @pytest.mark.parametrize(("layers", "both_ways"), DEPTHS)
 @pytest.mark.parametrize(("residual", "smoothing"), [(False, 0.0), (True, 0.1)])
-def test_losses_and_gradients_are_those_of_the_plain_model(layers, both_ways, residual, smoothing):
-    net, theirs = build([mx.cpu()], layers, both_ways, residual)
+def test_losses_and_gradients_are_those_of_the_plain_model(
+    kernels, layers, both_ways, residual, smoothing
+):
+    net, theirs = build([mx.cpu()], layers, both_ways, residual, kernels)
     sources, targets = sentences(4, 0, shortest=1), sentences(4, 1)
-    (shard,) = split_batch(collate(sources, targets), mx.cpu())
+    inputs = collate(Sequences.of(sources), Sequences.of(targets), np.arange(4)).inputs
+    losses_of = functools.partial(word_losses, net, smoothing, NO_NOISE)
     with autograd.record():
-        found = net.losses(*shard, smoothing)
+        found = Graph(net, losses_of)(mx.cpu(), **inputs)["words"]
     found.backward()
 
     theirs = {name: nd.array(values) for name, values in theirs.items()}
@@ -59,7 +73,7 @@ def test_losses_and_gradients_are_those_of_the_plain_model(layers, both_ways, re
         expected = nd.concat(*losses, dim=0)
     expected.backward()
 
-    for ours in (found, net.losses(*shard, smoothing)):  # Scoring takes another path.
+    for ours in (found, losses_of(**split(inputs))["words"]):  # Without a graph too.
         np.testing.assert_allclose(ours.asnumpy(), expected.asnumpy(), rtol=1e-5)
     grads = {name: p.grad().asnumpy() for name, p in net._collect_params_with_prefix().items()}
     named = to_gluonnlp(net, grads)
@@ -73,10 +87,24 @@ def test_losses_and_gradients_are_those_of_the_plain_model(layers, both_ways, re
 @pytest.mark.parametrize("contexts", [1, 3, 4, 8])
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_any_cut_matches_a_plain_loop(strict_contexts, contexts, accumulate):
-    batches = [collate(sentences(rows, rows), sentences(rows, 50 + rows)) for rows in (11, 2, 1, 6)]
-    (reference, _), (net, _) = build([mx.cpu()]), build(cpus(contexts))
-    expected = plain_loop(reference, reference.masked_losses, batches, sgd(), 1.0)
-    step = TrainStep(net, sgd(), net.masked_losses, max_norm=1.0, accumulate=accumulate)
+    def batch(rows):
+        target, ends = padded(sentences(rows, 50 + rows))
+        real = (np.arange(1, target.shape[1]) < ends[:, None]).astype("float32")
+        keys = noise_keys(0, rows, np.arange(rows), 7)
+        return *padded(sentences(rows, rows)), target, real, *keys
+
+    def loss_of(net):
+        def losses(source, lengths, target, real, *keys):
+            places = nd.arange(real.size, ctx=real.context, dtype="int32")
+            hidden = net(source, lengths, target[:, :-1], places, Noise(*keys))
+            return net.output.losses(hidden, target[:, 1:].reshape(-1)), real.reshape(-1)
+
+        return losses
+
+    batches = [batch(rows) for rows in (11, 2, 1, 6)]
+    (reference, _), (net, _) = build([mx.cpu()], dropout=0.2), build(cpus(contexts), dropout=0.2)
+    expected = plain_loop(reference, loss_of(reference), batches, sgd(), 1.0)
+    step = TrainStep(net, sgd(), loss_of(net), max_norm=1.0, accumulate=accumulate)
     found = [step(*batch) for batch in batches]
     np.testing.assert_allclose([(r.loss, r.grad_norm) for r in found], expected, rtol=1e-5)
     assert_close(weights(net), weights(reference))
@@ -84,8 +112,8 @@ def test_any_cut_matches_a_plain_loop(strict_contexts, contexts, accumulate):
 
 
 def search_with(net, sources, search):
-    (shard,) = split_batch(collate(sources), net.word_weight.list_ctx())
-    steps = beam_search(net, *shard, search, BOS, EOS)
+    (context,) = net.output.bias.list_ctx()
+    steps = beam_search(Stepper(net), *padded(sources), context, search, BOS, EOS)
     while True:
         try:
             next(steps)
@@ -106,14 +134,21 @@ def test_a_beam_of_one_follows_the_plain_model(strict_contexts, layers, both_way
 def test_beam_search_finds_what_gluonnlps_finds(beams, alpha):
     (net, _), sources = build([mx.cpu()]), sentences(12, 4)
 
+    source, lengths = split_batch(padded(sources), mx.cpu())[0]
+    first = net.encode(source, lengths, NO_NOISE)
+
     def advance(words, states):
-        log_p, attention, layers = net.advance(words, *states[:2], Memory(*states[2]))
-        return log_p, [attention, layers, states[2]]
+        memory, state = (dict(zip(names, arrays)) for names, arrays in zip(first, states))
+        memory["lengths"] = memory["lengths"].astype("int32")
+        hidden, state = net.decode(
+            words.astype("int32")[:, None], Decoding(memory, state), 1, NO_NOISE
+        )
+        return net.output(hidden[:, 0]).log_softmax(), [states[0], [state[k] for k in first.state]]
 
     scorer = gluonnlp.model.BeamSearchScorer(alpha, 5)
     sampler = gluonnlp.model.BeamSearchSampler(beams, advance, EOS, scorer, max_length=8)
-    memory, layers = net.encode(*split_batch(collate(sources), mx.cpu())[0])
-    samples, _, lengths = sampler(nd.full(12, BOS), [layers[0][0] * 0, layers, list(memory)])
+    states = [[array.astype("float32") for array in part.values()] for part in first]
+    samples, _, lengths = sampler(nd.full(12, BOS), states)
     best = zip(samples.asnumpy()[:, 0].tolist(), lengths.asnumpy()[:, 0])
     expected = [ids[1 : length - 1] for ids, length in best]
     assert search_with(net, sources, Search(beams, alpha, 5, 0, 8)) == expected
@@ -121,7 +156,7 @@ def test_beam_search_finds_what_gluonnlps_finds(beams, alpha):
 
 
 def test_the_gluonnlp_recipe_starts_as_that_script_does():
-    net = GNMT(Architecture(50, 50, 16, 2, 1, residual=False))
+    net = GNMT(PLAIN, Architecture(50, 50, 16, 2, 1, residual=False))
     drawn = to_gluonnlp(net, draw(net, seed=0))
     for name in gluonnlp_shapes(net):
         if name.endswith("weight"):

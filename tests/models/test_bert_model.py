@@ -10,8 +10,10 @@ from gluon_mp import TrainStep, split_batch
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop.bert_params import export_params, import_params
 from gluon_mp.models import bert as model
+from gluon_mp.models.bert_heads import Classifier, cross_entropy
 from gluon_mp.models.weights import place_weights, write_params
-from gluon_mp.tasks.classification.task import row_losses
+from gluon_mp.ops.dropout import Noise, noise_keys
+from gluon_mp.ops.kernels import PLAIN
 
 from support.models import assert_close, assert_replicas_equal, cpus, plain_loop, sgd, weights
 from support.pretrained import HEADS, HIDDEN, LAYERS, POSITIONS, TOKENS, UNITS, gluonnlp_classifier
@@ -19,17 +21,17 @@ from support.pretrained import HEADS, HIDDEN, LAYERS, POSITIONS, TOKENS, UNITS, 
 IDS = {token: index for index, token in enumerate(TOKENS)}
 
 
-def architecture(family="bert", outputs=3):
+def architecture(family="bert"):
     positions, types, pad = (POSITIONS, 2, 0) if family == "bert" else (POSITIONS + 2, 1, 1)
     sizes = (positions, types, UNITS, HIDDEN, LAYERS, HEADS)
-    return model.Architecture(family, len(TOKENS), *sizes, 1e-12, pad, outputs)
+    return model.Architecture(family, len(TOKENS), *sizes, 1e-12, pad)
 
 
-def both(tmp_path, contexts, family="bert", dropout=0.0):
+def both(tmp_path, contexts, family="bert", dropout=0.0, kernels=PLAIN):
     theirs, shape = gluonnlp_classifier(family, outputs=3), architecture(family)
     theirs.save_parameters(str(tmp_path / "theirs.params"))
-    ours = model.Classifier(shape, model.Dropout(dropout, dropout))
-    loaded = import_params(tmp_path / "theirs.params", shape, TOKENS, IDS, with_head=True)
+    ours = Classifier(kernels, shape, 3, model.Dropout(dropout, dropout, dropout))
+    loaded = import_params(tmp_path / "theirs.params", shape, TOKENS, IDS, outputs=3)
     place_weights(ours, loaded, contexts)
     return ours, theirs
 
@@ -41,13 +43,17 @@ def batch(rows, types=2):
 
 
 def loss_of(net):
-    return lambda *shard: row_losses(net(*shard[:3]), shard[3])
+    def losses(ids, types, lengths, labels, *keys):
+        logits = net(ids, types, lengths, *[Noise(*keys)] if keys else [])
+        return cross_entropy(logits, labels), np.ones(len(labels), "float32")
+
+    return losses
 
 
-@pytest.mark.parametrize("as_on_gpus", [False, True])
-def test_logits_and_gradients_are_gluonnlps(tmp_path, monkeypatch, as_on_gpus):
-    monkeypatch.setattr(model, "_is_gpu", lambda _: as_on_gpus)
-    (ours, theirs), arrays = both(tmp_path, [mx.cpu()]), batch(5)
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_logits_and_gradients_are_gluonnlps(tmp_path, kernels, hybridize):
+    (ours, theirs), arrays = both(tmp_path, [mx.cpu()], kernels=kernels), batch(5)
+    ours.hybridize(hybridize)
     with autograd.record(train_mode=False):
         expected = loss_of(theirs)(*map(nd.array, arrays))[0]
     expected.backward(train_mode=False)
@@ -78,8 +84,10 @@ def test_weights_go_both_ways(tmp_path, family):
 
 @pytest.mark.parametrize(("contexts", "accumulate"), [(1, 2), (4, 2), (8, 1)])
 def test_any_cut_matches_a_plain_loop(tmp_path, strict_contexts, contexts, accumulate):
-    batches = [batch(rows) for rows in (16, 9, 3)]
-    (reference, _), (net, _) = both(tmp_path, [mx.cpu()]), both(tmp_path, cpus(contexts))
+    batches = [[*batch(rows), *noise_keys(0, rows, np.arange(rows), 9)] for rows in (16, 9, 3)]
+    (reference, _), (net, _) = (
+        both(tmp_path, on, dropout=0.2) for on in (mx.cpu(), cpus(contexts))
+    )
     expected = plain_loop(reference, loss_of(reference), batches, sgd(), 1.0)
     step = TrainStep(net, sgd(), loss_of(net), max_norm=1.0, accumulate=accumulate)
     found = [step(*arrays) for arrays in batches]

@@ -1,0 +1,45 @@
+"""The flags that say which model a BERT task starts from, and how it is optimized."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.training.flags import at_least
+from gluon_mp.training.settings import Free
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    """The model and its schedule. A resume needs the same values."""
+
+    bert_model: str = "bert_12_768_12"
+    """A Hugging Face id, a folder, or a GluonNLP name. The default is BERT-base uncased."""
+    bert_dataset: Free[str | None] = None
+    """The corpus of a GluonNLP name, such as book_corpus_wiki_en_cased."""
+    warmup_ratio: float = 0.1
+    """The share of the updates in which the rate rises. It then falls to 0."""
+    epsilon: float = 1e-6
+    """Adam's."""
+    weight_decay: float = 0.01
+    """Of all weights but biases and LayerNorm's."""
+
+    def __post_init__(self) -> None:
+        at_least(self, 0, "epsilon", "warmup_ratio", "weight_decay")
+        if not self.epsilon:
+            raise UserError("--epsilon must be above 0, or Adam divides by 0.")
+        if self.warmup_ratio > 1:
+            raise UserError("--warmup_ratio is a share, from 0 to 1.")
+
+
+@dataclass(frozen=True)
+class GluonNLPFlags:
+    """For files and command lines from GluonNLP."""
+
+    model_parameters: Path | None = None
+    """Start from a fine-tuned classifier's .params file."""
+    pretrained_bert_parameters: Path | None = None
+    """Start from an encoder's .params file."""
+    bert_vocab: Path | None = None
+    """Their vocabulary. Default: gluonnlp.vocab beside them, or else that of --bert_dataset."""
+    round_to: Free[int | None] = None
+    """No effect: each piece of a batch is as long as its longest row."""

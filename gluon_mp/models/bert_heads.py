@@ -1,0 +1,93 @@
+"""BERT's encoder under each kind of head. Ids and token types are (rows, time), in int32."""
+
+from typing import Any
+
+from mxnet import gluon
+
+from gluon_mp.models.bert import Architecture, Dropout, Encoder
+from gluon_mp.models.layers import Dense, LayerNorm, WordOutput
+from gluon_mp.ops.arrays import Array, first_step, namespace, tokens_at
+from gluon_mp.ops.dropout import NO_NOISE, Noise
+from gluon_mp.ops.kernels import Kernels
+
+NO_DROPOUT = Dropout()
+
+
+class Headed(gluon.HybridBlock):
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: Dropout) -> None:
+        super().__init__()
+        self.shape, self._ops, self._rate = shape, ops, dropout.head
+        self.encoder = Encoder(ops, shape, dropout)
+
+    def _drop(self, tokens: Array, noise: Noise) -> Array:
+        return self._ops.drop_and_add(tokens, noise.mask(self._rate, self.shape.units))
+
+
+class Classifier(Headed):
+    """(rows, outputs) logits or scores, from each row's first token."""
+
+    def __init__(
+        self, ops: Kernels, shape: Architecture, outputs: int, dropout: Dropout = NO_DROPOUT
+    ) -> None:
+        super().__init__(ops, shape, dropout)
+        activation = "relu" if shape.family == "distilbert" else "tanh"
+        self.pooler = Dense(ops, shape.units, shape.units, activation)
+        self.head = Dense(ops, shape.units, outputs)
+
+    def hybrid_forward(
+        self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
+    ) -> Array:
+        first = self.encoder(ids, types, lengths, noise, True)
+        if self.shape.family == "roberta":
+            first = self._drop(first, noise)
+        return F.reshape(self.head(self._drop(self.pooler(first), noise)), shape=(0, -1))
+
+
+class TokenClassifier(Headed):
+    """(rows, time, outputs) logits: of tags, or of an answer's start and end."""
+
+    def __init__(
+        self, ops: Kernels, shape: Architecture, outputs: int, dropout: Dropout = NO_DROPOUT
+    ) -> None:
+        super().__init__(ops, shape, dropout)
+        self.head = Dense(ops, shape.units, outputs)
+
+    def hybrid_forward(
+        self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
+    ) -> Array:
+        return self.head(self._drop(self.encoder(ids, types, lengths, noise), noise))
+
+
+class Pretrainer(Headed):
+    """The masked language model, and with `pairs` the next-sentence head too."""
+
+    def __init__(
+        self, ops: Kernels, shape: Architecture, pairs: bool, dropout: Dropout = NO_DROPOUT
+    ) -> None:
+        super().__init__(ops, shape, dropout)
+        self.transform = Dense(ops, shape.units, shape.units, "gelu")
+        self.transform_norm = LayerNorm(ops, shape.units, shape.epsilon)
+        self.output = WordOutput(ops, shape.units, shape.words, tied=self.encoder.words)
+        if pairs:
+            self.pooler = Dense(ops, shape.units, shape.units, "tanh")
+            self.next_sentence = Dense(ops, shape.units, 2)
+
+    def hybrid_forward(
+        self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
+    ) -> Array:
+        """The encoder's tokens, for the two methods below."""
+        return self.encoder(ids, types, lengths, noise)
+
+    def masked(self, tokens: Array, places: Array) -> Array:
+        """What `output` reads, for the tokens at `row x time + step`."""
+        return self.transform_norm(self.transform(tokens_at(tokens, places)))
+
+    def next_sentence_logits(self, tokens: Array) -> Array:
+        logits = self.next_sentence(self.pooler(first_step(tokens)))
+        return namespace(tokens).reshape(logits, shape=(0, -1))
+
+
+def cross_entropy(logits: Array, labels: Array) -> Array:
+    """For a head with few outputs, on the last axis."""
+    F = namespace(logits)
+    return -F.pick(F.log_softmax(logits), labels)

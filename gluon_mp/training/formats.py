@@ -1,0 +1,110 @@
+"""The formats of a run folder, and the migrations from those that were released.
+
+A migration uses no model's code, so that it goes on working whatever becomes of the models.
+"""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from gluon_mp.base.formats import Format, Tensors
+
+_CELL = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
+
+
+def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
+    """Gives a version 1 model's description the keys that were added since."""
+    return tensors, run
+
+
+RUN = Format("run", [_run_2])
+
+
+def model_format(run: dict[str, Any]) -> Format:
+    """`run` is the folder's run.json, which says how the tensors are to be read."""
+    return Format("model", [lambda tensors, best: (_paper_shapes(tensors, run), best)])
+
+
+def progress_format(run: dict[str, Any]) -> Format:
+    """What the commands keep in a checkpoint: its `extra`, and their models' tensors."""
+
+    def to_2(tensors: Tensors, extra: dict[str, Any]) -> tuple[Tensors, Any]:
+        # An optimizer's state has its weight's layout, so each slot is rearranged alike.
+        slots: dict[tuple[str, str], Tensors] = defaultdict(dict)
+        for key, values in tensors.items():
+            kind, name, *slot = key.split("/")
+            slots[f"{kind}/", "".join(f"/{number}" for number in slot)][name] = values
+        extra["state"]["sums"]["terms"] = {}
+        return {
+            before + name + after: values
+            for (before, after), group in slots.items()
+            for name, values in _paper_shapes(group, run).items()
+        }, extra
+
+    return Format("progress", [to_2])
+
+
+def _paper_shapes(old: Tensors, run: dict[str, Any]) -> Tensors:
+    """Version 1 stored tensors as MXNet's CPU kernels liked them."""
+    if run["command"] == "train_gnmt":
+        return _gnmt(old, run["model"]["architecture"])
+    return _bert(old, run["model"]["config"]["num_attention_heads"])
+
+
+def _bert(old: Tensors, heads: int) -> Tensors:
+    renamed = {
+        "embedding_norm": "norm",
+        "mix": "attention.mix",
+        "mix_norm": "attention_norm",
+        "expand": "feed_forward.expand",
+        "contract": "feed_forward.contract",
+        "contract_norm": "feed_forward_norm",
+    }
+    new = {}
+    for name, values in old.items():
+        if not name.startswith(("pooler.", "head.")):
+            name = "encoder." + re.sub(r"\w+", lambda word: renamed.get(word[0], word[0]), name)
+        if ".qkv." not in name:
+            new[name] = values
+            continue
+        by_head = values.reshape(heads, 3, -1)
+        for index, part in enumerate(("query", "key", "value")):
+            whole = by_head[:, index].reshape(-1, *values.shape[1:])
+            new[name.replace("qkv", f"attention.{part}")] = whole
+    return new
+
+
+def _gnmt(old: Tensors, shape: dict[str, Any]) -> Tensors:
+    units, both_ways = shape["units"], shape["bidirectional_layers"]
+    from_attention, recurrent = np.hsplit(old["attention.weight"], 2)
+    first = [np.hstack([old["word_weight"], from_attention]), recurrent, *old["word_biases"]]
+    cells = {"decoder.0": first}
+    for layer in range(shape["layers"]):
+        inputs = 2 * units if 0 < layer <= both_ways else units
+        # The encoder's input weights had one more column, which marked padding.
+        found = _cells(old[f"encoder.{layer}.weight"], inputs + 1, units)
+        for stack, (i2h, *rest) in zip(("encoder", "backward"), found):
+            cells[f"{stack}.{layer}"] = [i2h[:, :-1], *rest]
+        if layer:
+            flat = old[f"decoder.{layer - 1}.weight"]
+            (cells[f"decoder.{layer}"],) = _cells(flat, 2 * units, units)
+    return {
+        **{name: old[name] for name in ("source_embedding.weight", "target_embedding.weight")},
+        **{f"{at}.{part}": v for at, cell in cells.items() for part, v in zip(_CELL, cell)},
+        "query.weight": old["query_weight"],
+        "output.weight": old["output.weight"][:, :-1],
+        "output.bias": old["output.weight"][:, -1],
+    }
+
+
+def _cells(flat: np.ndarray, inputs: int, units: int) -> list[list[np.ndarray]]:
+    """The RNN operator's order: each direction's two matrices, and then each one's two biases."""
+    gates = 4 * units
+    directions = len(flat) // (gates * (inputs + units + 2))
+    matrices, biases = np.split(flat, [directions * gates * (inputs + units)])
+    return [
+        [*(part.reshape(gates, -1) for part in np.split(both, [gates * inputs])), *pair]
+        for both, pair in zip(matrices.reshape(directions, -1), biases.reshape(directions, 2, -1))
+    ]

@@ -1,0 +1,77 @@
+"""With the weights and the optimizer's state, all that a resume needs."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from gluon_mp.core.update import StepResult
+from gluon_mp.training.health import Health
+from gluon_mp.training.plan import Cursor
+
+
+@dataclass
+class Sums:
+    """Over the updates since the last log line."""
+
+    loss: float = 0.0
+    count: int = 0
+    grad_norm: float = 0.0
+    applied: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    terms: dict[str, list[float]] = field(default_factory=dict)  # Each one's sum and count.
+
+    def add(self, result: StepResult, terms: dict[str, tuple[float, int]]) -> None:
+        self.loss += result.loss * result.count
+        self.count += result.count
+        self.grad_norm += result.grad_norm
+        self.applied += 1
+        for name, (mean, count) in terms.items():
+            total, counted = self.terms.get(name, (0.0, 0))
+            self.terms[name] = [total + mean * count, counted + count]
+
+    def means(self) -> dict[str, float]:
+        if not self.applied:
+            return {"loss": math.nan, "grad_norm": math.nan}
+        return {"loss": self.loss / self.count, "grad_norm": self.grad_norm / self.applied}
+
+    def term_means(self) -> dict[str, float]:
+        return {name: total / max(count, 1) for name, (total, count) in self.terms.items()}
+
+
+@dataclass
+class State:
+    cursor: Cursor = Cursor()
+    validated_at: int = -1  # An update.
+    best: list[float] | None = None  # The score, and minus the loss to break ties.
+    since_best: int = 0  # Validations.
+    events: int = 0  # Lines of metrics.jsonl.
+    sums: Sums = field(default_factory=Sums)
+    health: Health = field(default_factory=Health)
+
+    def record(self) -> dict[str, Any]:
+        """The keys are a file format. A change to them needs a migration in `formats.py`."""
+        return {
+            **_picked(self.cursor, "cursor"),
+            **_picked(self, "state"),
+            "sums": _picked(self.sums, "sums"),
+            "health": _picked(self.health, "health"),
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "State":
+        cursor, own = ({key: record[key] for key in _KEYS[part]} for part in ("cursor", "state"))
+        parts = {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
+        return cls(Cursor(**cursor), **own, **parts)  # type: ignore[arg-type]
+
+
+_KEYS = {
+    "cursor": ("epoch", "batch"),
+    "state": ("validated_at", "best", "since_best", "events"),
+    "sums": ("loss", "count", "grad_norm", "applied", "tokens", "seconds", "terms"),
+    "health": ("skipped_in_a_row", "early_loss", "later_loss"),
+}
+
+
+def _picked(source: object, part: str) -> dict[str, Any]:
+    return {key: getattr(source, key) for key in _KEYS[part]}

@@ -1,0 +1,91 @@
+"""What released versions stored. Never make these folders again; add new ones beside them."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from gluon_mp.training.flags import UpdateFlags
+from gluon_mp.training.settings import Free, settings_of
+
+from support.commands import ROOT, checkpoints, events
+from support.models import assert_close
+
+WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
+WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
+
+
+def unpack(name):
+    shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
+    return json.loads(Path("commands.json").read_text())
+
+
+def assert_same_output(run, stored):
+    found, expected = (
+        [[float(w) if w[0].isdigit() else w for w in line.split()] for line in text.splitlines()]
+        for text in (run(stored["use"]).out, stored["output"])
+    )
+    assert found == [pytest.approx(line, abs=1e-5) for line in expected]
+
+
+@pytest.mark.parametrize("name", WITHOUT_DROPOUT)
+def test_a_run_gives_its_output_and_follows_its_curve(run, name):
+    stored = unpack(name)
+    assert_same_output(run, stored)
+    run(f"{stored['train']} --resume --reports")
+    losses = [event["loss"] for event in events("run")]
+    assert losses == pytest.approx(stored["losses"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", WITH_DROPOUT)
+def test_a_run_with_dropout_gives_its_output_and_keeps_its_moments(run, name):
+    stored = unpack(name)
+    assert_same_output(run, stored)
+    stop, before = stored["stopped_at"], load_file(checkpoints("run")[-1])
+    # Without a new update, the last checkpoint is written again in today's format.
+    run(f"{stored['train']} --resume --reports --max_updates {stop}")
+    after = load_file(checkpoints("run")[-1])
+    assert before.keys() != after.keys()
+    for slot in ("/0", "/1"):
+        old, new = (
+            np.concatenate([v.ravel() for k, v in file.items() if k.endswith(slot)])
+            for file in (before, after)
+        )
+        assert np.count_nonzero(old) > 1000
+        np.testing.assert_array_equal(np.sort(new[new != 0]), np.sort(old[old != 0]))
+    said = run(f"{stored['train']} --resume --reports --cpu_contexts 2").err
+    assert f"Resuming after update {stop}" in said and events("run")[-1]["update"] > stop
+
+
+def test_a_run_exports_what_it_did(run):
+    unpack("bert-1-dropout")
+    run("export_bert --model run --output again")
+    assert_close(load_file("again/model.safetensors"), load_file("exported/model.safetensors"), 0)
+    for name in ("config.json", "tokenizer.json", "tokenizer_config.json"):
+        new, old = (json.loads(Path(folder, name).read_text()) for folder in ("again", "exported"))
+        assert new.items() >= old.items()
+
+
+def test_a_flag_that_a_run_predates_has_its_old_value(run):
+    line = f"{unpack('bert-1')['train']} --resume"
+    said = run(f"{line} --weight_decay 0.1", 2).err
+    assert "--weight_decay is 0.01 in the checkpoint and 0.1 now" in said
+
+
+def test_every_flag_is_a_setting_unless_it_is_marked():
+    @dataclass
+    class Group:
+        new: float = 0.5
+        path: Path | None = None
+        encoding: Free[str] = "utf-8"
+
+    @dataclass
+    class Flags:
+        group: Group
+        other: Free[UpdateFlags]
+
+    assert settings_of(Flags(Group(new=2), UpdateFlags())) == ({"new": 2}, {"new": 0.5})
