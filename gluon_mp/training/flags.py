@@ -1,7 +1,7 @@
 """The flags that all training commands have, and how all commands parse theirs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol, TypeVar
 
@@ -99,12 +99,20 @@ class TrainingFlags(Protocol):
 
 def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None = None) -> T:
     """Flags from the fields of a dataclass. Its dataclass fields are the groups of --help."""
-    given: dict[str, Any] = {"default": defaults} if defaults else {}
     config: list[Any] = [tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff]
     if {"-h", "--help"} & set(argv):
         config.append(tyro.conf.DisallowNone)  # It only clutters the help.
-    prog = f"gluon-mp {command}"
-    return tyro.cli(kind, prog=prog, args=list(argv), use_underscores=True, config=config, **given)
+    settings = {"prog": f"gluon-mp {command}", "args": list(argv), "use_underscores": True}
+
+    def parsed(default: Any) -> Any:
+        given: dict[str, Any] = settings | ({"default": default} if default else {})
+        return tyro.cli(kind, config=config, **given)
+
+    flags = parsed(defaults)
+    update = getattr(flags, "update", None)
+    if update and update.max_tokens is not None:  # Then rows are limited only if the user says so.
+        flags = parsed(replace(flags, update=replace(update, batch_size=None)))
+    return flags
 
 
 def refuse_left_out(argv: Sequence[str], advice: Mapping[str, str]) -> None:

@@ -62,6 +62,8 @@ class Loop:
         with progress, self._pieces:
             while True:
                 if self._validation_is_due():
+                    if self._job.workers.total([asked_to_stop()])[0]:  # It may take long.
+                        break
                     if not self._has_checkpoint:  # A folder with a model must have one.
                         self._save()
                     self._validate()
@@ -69,11 +71,13 @@ class Loop:
                 if self._has_ended():
                     return True
                 self._update(asked_to_stop(), progress)
-                if updater.stop_requested or updater.updates % self._run.checkpoint_interval == 0:
-                    self._save()
                 if updater.stop_requested:
-                    self._folder.finish()
-                    return False
+                    break
+                if updater.updates % self._run.checkpoint_interval == 0:
+                    self._save()
+        self._save()
+        self._folder.finish()
+        return False
 
     def conclude(self) -> None:
         weights, best = self._folder.load_model()
