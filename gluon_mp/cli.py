@@ -13,7 +13,7 @@ from gluon_mp.base.errors import explain
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.training.command import PROGRAM_VARIABLE
 
-_COMMANDS = {
+COMMANDS = {
     "train_gnmt": ("tasks.translation.train", "Train a translation model."),
     "translate": ("tasks.translation.translate", "Translate lines with one."),
     "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
@@ -31,9 +31,9 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, 1 for another failure."""
     command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
-    if command.replace("-", "_") not in _COMMANDS:
+    if command.replace("-", "_") not in COMMANDS:
         asked = command in ("-h", "--help")
-        listed = "\n".join(f"  {name:15}{text}" for name, (_, text) in _COMMANDS.items())
+        listed = "\n".join(f"  {name:15}{text}" for name, (_, text) in COMMANDS.items())
         print(
             f"usage: gluon-mp COMMAND [--help]\n\n{listed}",
             file=sys.stdout if asked else sys.stderr,
@@ -46,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="mxnet|gluonnlp|sklearn|scipy")
-            module = importlib.import_module(f"gluon_mp.{_COMMANDS[command.replace('-', '_')][0]}")
+            module = importlib.import_module(f"gluon_mp.{COMMANDS[command.replace('-', '_')][0]}")
             module.main(flags)
     except (Exception, KeyboardInterrupt) as error:
         if not (known := explain(error)):

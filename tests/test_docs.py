@@ -1,7 +1,5 @@
 """The manual's examples run, and its commands and flags exist."""
 
-import dataclasses
-import importlib
 import re
 import runpy
 import shlex
@@ -10,20 +8,16 @@ import sys
 import numpy as np
 import pytest
 
-from gluon_mp import cli
 from gluon_mp.training.flags import parse
 
 from support.commands import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GENERATOR = runpy.run_path(str(ROOT / "docs/make_flags.py"))
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-
-
-def flags_of(command):
-    return importlib.import_module(f"gluon_mp.{cli._COMMANDS[command][0]}").Flags
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -49,17 +43,11 @@ def test_commands_parse():
     commands = re.findall(r"(?:scripts/(\w+)\.py|gluon-mp (\w+))([^\n<>#|]*)", text)
     assert len(commands) > 20
     for script, installed, line in commands:
-        assert parse("docs", shlex.split(line), flags_of(script or installed))
+        assert parse("docs", shlex.split(line), GENERATOR["flags_class"](script or installed))
 
 
-def test_every_flag_is_listed():
-    def names(kind):
-        for field in dataclasses.fields(kind):
-            yield from names(field.type) if dataclasses.is_dataclass(field.type) else [field.name]
-
-    real = {name for command in cli._COMMANDS for name in names(flags_of(command))}
-    listed = re.findall(r"^\| `--(\w+)", (ROOT / "docs/flags.md").read_text("utf-8"), re.MULTILINE)
-    assert set(listed) == real
+def test_the_flags_page_is_up_to_date():
+    assert (ROOT / "docs/flags.md").read_text("utf-8") == GENERATOR["page"]()
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
