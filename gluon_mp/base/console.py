@@ -59,10 +59,12 @@ def print_result(line: str) -> None:
 
 
 class Progress:
-    """A bar on a terminal, and elsewhere a plain line every half minute."""
+    """A bar on a terminal, and elsewhere a plain line every half minute. With no label, neither."""
 
-    def __init__(self, label: str, unit: str, total: int | None = None, done: int = 0) -> None:
-        on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+    def __init__(
+        self, label: str | None, unit: str, total: int | None = None, done: int = 0
+    ) -> None:
+        on_terminal = label is not None and sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self._bar = tqdm(
             desc=label, unit=f" {unit}", total=total, initial=done, disable=not on_terminal,
             leave=False, dynamic_ncols=True, smoothing=0.05,
@@ -76,7 +78,7 @@ class Progress:
         if not self._bar.disable:
             self._bar.set_postfix_str(note, refresh=False)
             self._bar.update(amount)
-        elif (now := time.monotonic()) - self._shown > _PLAIN_SECONDS:
+        elif self._label and (now := time.monotonic()) - self._shown > _PLAIN_SECONDS:
             self._shown = now
             parts = [f"{self._label}: {self._done:,} {self._unit}", note]
             if self._total:

@@ -1,9 +1,12 @@
 """The flags that settle how a table is read, and what is written for it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, TypeVar
 
 from gluon_mp.base.errors import UserError
+
+T = TypeVar("T")
+_Free = Annotated[T, "free"]  # A resume may change it, since the rows are compared by digest.
 
 
 def listed(names: str | None) -> tuple[str, ...]:
@@ -14,13 +17,13 @@ def listed(names: str | None) -> tuple[str, ...]:
 class TableFlags:
     """How to read your tables."""
 
-    text_columns: str | None = None
+    text_columns: _Free[str | None] = None
     """One column, or a pair as A,B: names, or positions from 0. Default: found from the header."""
-    header: Literal["yes", "no"] | None = None
+    header: _Free[Literal["yes", "no"] | None] = None
     """Whether the tables have one. Needed only where that is ambiguous."""
-    separator: str | None = None
+    separator: _Free[str | None] = None
     """One character, or tab. Needed only where that is ambiguous."""
-    quotes: Literal["yes", "no"] | None = None
+    quotes: _Free[Literal["yes", "no"] | None] = None
     """Whether quotes can hold separators and line breaks. Needed only where that is ambiguous."""
 
     @property
@@ -33,3 +36,15 @@ class TableFlags:
         if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
             raise UserError(f"--separator {mark} must be one character, such as ';', or tab.")
         return mark
+
+
+@dataclass(frozen=True)
+class PredictionFlags(TableFlags):
+    """What is written for each row of a table."""
+
+    keep_columns: str | None = None
+    """Columns of the input to copy after the predictions, as A,B: names, or positions from 0."""
+    top_k: int | None = None
+    """Write this many of the most probable labels."""
+    output_format: Literal["tsv", "csv", "jsonl"] = "tsv"
+    """Whatever the output's name ends in."""

@@ -60,13 +60,17 @@ class Table:
         if not source.keys and flags.header != "no":
             at = self._find_header(set(map(column_name, known)) - {""}, is_name, named)
             if at is not None:
-                self._take_header(at)
+                self.take_header(at)
         # Without the empty columns that spreadsheets leave at the end.
         self.widths = [_used_width(row.cells) for row in self.sample]
         self.width = len(self.header) or statistics.median_high(self.widths)
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"
+
+    @property
+    def named_width(self) -> int:
+        return _used_width(self.header) or self.width
 
     @property
     def columns_listed(self) -> str:
@@ -129,10 +133,13 @@ class Table:
                 "a header, give --header yes and --text_columns."
             )
 
-    def rows(self, used: Collection[int], *, exact: bool = False) -> Iterator[Row]:
+    def rows(
+        self, used: Collection[int], *, optional: Collection[int] = (), exact: bool = False
+    ) -> Iterator[Row]:
         """Each row below the header, at least `width` wide. A blank one has no cells.
 
-        A row may lack cells after those that are `used`, unless the width must be `exact`.
+        A row may lack cells after those that are `used`, unless the width must be `exact`. Those
+        that are `optional` are read too.
         """
         text = self._source.text
         guessed = not self.header and self.width > 2 and not self.flags.texts
@@ -142,8 +149,8 @@ class Table:
                 f"{text.separator!r} before a space seems to be part of a text. Put such texts "
                 "in quotes, or name the columns with --text_columns."
             )
-        self.width = max(self.width, max(used) + 1)
-        named = max(_used_width(self.header), max(used) + 1)
+        read = max([*used, *optional]) + 1
+        self.width, named = max(self.width, read), max(self.named_width, read)
         empty_lines: list[Row] = []
         warned = not self.header
         for row in itertools.chain(self._ahead, self._source.rows):
@@ -166,6 +173,12 @@ class Table:
                 )
             missing = self.width - len(row.cells)
             yield Row(row.line, row.cells + [""] * missing) if missing > 0 else row
+
+    def leave_out_short_rows(self) -> int:
+        """Of a table that was read whole. Returns their number."""
+        short = {row.line for row in self.sample if len(row.cells) < self.width}
+        self._ahead = [row for row in self._ahead if row.line not in short]
+        return len(short)
 
     def text(self, row: Row, position: int, cure: str) -> str:
         """A cell that must be no list."""
@@ -199,7 +212,8 @@ class Table:
             return None
         return at if headers.stands_out(rows[at], rows[at + 1 :], is_name) else None
 
-    def _take_header(self, at: int) -> None:
+    def take_header(self, at: int) -> None:
+        """Makes a row of the sample the header."""
         self._header_row = row = self.sample[at]
         self.header = [cell.strip() for cell in row.cells]
         self._header_names = [name for name in map(column_name, row.cells) if name]

@@ -88,8 +88,8 @@ class Start:
         for flag in ("model_parameters", "pretrained_bert_parameters"):
             self.settings[flag] = (path := getattr(theirs, flag)) and path.name
 
-    def place(self, net: Headed) -> None:
-        """Put the network on the job's devices, with its first weights."""
+    def place(self, net: Headed) -> bool:
+        """Put the network on the job's devices, with its first weights. True if its head is new."""
         place_weights(net, None, self._job.contexts)
 
         def load() -> None:  # The first update's store sends them to the other workers.
@@ -97,6 +97,7 @@ class Start:
                 set_weights(net, self._first_weights(weight_shapes(net)))
 
         self._job.workers.decide(load)
+        return not self._theirs.model_parameters
 
     def _read_definition(self) -> Definition:
         """A resume takes it from the run folder, and so needs no network."""

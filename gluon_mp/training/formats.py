@@ -16,6 +16,13 @@ _CELL = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
 def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
     """Gives a version 1 model's description the keys that were added since."""
+    if run["command"] == "finetune_bert":
+        run["model"] |= {
+            "multi": False,
+            "label_columns": [],
+            "positive_label": None,
+            "learnt_scale": [0.0, 1.0],
+        }
     return tensors, run
 
 

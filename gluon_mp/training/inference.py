@@ -21,7 +21,7 @@ def infer(
     lengths: np.ndarray,
     batch_size: int,
     compute: Callable[[np.ndarray, mx.Context], Computation],
-    label: str,
+    label: str | None,  # Of the progress bar. None is for a caller that has its own.
 ) -> list[Any]:
     """Each row's value, in order, on every worker.
 

@@ -161,7 +161,8 @@ class Loop:
         if state.best is None or score > state.best:
             state.best, state.since_best = score, 0
             best = {"epoch": epoch, "update": self._updater.updates, "valid": valid}
-            self._folder.save_model(lambda: get_weights(task.net), best)
+            as_saved = task.description.as_saved or dict
+            self._folder.save_model(lambda: as_saved(get_weights(task.net)), best)
             self._folder.write(report.files_if_best)
 
     def _publish(self, report: Report, epoch: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.base.formats import Tensors
 from gluon_mp.ops.arrays import Array
 from gluon_mp.training.schedules import Schedule
 
@@ -69,6 +70,8 @@ class Description:
     score: str  # The validation metric that chooses the best model.
     lower_is_better: bool = False
     scores_start: bool = False  # Validate before training too, so that a worse model is not best.
+    # From the weights as they are trained to those that model.safetensors holds.
+    as_saved: Callable[[Tensors], Tensors] | None = None
 
 
 class Task(Protocol):

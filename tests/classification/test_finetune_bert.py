@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from gluon_mp.interop.hub import hub_name
-from gluon_mp.tasks.classification.columns import Columns, Examples
-from gluon_mp.tasks.classification.labels import hold_out
+from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.examples import Examples
+from gluon_mp.tasks.classification.labels import Labels, hold_out
 from gluon_mp.tasks.classification.metrics import score
 
 from support.commands import EXACT, assert_same_run, events, finish, start
@@ -61,7 +62,15 @@ def test_metrics_by_their_definitions():
     found = score(np.eye(2)[[1, 1, 0, 1]], np.array([1, 1, 1, 0]))
     assert (found["accuracy"], found["f1"], found["mcc"]) == pytest.approx((0.5, 2 / 3, -1 / 3))
     found = score(np.array([[1.0], [2], [4]]), np.array([1.0, 3, 2]))
-    assert found == pytest.approx({"loss": 5 / 3, "pearson": (3 / 28) ** 0.5, "spearman": 0.5})
+    assert found == pytest.approx(
+        {
+            "loss": 5 / 3,
+            "pearson": (3 / 28) ** 0.5,
+            "spearman": 0.5,
+            "rmse": (5 / 3) ** 0.5,
+            "mae": 1,
+        }
+    )
     assert score(np.ones((3, 1)), np.arange(3.0))["pearson"] == 0
 
 
@@ -93,7 +102,9 @@ def test_pairs_with_a_score_and_truncation(run):
 def test_the_held_out_part_is_seeded_and_stratified():
     labels = ["a"] * 70 + ["b"] * 29 + ["c"]
     rows = Examples(Path(), Columns(), list(range(100)), [("",)] * 100, labels)
-    (train, held), (_, again), (_, other) = (hold_out(rows, list("abc"), s) for s in (1, 1, 2))
+    (train, held), (_, again), (_, other) = (
+        hold_out(rows, Labels(list("abc")), s) for s in (1, 1, 2)
+    )
     assert Counter(held.labels) == {"a": 7, "b": 3}
     assert sorted(train.lines + held.lines) == rows.lines
     assert held.lines == again.lines != other.lines

@@ -59,7 +59,7 @@ def write_mrpc():
 
 def test_the_published_command_line(run, tiny_bert):
     write_mrpc()
-    assert "mxnet-cu117" in run(f"finetune_bert {PUBLISHED}", status=2).err
+    assert "install_cuda" in run(f"finetune_bert {PUBLISHED}", status=2).err
     line = f"finetune_bert {PUBLISHED.replace('--gpu 0', '')} --data_dir . --bert_model {tiny_bert}"
     others = "--round_to 8 --dev_batch_size 8 --epsilon 1e-6 --seed 2 --early_stop 5 --accumulate 2"
     assert run(f"{line} {others} --log_interval 1").err.count("No effect") == 1

@@ -14,6 +14,12 @@ from gluon_mp.interop.hub import architecture
 from gluon_mp.tasks.classification.predictor import read_run
 from gluon_mp.training.flags import parse
 
+_PROBLEMS = {
+    "class": "single_label_classification",
+    "multi": "multi_label_classification",
+    "score": "regression",
+}
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -38,7 +44,7 @@ def main(argv: Sequence[str]) -> None:
         "dtype": "float32",
         "id2label": dict(enumerate(labels)),
         "label2id": {label: index for index, label in enumerate(labels)},
-        "problem_type": "single_label_classification" if card.classes else "regression",
+        "problem_type": _PROBLEMS[card.labels.kind],
     }
     tokenizer_config = card.tokenizer_config | {"model_max_length": card.max_len}
     theirs = to_transformers(weights, shape)

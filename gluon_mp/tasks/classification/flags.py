@@ -7,27 +7,10 @@ from typing import Literal
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.data.flags import TableFlags
 from gluon_mp.encoders.flags import GluonNLPFlags, ModelFlags
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, parse, refuse_left_out
 from gluon_mp.training.settings import Free
-
-
-@dataclass(frozen=True)
-class TableFlags:
-    """How to read your files."""
-
-    text_columns: Free[str | None] = None
-    """One column, or two as A,B: names, or positions from 0. Default: found from the header."""
-    header: Free[Literal["yes", "no"] | None] = None
-    """Whether the files have one. Needed only where that is ambiguous."""
-
-    @property
-    def texts(self) -> tuple[str, ...]:
-        return tuple(map(str.strip, self.text_columns.split(","))) if self.text_columns else ()
-
-    @property
-    def has_header(self) -> bool | None:
-        return None if self.header is None else self.header == "yes"
 
 
 @dataclass(frozen=True)
@@ -35,15 +18,17 @@ class DataFlags(TableFlags):
     """The rows. With neither --train nor --task_name, a built-in demonstration runs."""
 
     train: Path | None = None
-    """A TSV, CSV or JSONL file."""
+    """A TSV, CSV, JSONL, .json, .xlsx or .parquet file."""
     valid: Path | None = None
     """The same. Without it, a stratified tenth of --train is held out."""
     test: Path | None = None
     """The same, with or without labels. The best model predicts it at the end."""
     label_column: Free[str | None] = None
-    """A name, or a position from 0. Default: found from the header."""
-    label_type: Literal["class", "score"] | None = None
-    """Default: score if the labels are numbers and some have a fraction."""
+    """A name or a position from 0, or A,B,C for a column of 0 and 1 for each label."""
+    label_type: Literal["class", "multi", "score"] | None = None
+    """multi is any number of labels on a row. Default: multi for lists, score for fractions."""
+    class_weights: str | None = None
+    """For the loss: balanced, or as in fraud=30,ok=1. Default: all classes weigh the same."""
     encoding: Free[str] = "utf-8"
     """Of your files."""
     task_name: Free[str | None] = None
@@ -74,7 +59,12 @@ class ValidationFlags:
     dev_batch_size: Free[int] = 32
     """Rows that a device scores at once."""
     only_inference: Free[bool] = False
-    """Score and predict without training, as --max_updates 0 does."""
+    """Score and predict with a model that is trained already. See also the evaluate command."""
+    metric: str | None = None
+    """Chooses the best model: accuracy, f1, macro_f1, mcc, micro_f1, pearson, spearman, rmse, mae
+    or loss. Default: accuracy, micro_f1 or pearson, or the GLUE task's own."""
+    positive_label: str | None = None
+    """The class whose F1 is `f1`. Default: the second of two, or else the mean over classes."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "dev_batch_size")
@@ -86,7 +76,7 @@ class Flags:
 
     data: DataFlags = DataFlags()
     model: ModelFlags = ModelFlags()
-    update: UpdateFlags = UpdateFlags(optimizer="bertadam", lr=3e-5)
+    update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
     run: RunFlags = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
     validation: ValidationFlags = ValidationFlags()
     devices: DeviceFlags = DeviceFlags()
@@ -95,7 +85,7 @@ class Flags:
 
 _DEMO = Flags(
     model=ModelFlags("sentence-transformers/all-MiniLM-L6-v2"),
-    update=replace(Flags().update, lr=1e-4),
+    update=replace(Flags().update, batch_size=16, lr=1e-4),
     run=replace(Flags().run, epochs=6, log_interval=4),
 )
 _LEFT_OUT = {
@@ -110,10 +100,6 @@ def parse_flags(argv: Sequence[str]) -> Flags:
     """Twice, because some flags choose the defaults of the others."""
     refuse_left_out(argv, _LEFT_OUT)
     given = parse("finetune_bert", argv, Flags)
-    defaults = _DEMO if given.data.is_demo else Flags()
-    if given.update.max_tokens is None:
-        batch_size = 16 if given.data.is_demo else 32
-        defaults = replace(defaults, update=replace(defaults.update, batch_size=batch_size))
-    flags = parse("finetune_bert", argv, Flags, defaults)
+    flags = parse("finetune_bert", argv, Flags, _DEMO) if given.data.is_demo else given
     only_inference = flags.validation.only_inference
     return replace(flags, run=replace(flags.run, max_updates=0)) if only_inference else flags

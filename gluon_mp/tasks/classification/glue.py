@@ -4,12 +4,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import gluonnlp
+import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.downloads import downloading, mxnet_home
-from gluon_mp.data.tables import read_rows
-from gluon_mp.tasks.classification.columns import Columns, Examples, Layout, take_examples
+from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.results import as_tsv
+from gluon_mp.data.table import Table
+from gluon_mp.tasks.classification.columns import Layout
+from gluon_mp.tasks.classification.examples import Examples, take_examples
 
 
 @dataclass(frozen=True)
@@ -72,24 +76,24 @@ def find_folder(task: GlueTask, data_dir: Path | None) -> Path:
 
 
 def read_split(task: GlueTask, path: Path, encoding: str = "utf-8") -> Examples:
-    test, rows = path.name.startswith("test"), list(read_rows(path, encoding))
-    width = len(rows[0].cells)
-    header = rows.pop(0).cells if test or task.name != "CoLA" else []
-    if task.name == "QQP" and (broken := sum(len(row.cells) < width for row in rows)) and not test:
+    test = path.name.startswith("test")
+    form = TableFlags(None, "yes" if test or task.name != "CoLA" else "no", "tab", quotes="no")
+    table = Table(path, form, encoding, whole=True)
+    if task.name == "QQP" and not test and (broken := table.leave_out_short_rows()):
         log.warning(f"{path}: {broken} rows are left out, which GLUE's first release has broken.")
-        rows = [row for row in rows if len(row.cells) >= width]
-    if not rows:
-        raise UserError(f"{path} has a header and no rows.")
-    texts, label = (
-        (task.test_texts, None) if test else (task.texts, task.label % max(width, task.label + 1))
-    )
-    columns = Columns(tuple(map(str, texts)), str(label))
-    examples = take_examples(path, rows, Layout(list(texts), label, width), columns)
+    label = task.label % max(table.width, task.label + 1)
+    layout = Layout(list(task.test_texts), []) if test else Layout(list(task.texts), [label])
+    examples = take_examples(table, layout)
     if task.name == "XNLI" and examples.labels:
         examples.labels = [
             text.replace("contradictory", "contradiction") for text in examples.labels
         ]
-    if len(header) > max(texts):  # By name, since files to predict have them in other places.
-        names = tuple(header[at] for at in texts)
-        examples.columns = Columns(names, columns.label, known_names=tuple(header))
     return examples
+
+
+def submission(classes: list[str] | None, outputs: np.ndarray) -> bytes:
+    if classes:
+        predicted = [classes[index] for index in outputs.argmax(axis=1)]
+    else:  # GLUE's server refuses a score outside STS-B's range.
+        predicted = [f"{value:.3f}" for value in outputs[:, 0].clip(0, 5)]
+    return as_tsv(["index", "prediction"], enumerate(predicted))

@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.data.tables import as_tsv
+from gluon_mp.data.flags import TableFlags, listed
 from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer
 from gluon_mp.interop.hub import architecture
@@ -21,9 +22,13 @@ from gluon_mp.models.bert_heads import Classifier
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.weights import place_weights
 from gluon_mp.ops.arrays import Array
-from gluon_mp.tasks.classification.metrics import log_probabilities
+from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.examples import read_scored
+from gluon_mp.tasks.classification.labels import Labels
+from gluon_mp.tasks.classification.metrics import score
 from gluon_mp.training.inference import Computation, infer
 from gluon_mp.training.saved_model import read_model
+from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,24 @@ class ModelCard:
     max_len: int
     text_columns: list[str]
     header: list[str]
+    multi: bool = False  # Whether a row has any number of the classes.
+    label_columns: list[str] = field(default_factory=list)
+    positive_label: str | None = None
+    learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
+
+    @property
+    def labels(self) -> Labels:
+        return Labels(self.classes, self.multi)
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(*map(tuple, (self.text_columns, self.label_columns, self.header)))
+
+    def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
+        named = self.positive_label
+        return score(
+            outputs, targets, self.classes.index(named) if self.classes and named else None
+        )
 
     @property
     def outputs(self) -> int:
@@ -77,7 +100,11 @@ class Predictor:
         return cls(net, Tokenizer(definition, card.max_len), card)
 
     def outputs(
-        self, texts: Sequence[Sequence[str]], job: Job, batch_size: int
+        self,
+        texts: Sequence[Sequence[str]],
+        job: Job,
+        batch_size: int,
+        label: str | None = "Predicting",
     ) -> tuple[np.ndarray, int]:
         """Each row's logits or score, and how many rows were truncated."""
         encoded = self.tokenizer.encode(texts)
@@ -88,18 +115,21 @@ class Predictor:
             yield
             return logits.asnumpy().tolist()
 
-        return np.array(
-            infer(job, ids.lengths, batch_size, compute, "Predicting")
-        ), encoded.truncated
+        found = np.array(infer(job, ids.lengths, batch_size, compute, label))
+        return found.reshape(len(texts), self.card.outputs), encoded.truncated
 
-    def predictions(self, outputs: np.ndarray) -> list[tuple[str, ...]]:
-        """Each row's label and its probability, or its score."""
-        if self.card.classes is None:
-            return [(f"{value:.6f}",) for value in outputs[:, 0]]
-        chances = np.exp(log_probabilities(outputs))
-        return [(self.card.classes[row.argmax()], f"{row.max():.6f}") for row in chances]
-
-    def table(self, outputs: np.ndarray) -> bytes:
-        header = ["label", "probability"] if self.card.classes else ["score"]
-        rows = ((index, *cells) for index, cells in enumerate(self.predictions(outputs)))
-        return as_tsv(["index", *header], rows)
+    def evaluate(
+        self,
+        path: Path,
+        flags: TableFlags,
+        label_column: str | None,
+        encoding: str,
+        job: Job,
+        batch_size: int,
+    ) -> Metrics:
+        """The validation metrics of a labelled table."""
+        card, asked = self.card, Columns(flags.texts, listed(label_column))
+        examples = read_scored(path, flags, encoding, card.columns, card.classes or [], asked=asked)
+        targets = card.labels.targets(examples)
+        log.info(examples.summary())
+        return card.score(self.outputs(examples.texts, job, batch_size)[0], targets)

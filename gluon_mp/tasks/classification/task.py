@@ -1,30 +1,31 @@
 """BERT as a task of the training loop, with the log lines and files of GluonNLP's script."""
 
-import hashlib
-import itertools
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, cached_corpus, chunks
-from gluon_mp.data.tables import as_tsv
 from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop import bert_params as gluonnlp_params
-from gluon_mp.models.bert_heads import Classifier, cross_entropy
-from gluon_mp.models.weights import get_weights, write_params
-from gluon_mp.ops.arrays import Array, namespace
+from gluon_mp.models.bert_heads import Classifier
+from gluon_mp.models.weights import get_weights, set_weights, write_params
+from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
-from gluon_mp.tasks.classification import labels
-from gluon_mp.tasks.classification.columns import Examples
+from gluon_mp.tasks.classification import glue, losses, review
+from gluon_mp.tasks.classification.answers import answer_cells
 from gluon_mp.tasks.classification.data import read_splits
+from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
-from gluon_mp.tasks.classification.metrics import score
+from gluon_mp.tasks.classification.predictions import predictions_file
 from gluon_mp.tasks.classification.predictor import ModelCard, Predictor
+from gluon_mp.tasks.classification.scoring import Scoring
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.settings import check_workers_agree
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
@@ -33,103 +34,145 @@ from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
 class ClassificationTask:
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job = flags, job
-        train, self._valid, self._test, self._classes, self._glue = read_splits(flags)
-        self._targets = labels.targets(train, self._classes)
+        train, self._valid, self._test, self._labels, self._glue = read_splits(flags)
+        self._targets = self._labels.targets(train)
         for examples in (*self._valid.values(), *self._test.values()):
-            labels.targets(examples, self._classes)  # A bad label should not wait for an epoch.
+            self._labels.targets(examples)  # A bad label should not wait for an epoch.
+        self._scoring = Scoring(flags.validation, self._labels, self._glue and self._glue.metrics)
+        self._weights = losses.class_weights(flags.data.class_weights, self._labels, self._targets)
+        self._scale = losses.Scale(*job.workers.decide(lambda: self._choose_scale(folder)))
 
-        tests = digest(list(map(_digest, self._test.values())))
+        tests = digest([examples.digest() for examples in self._test.values()])
         scoring = {"data": {"test": tests}, "dev_batch_size": flags.validation.dev_batch_size}
         check_workers_agree(job.workers, scoring)
 
         max_len, columns = flags.data.max_len, train.columns
         start = self._start = Start(flags.model, flags.update, max_len, job, folder, flags.gluonnlp)
         definition = start.definition
-        card = ModelCard(
+        self._card = ModelCard(
             definition.config,
             definition.tokenizer_config,
-            self._classes,
+            self._labels.classes,
             max_len,
             list(columns.texts),
-            list(columns.known_names),
+            list(columns.header),
+            self._labels.multi,
+            list(columns.labels),
+            flags.validation.positive_label,
+            self._scale,
         )
-        self.net = Classifier(job.kernels, start.shape, card.outputs, start.dropout)
-        start.place(self.net)
-        self._predictor = Predictor(self.net, start.tokenizer, card)
+        self.net = Classifier(job.kernels, start.shape, self._card.outputs, start.dropout)
+        self._place(folder)
+        self._predictor = Predictor(self.net, start.tokenizer, self._card)
         self.optimizer, self.schedule = start.optimizer, start.schedule
-        digests = {
-            "train": _digest(train),
-            "valid": digest(list(map(_digest, self._valid.values()))),
-        }
+        valid = digest([examples.digest() for examples in self._valid.values()])
+        digests = {"train": train.digest(), "valid": valid}
         self._corpus = cached_corpus(
             [digests["train"], digest(definition.tokenizer), flags.data.max_len],
             lambda counts: self._tokenise(train, counts),
         )
         self.lengths = self._corpus.first.lengths
-        self._shown = (
-            self._glue.metrics
-            if self._glue
-            else ("accuracy", "f1")
-            if self._classes
-            else ("pearson", "spearman")
-        )
-        self.description = self._describe(digests)
+        self.description = self._describe(train, digests)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         corpus, multiple = self._corpus, self._job.kernels.multiple
         inputs = encoder_inputs(corpus.first, corpus.second, rows, multiple)
-        inputs["targets"] = self._targets[rows]
+        targets = self._scale.inverse.apply(self._targets[rows])
+        inputs["targets"] = targets if self._labels.kind == "class" else targets.astype(np.float32)
+        inputs["weights"] = losses.row_weights(self._weights, targets)
         return Batch(inputs, {"rows": np.ones(len(rows), np.float32)})
 
     def objective(
-        self, noise: Noise, ids: Array, types: Array, lengths: Array, targets: Array
+        self, noise: Noise, ids: Array, types: Array, lengths: Array, targets: Array, weights: Array
     ) -> dict[str, Array]:
-        F, outputs = namespace(ids), self.net(ids, types, lengths, noise)
-        if self._classes:
-            losses = cross_entropy(outputs, targets)
-        else:
-            losses = F.square(F.reshape(outputs, shape=(-1,)) - targets)
-        return {"rows": losses, "outputs": outputs, "targets": targets}
+        outputs = self.net(ids, types, lengths, noise)
+        rows = losses.row_losses(self._labels, outputs, targets, weights)
+        return {"rows": rows, "outputs": outputs, "targets": targets}
 
     def tokens(self, rows: np.ndarray) -> int:
         return int(self.lengths[rows].sum())
 
     def log_line(self, interval: Interval) -> str:
-        metrics = score(**interval.outputs)
+        outputs, targets = (self._scale.apply(interval.outputs[k]) for k in ("outputs", "targets"))
+        listed = self._scoring.listed(self._card.score(outputs, targets))
         return (
             f"[Epoch {interval.epoch + 1} Batch {interval.batch}/{interval.batches}] "
-            f"loss={interval.loss:.4f}, lr={interval.lr:.7f}, metrics:{self._listed(metrics)}"
+            f"loss={interval.loss:.4f}, lr={interval.lr:.7f}, metrics:{listed}"
         )
 
     def validate(self, epoch: int) -> Report:
         report = Report({"valid": {}})
         for prefix, examples in self._valid.items():
-            metrics = score(self._outputs(examples), labels.targets(examples, self._classes))
+            outputs = self._scale.apply(self._outputs(examples))
+            metrics = self._card.score(outputs, self._labels.targets(examples))
             report.metrics["valid"] |= {prefix + name: value for name, value in metrics.items()}
-            report.lines.append(f"validation metrics:{self._listed(metrics)}")
+            report.lines.append(f"validation metrics:{self._scoring.listed(metrics)}")
+            part = f"{prefix.replace('_', ' ')}validation"
+            report.lines.append(f"Epoch {epoch + 1}, {part}: {self._scoring.in_words(metrics)}")
         if self._glue and self._flags.run.max_updates != 0:
             report.files[f"model_bert_{self._glue.name}_{epoch}.params"] = self._write_params
         return report
 
     def conclude(self, epoch: int, valid: Metrics) -> Report:
-        report = Report()
-        if self._flags.data.is_demo:
-            shown = self._valid[""].subset(range(0, len(self._valid[""].texts), 2))
-            predicted = self._predictor.predictions(self._outputs(shown))
-            for (text,), (label, chance) in zip(shown.texts, predicted):
-                report.results.append(f"{label:9} {float(chance):.2f}  {text}")
-        report.results.append(
-            f"Best model at epoch {epoch}. Validation metrics:{self._listed(valid)}"
+        """The saved model is loaded, so its outputs are on the labels' scale as they are."""
+        labels, scoring, rows = self._labels, self._scoring, self._valid[""]
+        outputs, targets = self._outputs(rows), labels.targets(rows)
+        tables, plots = review.review_files(rows, labels, outputs, targets)
+        report = Report(files=tables, plots=plots)
+        for weakness in review.weaknesses(labels, outputs, targets):
+            log.warning(weakness)
+        report.lines.append(
+            f"The model of epoch {epoch + 1} is kept, for its {scoring.chosen}. (GluonNLP's line "
+            f"below counts from 0.) To see where it errs: {', '.join(tables)}."
         )
+        if self._flags.data.is_demo and labels.kind == "class":
+            for (text,), (label, chance) in zip(
+                rows.texts[::2], answer_cells(labels, outputs[::2])
+            ):
+                report.results.append(f"{label:9} {chance:.2f}  {text}")
+        valid = self._card.score(outputs, targets) | valid  # An older run has fewer metrics.
+        best = f"Best model at epoch {epoch}. Validation metrics:{scoring.listed(valid)}"
+        report.results.append(best)
         for name, examples in self._test.items():
             outputs = self._outputs(examples)
             report.files[name] = (
-                self._submission(outputs) if self._glue else self._predictor.table(outputs)
+                glue.submission(labels.classes, outputs)
+                if self._glue
+                else predictions_file(examples, labels, outputs)
             )
             if examples.labels:
-                report.metrics["test"] = score(outputs, labels.targets(examples, self._classes))
-                report.results.append(f"Test metrics:{self._listed(report.metrics['test'])}")
+                report.metrics["test"] = self._card.score(outputs, labels.targets(examples))
+                report.results.append(f"Test metrics:{scoring.listed(report.metrics['test'])}")
         return report
+
+    def _choose_scale(self, folder: RunFolder) -> losses.Scale:
+        if run := folder.resumed():
+            return losses.Scale(*run["model"]["learnt_scale"])
+        as_they_are = self._labels.classes or self._glue or self._flags.run.max_updates == 0
+        return losses.Scale() if as_they_are else losses.Scale.of(self._targets)
+
+    def _place(self, folder: RunFolder) -> None:
+        new_head, scale = self._start.place(self.net), self._scale
+        if self._job.workers.decide(lambda: bool(folder.resumed())):
+            return
+        if new_head and self._flags.validation.only_inference:
+            raise UserError(
+                f"--only_inference would score a random head, as {self._start.name} has no trained "
+                "one for these labels. To score a trained model, run: gluon-mp evaluate --model "
+                "RUN_FOLDER --input FILE. For GluonNLP's weights, give --model_parameters."
+            )
+        if new_head and self._flags.run.max_updates == 0:
+            log.warning("Nothing is trained and the head is random, so the scores mean nothing.")
+
+        def go_on_from_its_scores() -> None:
+            weights = get_weights(self.net)
+            if (
+                abs(weights["head.bias"][0] - scale.mean) < 3 * scale.spread
+            ):  # Else, of other units.
+                set_weights(self.net, scale.inverse.fold(weights))
+
+        if not new_head and scale != losses.Scale():
+            self._job.workers.decide(go_on_from_its_scores)
 
     def _tokenise(self, train: Examples, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         for texts in chunks(train.texts):
@@ -141,17 +184,6 @@ class ClassificationTask:
         batch_size = self._flags.validation.dev_batch_size
         return self._predictor.outputs(examples.texts, self._job, batch_size)[0]
 
-    def _listed(self, metrics: Metrics) -> str:
-        names = {"pearson": "pearsonr"}  # As GluonNLP logs it.
-        return ",".join(f"{names.get(name, name)}:{metrics[name]:.4f}" for name in self._shown)
-
-    def _submission(self, outputs: np.ndarray) -> bytes:
-        if self._classes:
-            predicted = [self._classes[index] for index in outputs.argmax(axis=1)]
-        else:  # GLUE's server refuses a score outside STS-B's range.
-            predicted = [f"{value:.3f}" for value in outputs[:, 0].clip(0, 5)]
-        return as_tsv(["index", "prediction"], enumerate(predicted))
-
     def _write_params(self, path: Path) -> None:
         ours = get_weights(self.net)
         write_params(
@@ -161,30 +193,32 @@ class ClassificationTask:
             ),
         )
 
-    def _describe(self, digests: dict[str, str]) -> Description:
-        flags, files = self._flags, dict(self._start.files)
+    def _describe(self, train: Examples, digests: dict[str, str]) -> Description:
+        flags, files, labels = self._flags, dict(self._start.files), self._labels
         if self._glue:
             vocabulary = gluonnlp_params.vocabulary_json(self._start.tokens, self.net.shape.family)
             files[gluonnlp_params.VOCABULARY_FILE] = vocabulary
-        settings = self._start.settings | {"label_type": "class" if self._classes else "score"}
-
-        notes = [f"Model: {self._start.name}"]
+        others = (*self._valid.values(), *self._test.values())
+        notes = [f"Model: {self._start.name}", *review.as_understood(train, labels, self._targets)]
+        notes += losses.notes(labels, self._weights, self._scale)
+        notes += self._scoring.notes(self._targets)
+        notes += [examples.summary() for examples in others if examples.path != train.path]
         notes += [f"{reason}: {count:,}" for reason, count in self._corpus.counts.items()]
-        for examples in (*self._valid.values(), *self._test.values()):
+        for examples in others:
             if truncated := self._predictor.tokenizer.encode(examples.texts).truncated:
                 notes.append(f"Rows of {examples.path.name} truncated to --max_len: {truncated:,}")
         if flags.gluonnlp.round_to:
             notes.append(
                 "No effect, as each piece of a batch is padded only to its longest row: --round_to"
             )
-        log_file = f"log_{self._glue.name}.txt" if self._glue else "finetune_bert.log"
-        record = self._predictor.card.record()
-        return Description(record, files, settings, digests, notes, log_file, self._shown[0])
-
-
-def _digest(examples: Examples) -> str:
-    """Of the rows, so that a file saved in another way is still the same data."""
-    hashed = hashlib.sha256()
-    for rows in chunks(zip(examples.texts, examples.labels or itertools.repeat(None))):
-        hashed.update(digest(rows).encode())
-    return hashed.hexdigest()
+        return Description(
+            self._card.record(),
+            files,
+            self._start.settings | {"label_type": labels.kind},
+            digests,
+            notes,
+            f"log_{self._glue.name}.txt" if self._glue else "finetune_bert.log",
+            self._scoring.chosen,
+            self._scoring.lower_is_better,
+            as_saved=self._scale.fold,
+        )

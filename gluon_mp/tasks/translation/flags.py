@@ -32,7 +32,7 @@ class DataFlags(TableFlags):
     """The source files' ending, or the source column's name. Default: en."""
     tgt_lang: Free[str | None] = None
     """The same for the target. Default: vi, or de for the German data sets."""
-    text_columns: str | None = None
+    text_columns: Free[str | None] = None
     """A table's source and target as A,B: names, or positions from 0. Default: by language."""
     encoding: Free[str] = "utf-8"
     """Of your files."""

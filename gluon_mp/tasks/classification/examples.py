@@ -1,0 +1,147 @@
+"""Texts with their labels as written, from a user's table."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.data.cache import digest
+from gluon_mp.data.corpus import chunks
+from gluon_mp.data.flags import TableFlags, listed
+from gluon_mp.data.headers import NO_VALUE
+from gluon_mp.data.separated import Row
+from gluon_mp.data.table import Table
+from gluon_mp.data.text import excerpt, input_name
+from gluon_mp.tasks.classification import columns
+from gluon_mp.tasks.classification.columns import Columns, Layout
+
+Texts = tuple[str, ...]
+_UNLABELLED = ("-1", "-1.0", "-100")  # What data sets put in place of the labels that they hide.
+
+
+@dataclass
+class Examples:
+    path: Path
+    columns: Columns
+    lines: list[int] = field(default_factory=list)
+    texts: list[Texts] = field(default_factory=list)
+    labels: list[str] | None = None
+    indices: list[int] = field(default_factory=list)  # Among the file's rows, with blank ones.
+    file_rows: int = 0
+    unit: str = "line"
+    header_note: str = "no header"
+
+    def subset(self, rows: Sequence[int]) -> "Examples":
+        def pick(values: list) -> list:
+            return [values[row] for row in rows] if values else []
+
+        picked = {name: pick(getattr(self, name)) for name in ("lines", "texts", "indices")}
+        return replace(self, labels=self.labels and pick(self.labels), **picked)  # type: ignore[arg-type]
+
+    def digest(self) -> str:
+        """Of the rows, so that a file saved in another way is still the same data."""
+        hashed = hashlib.sha256()
+        for rows in chunks(zip(self.texts, self.labels or itertools.repeat(None))):
+            hashed.update(digest(rows).encode())
+        return hashed.hexdigest()
+
+    def summary(self) -> str:
+        labels = f" Label: column {excerpt(', '.join(self.columns.labels))}." * bool(self.labels)
+        return (
+            f"{input_name(self.path)}: {len(self.texts):,} rows ({self.header_note}). Text: column "
+            f"{' and '.join(self.columns.texts)}.{labels}"
+        )
+
+    def place(self, row: int) -> str:
+        return f"{input_name(self.path)}, {self.unit} {self.lines[row]}"
+
+
+def read_training(
+    path: Path, flags: TableFlags, encoding: str, label_column: str | None, multi: bool = False
+) -> Examples:
+    wanted = Columns(flags.texts, listed(label_column))
+    table = columns.open_table(path, flags, encoding, wanted, whole=True)
+    layout = columns.training_layout(table, label_column, multi)
+    if len(layout.labels) == 1:
+        columns.judge_first_row(table, layout.labels[0], ())
+    return take_examples(table, layout)
+
+
+def read_scored(
+    path: Path,
+    flags: TableFlags,
+    encoding: str,
+    trained: Columns,
+    classes: Collection[str],
+    *,
+    asked: Columns | None = None,
+    optional: bool = False,
+) -> Examples:
+    """A file like the training file, but for the columns that are `asked` for by flags."""
+    asked = asked or Columns()
+    wanted = Columns(asked.texts or trained.texts, asked.labels or trained.labels, trained.header)
+    table = columns.open_table(path, flags, encoding, wanted, whole=True)
+    texts = columns.later_texts(table, trained, asked.texts)
+    labels = columns.asked_labels(table, ",".join(asked.labels))
+    labels = labels or columns.later_labels(table, trained, texts)
+    if len(labels) == 1:
+        columns.judge_first_row(table, labels[0], classes)
+    values = {cell.lower() for at in labels for cell in table.column(at)}
+    placeholders = {"", "?", *NO_VALUE} - set(map(str.lower, classes)) | set(_UNLABELLED)
+    if len(values) == 1 and values <= placeholders:
+        cause = (
+            f"Every label of {table.name} is {values.pop() or 'blank'}, so it counts as unlabelled"
+        )
+        if not optional:
+            raise UserError(f"{cause} and cannot be scored. To label it, use predict.")
+        table.warn(f"{cause}: it gets predictions and no score.")
+        labels = []
+    if not labels and not optional:
+        raise UserError(
+            f"{table.name} has no column {' and '.join(trained.labels) or 'label'}. "
+            f"{table.columns_listed}; see --label_column."
+        )
+    return take_examples(table, Layout(texts, labels))
+
+
+def take_examples(table: Table, layout: Layout) -> Examples:
+    found = Examples(table.path, layout.columns(table), unit=table.unit)
+    found.header_note, labels = table.header_note, []
+    for row in table.rows(layout.texts, optional=layout.labels):
+        if row.cells:
+            found.lines.append(row.line)
+            found.indices.append(found.file_rows)
+            found.texts.append(texts_of(table, row, layout.texts))
+            labels.append(_label(table, row, layout.labels))
+        found.file_rows += 1
+    found.labels = labels if layout.labels else None
+    if not found.texts:
+        raise UserError(f"{table.name} has no rows.")
+    if blank := [line for line, texts in zip(found.lines, found.texts) if not all(texts)]:
+        if len(blank) == len(found.lines):
+            raise UserError(f"Every row of {table.name} has a blank text. Check --text_columns.")
+        table.warn(
+            f"{table.name}: {len(blank):,} rows have a blank text, first {table.unit} {blank[0]}."
+        )
+    return found
+
+
+def texts_of(table: Table, row: Row, positions: Sequence[int]) -> Texts:
+    return tuple(table.text(row, at, columns.TAGS) for at in positions)
+
+
+def _label(table: Table, row: Row, positions: list[int]) -> str:
+    """A column for each label becomes a list of those that the row has."""
+    if len(positions) < 2:
+        return "".join(row.cells[at].strip() for at in positions)
+    marks = {table.name_of(at): columns.indicates(row.cells[at].strip()) for at in positions}
+    for at, (name, mark) in zip(positions, marks.items()):
+        if mark is None:
+            raise UserError(
+                f"{table.place(row.line)}: column {name} has {row.cells[at]!r}. With a column for "
+                "each label, each cell is 0 or 1."
+            )
+    return json.dumps([name for name, mark in marks.items() if mark], ensure_ascii=False)

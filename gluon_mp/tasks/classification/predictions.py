@@ -1,0 +1,75 @@
+"""Predictions for a table: one row out for each row in, a few thousand at a time."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gluon_mp.base.console import Progress, log
+from gluon_mp.cluster.job import Job
+from gluon_mp.data.flags import PredictionFlags, listed
+from gluon_mp.data.results import as_tsv, write_table
+from gluon_mp.data.separated import look_ahead
+from gluon_mp.tasks.classification import columns
+from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
+from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.examples import Examples, texts_of
+from gluon_mp.tasks.classification.labels import Labels
+from gluon_mp.tasks.classification.predictor import Predictor
+
+_CHUNK = 2048  # Rows. Enough to find batches of one length among them.
+
+
+def predict_table(
+    predictor: Predictor,
+    source: Path,
+    output: Path | None,
+    flags: PredictionFlags,
+    encoding: str,
+    job: Job,
+    batch_size: int,
+) -> None:
+    labels, trained = predictor.card.labels, predictor.card.columns
+    answers, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
+    wanted = Columns(flags.texts or trained.texts, asked, trained.header)
+    table = columns.open_table(source, flags, encoding, wanted, whole=False)
+    texts = columns.later_texts(table, trained, flags.texts)
+    kept = [table.require(name, "--keep_columns") for name in asked]
+    table.doubt_first_row()
+    read = " and ".join(map(table.name_of, texts))
+    log.info(f"{table.name} ({table.header_note}). Text: column {read}.")
+
+    header = ["index", *answers]
+    for name in map(table.name_of, kept):
+        while name in header:
+            name = f"input_{name}"
+        header.append(name)
+
+    def results() -> Iterator[list[Any]]:
+        rows, index, truncated = table.rows(texts, optional=kept), 0, 0
+        with Progress("Predicting", "rows") as progress:
+            while chunk := look_ahead(rows, _CHUNK, lambda row: sum(map(len, row.cells))):
+                inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
+                outputs, cut = predictor.outputs(list(filter(any, inputs)), job, batch_size, None)
+                cells = iter(answer_cells(labels, outputs, flags.top_k))
+                for row, given in zip(chunk, inputs):
+                    answer = next(cells) if any(given) else [None] * len(answers)
+                    yield [index, *answer, *(row.cells[at] if row.cells else None for at in kept)]
+                    index += 1
+                truncated += cut
+                progress.advance(len(chunk))
+        if truncated:
+            log.info(f"Rows truncated to {predictor.card.max_len} tokens: {truncated:,}")
+
+    write_table(output, header, results(), flags.output_format)
+
+
+def predictions_file(examples: Examples, labels: Labels, outputs: np.ndarray) -> bytes:
+    """What `predict` writes for the file of these examples."""
+    answers = answer_columns(labels)
+    found = zip(examples.indices, examples.texts, answer_cells(labels, outputs))
+    cells = {index: answer for index, texts, answer in found if any(texts)}
+    blank = [None] * len(answers)
+    rows = ([index, *cells.get(index, blank)] for index in range(examples.file_rows))
+    return as_tsv(["index", *answers], rows)
