@@ -1,7 +1,9 @@
+import importlib.util
+import platform
 import sys
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 from setuptools.command.build_py import build_py
 
 if not (3, 10) <= sys.version_info[:2] <= (3, 12):
@@ -21,6 +23,33 @@ class BuildWithImportHook(build_py):
         self.copy_file("gluon_mp/gluon_mp.pth", self.build_lib)  # To the top of site-packages.
 
 
+def native_kernels():
+    """If they cannot be compiled, the package is installed without them."""
+    mxnet = importlib.util.find_spec("mxnet")
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or mxnet is None:
+        return []
+    folder, sources = Path(mxnet.origin).parent, Path("gluon_mp/ops/native/src")
+    flags = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
+    flags += ["-fno-math-errno", "-fno-trapping-math"]  # Loops vectorize, and no value changes.
+    flags += [f"-isystem{folder / part}" for part in ("include", "src")]
+    # MXNet's wheels have the old std::string. Its headers must not ask for other libraries.
+    off = [
+        "_GLIBCXX_USE_CXX11_ABI",
+        *(f"MSHADOW_USE_{x}" for x in ("CUDA", "MKL", "CBLAS", "F16C")),
+    ]
+    library = Extension(
+        "gluon_mp.ops.native._kernels",
+        sources=sorted(map(str, sources.glob("*.cc"))),
+        depends=sorted(map(str, sources.glob("*.h"))),
+        define_macros=[(name, "0") for name in off],
+        extra_compile_args=flags,
+        extra_link_args=["-fopenmp", f"-L{folder}", "-lmxnet"],
+        py_limited_api=True,  # It does not use Python at all.
+        optional=True,
+    )
+    return [library]
+
+
 setup(
     name="gluon-mp",
     version="0.1.0",
@@ -30,6 +59,8 @@ setup(
     license="Apache-2.0",
     packages=find_packages(include=["gluon_mp", "gluon_mp.*"]),
     package_data={"gluon_mp": ["py.typed", "gluon_mp.pth", "tasks/*/demo.*"]},
+    ext_modules=native_kernels(),
+    options={"bdist_wheel": {"py_limited_api": "cp310"}},
     cmdclass={"build_py": BuildWithImportHook},
     python_requires=">=3.10,<3.13",
     install_requires=[
@@ -44,6 +75,8 @@ setup(
         "filelock>=3.12",
         "huggingface_hub>=0.25",
         "matplotlib>=3.7",
+        # The matrix products of the native kernels.
+        "onednn-cpu-gomp==2023.2.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
         "scikit-learn>=1.3",
@@ -56,7 +89,16 @@ setup(
     extras_require={
         "horovod": ["horovod==0.28.1"],
         "tables": TABLES,
-        "dev": [*TABLES, "build", "hypothesis", "mypy", "pytest", "pytest-xdist", "ruff"],
+        "dev": [
+            *TABLES,
+            "build",
+            "clang-format~=23.1",
+            "hypothesis",
+            "mypy",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+        ],
     },
     entry_points={"console_scripts": ["gluon-mp = gluon_mp.cli:main"]},
 )

@@ -1,10 +1,13 @@
 """Every use of a private MXNet attribute. MXNet 1.9.1 is final, so these will not move."""
 
-from collections.abc import Callable, Iterable, Mapping
+import ctypes
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from mxnet import Context, autograd, gluon
+from mxnet import Context, autograd, base, gluon, ndarray, symbol
 from mxnet.gluon import Block, Parameter, Trainer
+from mxnet.name import NameManager
 from mxnet.ndarray import NDArray
 
 
@@ -166,3 +169,21 @@ def download_vocabulary(dataset: str, folder: object) -> Any:
     import gluonnlp  # Not on `import gluon_mp`.
 
     return gluonnlp.data.utils._load_pretrained_vocab(dataset, str(folder))
+
+
+def load_operators(library: Path) -> None:
+    """`mx.library.load` would also generate every function of `mx.nd` and `mx.sym` again."""
+    base.check_call(base._LIB.MXLoadLib(base.c_str(str(library)), 0))
+
+
+def invoke(operator: str, arrays: Sequence[Any], attributes: dict[str, str]) -> list[Any]:
+    """Apply an operator to NDArrays or Symbols. `mx.nd` has only those known at its import."""
+    handle = ctypes.c_void_p()
+    base.check_call(base._LIB.NNGetOpHandle(base.c_str(operator), ctypes.byref(handle)))
+    keys, values = list(attributes), list(attributes.values())
+    if isinstance(arrays[0], NDArray):
+        run = ndarray._internal._imperative_invoke
+        return run(handle.value, arrays, keys, values, None, False, True)
+    name = NameManager.current.get(None, operator)
+    create = symbol._internal._symbol_creator
+    return list(create(handle.value, arrays, None, keys, values, name, False, False))

@@ -1,0 +1,48 @@
+"""Loads the compiled operators, and calls them."""
+
+import ctypes
+import functools
+import importlib.metadata
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+import mxnet as mx
+
+from gluon_mp.base.mxnet_private import invoke, load_operators
+from gluon_mp.ops.arrays import Array
+
+LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
+_ONEDNN = "onednn-cpu-gomp"
+
+
+@functools.cache
+def load() -> str | None:
+    """Adds the operators to MXNet. If that cannot be done, it returns the reason."""
+    if not LIBRARY.exists():
+        return "they were not compiled when gluon_mp was installed, which takes g++ on x86-64 Linux"
+    try:
+        files = importlib.metadata.files(_ONEDNN) or []
+        onednn = [str(file.locate()) for file in files if file.name == "libdnnl.so.3"]
+        sgemm = ctypes.CDLL(onednn[0]).dnnl_sgemm
+        connect = ctypes.CDLL(str(LIBRARY)).connect_operators
+        load_operators(LIBRARY)
+    except (importlib.metadata.PackageNotFoundError, IndexError):
+        return f"the package {_ONEDNN} is not installed"
+    except (OSError, mx.MXNetError) as error:
+        return f"they did not load ({error})"
+    connect(sgemm)
+    return None
+
+
+def call(
+    operator: str,
+    inputs: Mapping[str, Array] | Iterable[tuple[str, Array]],
+    outputs: str = "result",
+    **settings: float,
+) -> list[Array]:
+    """Inputs that are None are left out. `outputs` holds names with spaces between."""
+    pairs = inputs.items() if isinstance(inputs, Mapping) else inputs
+    names, arrays = zip(*(pair for pair in pairs if pair[1] is not None))
+    numbers = {name: repr(float(value)) for name, value in settings.items()}
+    named = {"operator": operator, "inputs": " ".join(names), "outputs": outputs}
+    return invoke(f"_gluon_mp_{operator}", arrays, named | numbers)

@@ -1,0 +1,103 @@
+// What an operator sees of MXNet: arrays and settings by name. registration.cc connects the two.
+#pragma once
+
+#include <cstdint>
+#include <cstdlib>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "matrix.h"
+
+using Shape = std::vector<Size>;
+using Names = std::vector<std::string>;
+
+[[noreturn]] void fail(const std::string& message);
+
+// Floats without values. They start on a cache line, so rounding cannot depend on their address.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Size rows, Size columns);
+  operator Matrix() const { return matrix_; }
+  explicit operator bool() const { return bool(owned_); }
+  float* operator[](Size row) const { return matrix_[row]; }
+  Matrix matrix() const { return matrix_; }
+
+ private:
+  struct Free {
+    void operator()(float* data) const { std::free(data); }
+  };
+  std::unique_ptr<float, Free> owned_;
+  Matrix matrix_;
+};
+
+struct Array {
+  std::string name;
+  Shape shape;
+  void* data = nullptr;  // Null while shapes are inferred, and for a gradient that is not wanted.
+  bool add = false;      // Of a gradient: add to the values that are there.
+
+  Size size() const;
+  Matrix matrix() const;  // All axes but the last are its rows.
+};
+
+// One call of an operator.
+struct Call {
+  explicit Call(const std::map<std::string, double>& settings) : settings(settings) {}
+
+  const std::map<std::string, double>& settings;
+  std::vector<Array> arrays;  // Inputs and outputs, and in backward their gradients, as "d NAME".
+  bool recording = false;     // Whether backward may follow.
+
+  double setting(const std::string& name) const;
+  bool has(const std::string& name) const { return find(name); }
+  const Shape& shape(const std::string& name) const { return get(name).shape; }
+  Size length(const std::string& name, int axis) const;
+  // Empty, if the array was not given.
+  Matrix operator[](const std::string& name) const;
+  std::vector<Array> all(const std::string& name) const;
+  // The values of an int32 array, if given, which must all be from `least` to `most`.
+  const int32_t* integers(const std::string& name, Size least, Size most) const;
+  const Array& get(const std::string& name) const;
+
+  void expect(const std::string& name, const Shape& shape) const;
+  void expect_if_given(const std::string& name, const Shape& shape) const;
+  void gives(const std::string& name, const Shape& shape);
+
+  // Where to write an input's gradient, also if nobody wants it.
+  Matrix gradient(const std::string& name);
+  // The same for a product, which can add by itself, and is skipped if nobody wants it.
+  Target target(const std::string& name) const;
+  // Adds what `gradient` had to put aside.
+  void finish();
+
+ private:
+  const Array* find(const std::string& name) const;
+  std::deque<std::pair<Buffer, Target>> aside_;
+};
+
+// An object lives from one forward pass to its backward pass, so it can keep what that needs.
+struct Operator {
+  virtual ~Operator() = default;
+  // Checks the shapes of the inputs, and gives those of the outputs.
+  virtual void shapes(Call& call) const = 0;
+  virtual void forward(Call& call) = 0;
+  virtual void backward(Call&) {}
+};
+
+struct Signature {
+  Names differentiable = {};  // Inputs that have a gradient.
+  Names changed = {};         // Inputs that forward writes to.
+};
+
+bool register_operator(const std::string& name, const Signature& signature,
+                       std::function<std::unique_ptr<Operator>()> create);
+
+template <typename Kind>
+bool register_operator(const std::string& name, const Signature& signature) {
+  return register_operator(name, signature, [] { return std::make_unique<Kind>(); });
+}

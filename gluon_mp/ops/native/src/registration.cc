@@ -1,0 +1,205 @@
+// Connects the operators to MXNet's interface for libraries. Only this file includes its headers.
+#include <mxnet/op_attr_types.h>
+
+#include <algorithm>
+
+#include "operator.h"
+
+#pragma GCC visibility push(default)
+#include <lib_api.cc>
+#pragma GCC visibility pop
+
+namespace {
+
+namespace ext = mxnet::ext;
+using Attributes = std::unordered_map<std::string, std::string>;
+using Shapes = std::vector<std::vector<unsigned>>;
+using Tensors = std::vector<ext::MXTensor>;
+
+struct Kind {
+  std::string name;
+  Signature signature;
+  std::function<std::unique_ptr<Operator>()> create;
+};
+
+std::map<std::string, Kind>& kinds() {
+  static std::map<std::string, Kind> registered;
+  return registered;
+}
+
+// The caller names the operator, its inputs and its outputs. Its other attributes are numbers.
+struct Node {
+  explicit Node(const Attributes& attributes) : kind(kinds().at(attributes.at("operator"))) {
+    for (const auto& [key, value] : attributes) {
+      if (key == "inputs" || key == "outputs") {
+        std::istringstream words(value);
+        for (std::string name; words >> name;) (key == "inputs" ? inputs : outputs).push_back(name);
+      } else if (key != "operator" && key.rfind("__", 0)) {  // Underscores mark MXNet's own.
+        settings[key] = std::stod(value);
+      }
+    }
+  }
+
+  const Kind& kind;
+  Names inputs, outputs;
+  std::map<std::string, double> settings;
+};
+
+bool among(const Names& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+ext::MXReturnValue count_arrays(const Attributes& attributes, int* inputs, int* outputs) {
+  Node node(attributes);
+  *inputs = node.inputs.size(), *outputs = node.outputs.size();
+  return ext::MX_SUCCESS;
+}
+
+ext::MXReturnValue changed_inputs(const Attributes& attributes, std::vector<int>* places) {
+  Node node(attributes);
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    // MXNet makes no room for the gradient of a changed input, and dropout's bank is large.
+    bool is_bank = node.inputs[i] == "bank";
+    if (is_bank || among(node.kind.signature.changed, node.inputs[i])) places->push_back(i);
+  }
+  return ext::MX_SUCCESS;
+}
+
+ext::MXReturnValue infer_types(const Attributes& attributes, std::vector<int>* in,
+                               std::vector<int>* out) {
+  auto assign = [](const Names& names, std::vector<int>& types) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      bool integer = among({"ids", "labels", "lengths"}, names[i]);
+      int wanted = integer ? ext::kInt32 : ext::kFloat32;
+      if (types[i] != -1 && types[i] != wanted) {
+        fail(names[i] + " must be " + (integer ? "int32." : "float32."));
+      }
+      types[i] = wanted;
+    }
+  };
+  Node node(attributes);
+  assign(node.inputs, *in);
+  assign(node.outputs, *out);
+  return ext::MX_SUCCESS;
+}
+
+ext::MXReturnValue infer_shapes(const Attributes& attributes, Shapes* in, Shapes* out) {
+  Node node(attributes);
+  Call call(node.settings);
+  for (size_t i = 0; i < in->size(); ++i) {
+    call.gives(node.inputs[i], Shape((*in)[i].begin(), (*in)[i].end()));
+    if ((*in)[i].empty() || !call.arrays[i].size()) fail(node.inputs[i] + " is empty.");
+  }
+  node.kind.create()->shapes(call);
+  if (call.arrays.size() != in->size() + out->size()) fail("The number of outputs is wrong.");
+  for (size_t i = 0; i < out->size(); ++i) {
+    const Shape& shape = call.shape(node.outputs[i]);
+    (*out)[i].assign(shape.begin(), shape.end());
+  }
+  return ext::MX_SUCCESS;
+}
+
+// The interface does not say whether backward may follow, or which gradients are wanted and must
+// add up. So this notes both on the way from MXNet's engine to the interface.
+thread_local bool recording;
+thread_local const mxnet::OpReqType* requests;
+
+void listen_to(const std::string& name) {
+  using Compute = mxnet::FStatefulComputeEx;
+  const auto& computes = nnvm::Op::GetAttr<Compute>("FStatefulComputeEx<cpu>");
+  auto& compute = const_cast<Compute&>(computes[nnvm::Op::Get(name)]);
+  compute = [inner = compute](auto& state, auto& context, auto& in, auto& wanted, auto& out) {
+    recording = context.need_grad || context.is_train;
+    requests = wanted.data();
+    inner(state, context, in, wanted, out);
+  };
+}
+
+class State : public ext::CustomStatefulOp {
+ public:
+  explicit State(const Attributes& attributes) : node_(attributes), own_(node_.kind.create()) {}
+
+  ext::MXReturnValue Forward(Tensors* in, Tensors* out, const ext::OpResource&) override {
+    Call call(node_.settings);
+    call.recording = recorded_ = recording;
+    take(call, node_.inputs, in->data());
+    take(call, node_.outputs, out->data());
+    own_->forward(call);
+    return ext::MX_SUCCESS;
+  }
+
+  // It gets the outputs' gradients, the inputs and the outputs.
+  ext::MXReturnValue Backward(Tensors* in, Tensors* out, const ext::OpResource&) override {
+    if (!recorded_) fail("The forward pass was not recorded.");
+    const Names &inputs = node_.inputs, &outputs = node_.outputs;
+    Call call(node_.settings);
+    take(call, outputs, in->data(), "d ");
+    take(call, inputs, in->data() + outputs.size());
+    take(call, outputs, in->data() + outputs.size() + inputs.size());
+    for (const std::string& name : outputs) call.expect("d " + name, call.shape(name));
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      void* data = requests[i] == mxnet::kNullOp ? nullptr : (*out)[i].data_ptr;
+      Array gradient = {"d " + inputs[i], call.shape(inputs[i]), data,
+                        requests[i] == mxnet::kAddTo};
+      if (data && !gradient.add && !among(node_.kind.signature.differentiable, inputs[i])) {
+        std::fill_n(static_cast<float*>(data), gradient.size(), 0);
+      }
+      call.arrays.push_back(gradient);
+    }
+    own_->backward(call);
+    call.finish();
+    return ext::MX_SUCCESS;
+  }
+
+ private:
+  static void take(Call& call, const Names& names, ext::MXTensor* tensor, const char* prefix = "") {
+    for (const std::string& name : names) {
+      call.arrays.push_back({prefix + name, tensor->shape, tensor->data_ptr});
+      ++tensor;
+    }
+  }
+
+  Node node_;
+  std::unique_ptr<Operator> own_;
+  bool recorded_ = false;
+};
+
+ext::MXReturnValue create_state(const Attributes& attributes, const ext::MXContext&, const Shapes&,
+                                const std::vector<int>, ext::CustomStatefulOp** state) {
+  *state = ext::CustomStatefulOp::create<State>(attributes);
+  return ext::MX_SUCCESS;
+}
+
+}  // namespace
+
+void fail(const std::string& message) { throw dmlc::Error("MXNetError: " + message); }
+
+bool register_operator(const std::string& name, const Signature& signature,
+                       std::function<std::unique_ptr<Operator>()> create) {
+  const Kind& kind = kinds()[name] = {"_gluon_mp_" + name, signature, create};
+  ext::Registry<ext::CustomOp>::get()
+      ->add(kind.name.c_str())
+      .setParseAttrs(count_arrays)
+      .setMutateInputs(changed_inputs)
+      .setInferType(infer_types)
+      .setInferShape(infer_shapes)
+      .setCreateOpState(create_state, "cpu");
+  return true;
+}
+
+extern "C" {
+
+// MXNet calls this as it loads the library.
+ext::MXReturnValue initialize(int version) {
+  return version == MXNET_VERSION ? ext::MX_SUCCESS : ext::MX_FAIL;
+}
+
+// library.py calls this after that.
+[[gnu::visibility("default")]] void connect_operators(Sgemm products) {
+  sgemm = products;
+  for (const auto& [name, kind] : kinds()) {
+    listen_to(kind.name);
+    listen_to("_backward_" + kind.name);
+  }
+}
+}

@@ -1,0 +1,43 @@
+#include "threads.h"
+
+#include <omp.h>
+#include <xmmintrin.h>
+
+#include <algorithm>
+#include <exception>
+
+namespace {
+
+constexpr Size kWorthAThread = 1 << 16;
+// Many CPUs take a hundred times as long over numbers below 1e-38, so those count as zero.
+constexpr unsigned kFlushDenormals = 0x8040;
+
+}  // namespace
+
+Range Thread::share(Size total, Size step) const {
+  Size steps = (total + step - 1) / step;
+  auto start = [&](Size thread) { return std::min(total, steps * thread / count * step); };
+  return {start(index), start(index + 1)};
+}
+
+Size most_threads() { return omp_get_max_threads(); }
+
+void in_parallel(Size cost, const std::function<void(Thread)>& work) {
+  // All threads or one: libgomp ends the threads that a smaller team leaves out.
+  Size wanted = std::clamp(cost / kWorthAThread, Size{1}, most_threads());
+  std::exception_ptr error;
+#pragma omp parallel if (wanted > 1)
+  if (Size index = omp_get_thread_num(); index < wanted) {
+    unsigned modes = _mm_getcsr();
+    _mm_setcsr(modes | kFlushDenormals);
+    omp_set_num_threads(1);  // For oneDNN, inside this block.
+    try {
+      work({index, std::min<Size>(wanted, omp_get_num_threads())});
+    } catch (...) {
+#pragma omp critical
+      error = std::current_exception();
+    }
+    _mm_setcsr(modes);
+  }
+  if (error) std::rethrow_exception(error);
+}

@@ -1,0 +1,151 @@
+"""Each native operator against its plain form: values, gradients, and what it refuses."""
+
+import concurrent.futures
+import ctypes
+
+import mxnet as mx
+import numpy as np
+import pytest
+from mxnet import autograd, nd
+
+from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.ops.kernels import PLAIN
+
+from support.operators import CASES, Draw, evaluate
+
+
+@pytest.fixture(scope="module")
+def native():
+    return choose_kernels("native", mx.cpu())
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads of MXNet's worker for cpu(0), which runs the operators."""
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+    openmp, cpu = ctypes.CDLL("libgomp.so.1"), (ctypes.c_int * 2)(1, 0)
+
+    def use(count):
+        function = callback(lambda *_: openmp.omp_set_num_threads(count))
+        mx.base._LIB.MXEnginePushSync(function, None, None, cpu, None, 0, None, 0, None, 0, None)
+        nd.waitall()
+
+    yield use
+    use(openmp.omp_get_max_threads())
+
+
+def assert_close(found, expected):
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        tolerance = 2e-5 * max(1, abs(values).max())
+        np.testing.assert_allclose(found[name], values, atol=tolerance, rtol=0, err_msg=name)
+
+
+@pytest.mark.parametrize("size", ["ones", "odd", "long", *range(6)])
+@pytest.mark.parametrize("name", CASES)
+def test_values_and_gradients_are_the_plain_forms(native, threads, name, size):
+    case = CASES[name](Draw(size))
+    expected = evaluate(PLAIN, *case)
+    threads(1)
+    assert_close(evaluate(native, *case), expected)
+    if size == "long":
+        threads(3)
+        found, again = evaluate(native, *case), evaluate(native, *case, graph=True)
+        assert_close(found, expected)
+        np.testing.assert_equal(again, found)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients_can_add_up(native, name):
+    function, arrays = CASES[name](Draw("odd"))
+    once = evaluate(native, function, arrays)
+    twice = evaluate(native, function, arrays, graph=True, passes=2)
+    assert_close(twice, {key: once[key] * (1 + key.startswith("d ")) for key in once})
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_frozen_inputs_leave_the_other_gradients_alone(native, name):
+    function, arrays = CASES[name](Draw("odd"))
+    expected = evaluate(native, function, arrays)
+    for key in [key for key in expected if key.startswith("d ")]:
+        found = evaluate(native, function, arrays, graph=True, only=key[2:])
+        np.testing.assert_array_equal(found[key], expected[key])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_inference_gives_what_training_does(native, name):
+    function, arrays = CASES[name](Draw("long"))
+    outputs = function(native, **{key: nd.array(v, dtype=v.dtype) for key, v in arrays.items()})
+    expected = evaluate(native, function, arrays)
+    for place, output in enumerate(outputs):
+        np.testing.assert_array_equal(output.asnumpy(), expected[f"output {place}"])
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("name", CASES)
+def test_values_that_are_not_finite_reach_a_result(native, name, bad):
+    function, arrays = CASES[name](Draw("odd"))
+    for key in [key for key in evaluate(native, function, arrays) if key.startswith("d ")]:
+        spoiled = arrays | {key[2:]: arrays[key[2:]].copy()}
+        spoiled[key[2:]][0] = bad
+        finite = [
+            all(np.isfinite(values).all() for values in evaluate(ops, function, spoiled).values())
+            for ops in (native, PLAIN)
+        ]
+        # An infinity may saturate a gate, or make a word impossible, and do no harm.
+        assert not finite[0] or finite[1] and not np.isnan(bad), key
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_wrong_shape_or_type_is_an_error(native, name):
+    function, arrays = CASES[name](Draw("odd"))
+    for key, values in arrays.items():
+        wrong = [values.astype(np.float64)]
+        if key != "ids":  # Those may have any shape.
+            wrong.append(values[..., :2] if key == "bank" else values[:-1])
+            wrong.append(values[..., :1])
+        if (name, key) in {("dense", "inputs"), ("best_words", "hidden")}:
+            del wrong[1]  # Nothing else has their rows.
+        for changed in wrong:
+            given = {k: nd.array(v, dtype=v.dtype) for k, v in (arrays | {key: changed}).items()}
+            with pytest.raises(mx.MXNetError, match="must be"):
+                function(native, **given)
+
+
+@pytest.mark.parametrize("bad", [-1, 2**30])
+@pytest.mark.parametrize("name", CASES)
+def test_an_index_out_of_range_is_an_error(native, name, bad):
+    function, arrays = CASES[name](Draw("odd"))
+    for key in arrays.keys() & {"ids", "labels", "lengths", "starts", "strides"}:
+        spoiled = arrays | {key: arrays[key].copy()}
+        spoiled[key].flat[-1] = bad
+        given = {k: nd.array(v, dtype=v.dtype) for k, v in spoiled.items()}
+        with pytest.raises(mx.MXNetError, match=f"{key}.* must be"):
+            function(native, **given)[0].asnumpy()
+
+
+def test_equally_likely_words_come_in_the_order_of_their_ids(native):
+    bias = nd.zeros(300)
+    bias[[7, 200, 299]] = 1
+    _, ids = native.best_words(nd.ones((1, 2)), nd.ones((300, 2)), bias, words=300, count=5)
+    assert ids.asnumpy().tolist() == [[7, 200, 299, 0, 1]]
+
+
+def test_a_graph_can_be_kept_for_a_second_backward_pass(native):
+    function, arrays = CASES["attention_lstm"](Draw("odd"))
+    given = {key: nd.array(values, dtype=values.dtype) for key, values in arrays.items()}
+    given["inputs"].attach_grad()
+    with autograd.record():
+        outputs = function(native, **given)
+    autograd.backward(outputs, retain_graph=True)
+    first = given["inputs"].grad.asnumpy()
+    autograd.backward(outputs)
+    np.testing.assert_array_equal(given["inputs"].grad.asnumpy(), first)
+
+
+def test_threads_may_call_at_once(native):
+    cases = [case(Draw("odd")) for case in CASES.values()]
+    expected = [evaluate(native, *case) for case in cases]
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        found = pool.map(lambda case: evaluate(native, *case, graph=True), cases * 3)
+    np.testing.assert_equal(list(found), expected * 3)
