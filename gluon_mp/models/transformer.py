@@ -1,0 +1,181 @@
+"""The Transformer (Vaswani et al. 2017), with LayerNorm after each sublayer or before it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mxnet import gluon
+
+from gluon_mp.base.storage import Tensors
+from gluon_mp.models.layers import Attention, Embedding, FeedForward, LayerNorm, WordOutput
+from gluon_mp.models.seq2seq import Arrays, Decoding, Seq2Seq
+from gluon_mp.models.weights import weight_shapes
+from gluon_mp.ops.arrays import Array, constant_for, namespace, steps_of
+from gluon_mp.ops.dropout import Noise
+from gluon_mp.ops.kernels import Kernels
+
+EPSILON = 1e-5
+Memory = tuple[Array, Array]  # Keys and values.
+
+
+@dataclass(frozen=True)
+class Architecture:
+    source_words: int
+    target_words: int
+    units: int
+    hidden_units: int
+    layers: int
+    heads: int
+    pre_norm: bool
+    # One embedding for both languages. The output layer is the target's embedding in any case.
+    shared: bool
+
+
+class Residual(LayerNorm):
+    """x + dropout(f(norm(x))), or as in the paper, norm(x + dropout(f(x)))."""
+
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: float) -> None:
+        super().__init__(ops, shape.units, EPSILON)
+        self._shape, self._dropout = shape, dropout
+
+    def around(self, sublayer: Callable[[Array], Array], tokens: Array, noise: Noise) -> Array:
+        mask = noise.mask(self._dropout, self._shape.units)
+        if self._shape.pre_norm:
+            return self._ops.drop_and_add(sublayer(self(tokens)), mask, tokens)
+        return self(sublayer(tokens), mask, tokens)
+
+
+class EncoderLayer(gluon.HybridBlock):
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: float) -> None:
+        super().__init__()
+        self.attention = Attention(ops, shape.units, shape.heads)
+        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, "relu")
+        self.attention_norm = Residual(ops, shape, dropout)
+        self.feed_forward_norm = Residual(ops, shape, dropout)
+
+    def hybrid_forward(self, F: Any, tokens: Array, lengths: Array, noise: Noise) -> Array:
+        def attend(inputs: Array) -> Array:
+            return self.attention(inputs, self.attention.memory(inputs), lengths)
+
+        tokens = self.attention_norm.around(attend, tokens, noise)
+        return self.feed_forward_norm.around(self.feed_forward, tokens, noise)
+
+
+class DecoderLayer(gluon.HybridBlock):
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: float) -> None:
+        super().__init__()
+        self.attention = Attention(ops, shape.units, shape.heads)
+        self.source_attention = Attention(ops, shape.units, shape.heads)
+        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, "relu")
+        self.attention_norm = Residual(ops, shape, dropout)
+        self.source_attention_norm = Residual(ops, shape, dropout)
+        self.feed_forward_norm = Residual(ops, shape, dropout)
+
+    def hybrid_forward(
+        self,
+        F: Any,
+        tokens: Array,
+        earlier: Memory | None,
+        source: Memory,
+        lengths: Array,
+        beams: int,
+        noise: Noise,
+    ) -> tuple[Array, Memory]:
+        """With the `earlier` words' keys and values, there is one token in each row."""
+        seen: Any = None
+
+        def attend(inputs: Array) -> Array:
+            nonlocal seen
+            seen = self.attention.memory(inputs)
+            if earlier:
+                seen = tuple(F.concat(*both, dim=1) for both in zip(earlier, seen))
+            return self.attention(inputs, seen, None, None, not earlier)
+
+        def attend_to_source(inputs: Array) -> Array:
+            if beams == 1:
+                return self.source_attention(inputs, source, lengths)
+            # A sentence's hypotheses are so many queries, and share its keys and values.
+            queries = F.reshape(F.reshape(inputs, shape=(-4, -1, beams, -2)), shape=(0, -3, 0))
+            return F.reshape_like(self.source_attention(queries, source, lengths), inputs)
+
+        tokens = self.attention_norm.around(attend, tokens, noise)
+        tokens = self.source_attention_norm.around(attend_to_source, tokens, noise)
+        return self.feed_forward_norm.around(self.feed_forward, tokens, noise), seen
+
+
+class Transformer(Seq2Seq):
+    def __init__(self, ops: Kernels, shape: Architecture, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape, self._ops, self._dropout = shape, ops, dropout
+        self.target_embedding = Embedding(ops, shape.target_words, shape.units)
+        if not shape.shared:
+            self.source_embedding = Embedding(ops, shape.source_words, shape.units)
+        self.encoder, self.decoder = gluon.nn.HybridSequential(), gluon.nn.HybridSequential()
+        self.encoder.add(*(EncoderLayer(ops, shape, dropout) for _ in range(shape.layers)))
+        self.decoder.add(*(DecoderLayer(ops, shape, dropout) for _ in range(shape.layers)))
+        if shape.pre_norm:
+            self.encoder_norm = LayerNorm(ops, shape.units, EPSILON)
+            self.decoder_norm = LayerNorm(ops, shape.units, EPSILON)
+        self.output = WordOutput(ops, shape.units, shape.target_words, self.target_embedding)
+
+    def encode(self, source: Array, lengths: Array, noise: Noise) -> Decoding:
+        table = self.target_embedding if self.shape.shared else self.source_embedding
+        tokens = self._embed(table, source, steps_of(source), noise)
+        for layer in self.encoder:
+            tokens = layer(tokens, lengths, noise)
+        if self.shape.pre_norm:
+            tokens = self.encoder_norm(tokens)
+        memory = {"lengths": lengths}
+        for number, layer in enumerate(self.decoder):
+            memory |= zip(_names(number), layer.source_attention.memory(tokens))
+        return Decoding(memory, {})
+
+    def decode(
+        self, words: Array, decoding: Decoding, beams: int, noise: Noise
+    ) -> tuple[Array, Arrays]:
+        """The state is each layer's keys and values so far. With one, a row has one new word."""
+        memory, before = decoding
+        steps = namespace(words).max(steps_of(before["keys0"])) + 1 if before else steps_of(words)
+        tokens = self._embed(self.target_embedding, words, steps, noise)
+        after: Arrays = {}
+        for number, layer in enumerate(self.decoder):
+            names = _names(number)
+            earlier = tuple(before[name] for name in names) if before else None
+            source = tuple(memory[name] for name in names)
+            tokens, seen = layer(tokens, earlier, source, memory["lengths"], beams, noise)
+            after |= zip(names, seen)
+        return self.decoder_norm(tokens) if self.shape.pre_norm else tokens, after
+
+    def _embed(self, table: Embedding, words: Array, steps: Array, noise: Noise) -> Array:
+        F, units = namespace(words), self.shape.units
+        # Worked out for each batch, so that no table limits the length.
+        rates, phases = F.split(constant_for(words, sinusoids, units), num_outputs=2, axis=0)
+        angles = F.broadcast_add(F.broadcast_mul(F.reshape(steps, shape=(-1, 1)), rates), phases)
+        tokens = table(words) * math.sqrt(units)
+        places = F.broadcast_like(F.expand_dims(F.sin(angles), 0), F.stop_gradient(tokens))
+        tokens = self._ops.drop_and_add(tokens, None, F.stop_gradient(places))
+        return self._ops.drop_and_add(tokens, noise.mask(self._dropout, units))
+
+
+def sinusoids(units: int) -> np.ndarray:
+    """Each channel's angle per step, and its phase: sines and cosines take turns."""
+    pair, is_cosine = np.divmod(np.arange(units), 2)
+    return np.stack([10000.0 ** (-2 * pair / units), is_cosine * np.pi / 2])
+
+
+def draw(net: Transformer, seed: int) -> Tensors:
+    """Initial weights. Matrices are as small as Nguyen and Salazar (2019) advise."""
+    random, units, weights = np.random.default_rng(seed), net.shape.units, {}
+    for name, shape in sorted(weight_shapes(net).items()):
+        if len(shape) == 1:
+            weights[name] = np.full(shape, name.endswith("weight"), np.float32)
+        else:
+            variance = 0.4 / units if name.startswith(("encoder.", "decoder.")) else 1 / units
+            weights[name] = random.standard_normal(shape, np.float32) * math.sqrt(variance)
+    return weights
+
+
+def _names(layer: int) -> tuple[str, str]:
+    return f"keys{layer}", f"values{layer}"
