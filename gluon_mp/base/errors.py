@@ -1,6 +1,7 @@
 """The errors that the commands show without a traceback."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 
 
@@ -27,6 +28,15 @@ def naming(path: object) -> Iterator[None]:
         raise
 
 
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """MXNet has one class of errors, so its words must tell."""
+    if isinstance(error, RunStopped):
+        return is_out_of_memory(error.__cause__)
+    words = "out of memory|Failed to allocate|ALLOC_FAILED|bad_alloc"
+    from_mxnet = type(error).__name__ == "MXNetError" and re.search(words, str(error), re.I)
+    return isinstance(error, MemoryError) or bool(from_mxnet)
+
+
 def explain(error: BaseException) -> RunStopped | None:
     """The message and exit status for an error, or None if it is a bug and needs its traceback."""
     if isinstance(error, RunStopped):
@@ -35,6 +45,8 @@ def explain(error: BaseException) -> RunStopped | None:
         return RunStopped(str(error), status=2)
     if isinstance(error, KeyboardInterrupt):
         return RunStopped("Interrupted.", status=130)
+    if is_out_of_memory(error):
+        return RunStopped("A device ran out of memory. Lower --batch_size, or free the device.")
     if isinstance(error, BrokenPipeError):
         return RunStopped("The output was closed.", status=141)
     if isinstance(error, _WRONG_PATH):

@@ -37,6 +37,13 @@ class Job(NamedTuple):
     def new_store(self) -> Any:
         return create_store(self.kvstore, self.contexts, self.workers)
 
+    def count_devices(self) -> int:
+        return int(self.workers.total([len(self.contexts)])[0])
+
+    def alone(self) -> "Job":
+        """This worker's first device, as a job of its own."""
+        return Job(Workers(), self.contexts[:1], kernels=self.kernels)
+
     def describe(self) -> str:
         devices = self.workers.gather(", ".join(map(name_of, self.contexts)))
         if len(devices) == 1:

@@ -152,6 +152,10 @@ class Updater:
             if self.seed is not None:
                 seed_mxnet(self.seed, self.updates, self.workers.rank, *stream)
             for index in indices:
+                # The engine would start a device's next forward pass beside its last backward
+                # pass, and pieces would save no memory.
+                for grad in self._reduction.gradients[index % devices] if index >= devices else []:
+                    grad.wait_to_read()
                 with mx.autograd.record():
                     terms = shards[index](self.contexts[index % devices])
                 self._reduction.add(terms)

@@ -1,20 +1,19 @@
 """What a training command does around the loop: join the job, hold the folder, stop cleanly."""
 
-import contextlib
 import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.job import Job, run_job
-from gluon_mp.cluster.launcher import STOP_SIGNALS
+from gluon_mp.cluster.signals import noting_signals
 from gluon_mp.ops.kernels import HALF, Kernels
-from gluon_mp.training.flags import TrainingFlags
-from gluon_mp.training.health import advice_if_out_of_memory
+from gluon_mp.training.flags import TrainingFlags, at_least
 from gluon_mp.training.loop import Loop
+from gluon_mp.training.memory import advice_if_out_of_memory, restarting_in_more_pieces
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Task
 
@@ -35,27 +34,28 @@ def run_training(
             log.info(first_line)
         if flags.update.dtype == "float16":
             job = job._replace(kernels=_half_kernels(job))
-        with (
-            RunFolder(
-                flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
-            ) as folder,
-            advice_if_out_of_memory(flags.update),
-        ):
-            loop = Loop(command, make_task(job, folder), job, folder, flags)
-            with _noting_signals() as signals:
-                ended = loop.train(lambda: bool(signals))
-            if not ended:
-                again = [*argv] if flags.run.resume else [*argv, "--resume"]
-                if folder.path != flags.run.save_dir:
-                    again += ["--save_dir", str(folder.path)]
-                program = os.environ.get(PROGRAM_VARIABLE, f"gluon-mp {command}")
-                raise RunStopped(
-                    f"Stopped and saved. To go on:\n{program} {shlex.join(again)}",
-                    status=128 + (signals or [signal.SIGTERM])[0],
-                )
-            loop.conclude()
+        with RunFolder(
+            flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
+        ) as folder:
+            resume = [] if flags.run.resume else ["--resume"]
+            if folder.path != flags.run.save_dir:
+                resume += ["--save_dir", str(folder.path)]
+            with advice_if_out_of_memory(flags.devices.pieces, resume):
+                loop = Loop(command, make_task(job, folder), job, folder, flags)
+                with noting_signals() as signals:
+                    ended = loop.train(lambda: bool(signals))
+                if not ended:
+                    program = os.environ.get(PROGRAM_VARIABLE, f"gluon-mp {command}")
+                    raise RunStopped(
+                        f"Stopped and saved. To go on:\n{program} {shlex.join([*argv, *resume])}",
+                        status=128 + (signals or [signal.SIGTERM])[0],
+                    )
+                loop.conclude()
 
-    run_job(flags.devices, [sys.executable, "-m", "gluon_mp", command, *argv], work)
+    at_least(flags.devices, 1, "pieces")
+    whole = [sys.executable, "-m", "gluon_mp", command, *argv]
+    with restarting_in_more_pieces(whole, flags.devices):
+        run_job(flags.devices, whole, work)
 
 
 def _half_kernels(job: Job) -> Kernels:
@@ -64,21 +64,3 @@ def _half_kernels(job: Job) -> Kernels:
             "--dtype float16 needs --gpus: MXNet has no float16 matrix product on CPUs."
         )
     return HALF
-
-
-@contextlib.contextmanager
-def _noting_signals() -> Iterator[list[int]]:
-    """An exception inside an update would leave some replicas updated and others not."""
-    noted: list[int] = []
-
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in noted:  # The second Ctrl-C does not wait.
-            raise KeyboardInterrupt
-        noted.append(number)
-
-    handlers = {number: signal.signal(number, note) for number in STOP_SIGNALS}
-    try:
-        yield noted
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)

@@ -14,6 +14,7 @@ from gluon_mp.core.update import Updater
 from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.training.flags import TrainingFlags
 from gluon_mp.training.health import check_replicas
+from gluon_mp.training.memory import in_update
 from gluon_mp.training.pieces import Pieces
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
@@ -48,11 +49,13 @@ class Loop:
             loss_scale=FIRST_LOSS_SCALE if self._scaled else None,
             threads=len(job.contexts) > 1,
         )
-        self._pieces = Pieces(task, job, update.seed, update.accumulate)
+        pieces = update.accumulate * flags.devices.pieces
+        self._pieces = Pieces(task, job, update.seed, pieces)
         self._has_checkpoint = False
         self._state = self._resume()
         folder.begin(command, described, self._state.events, run.reports)
-        for line in [*self._plan.describe(job), *described.notes, f"Run folder: {folder.path}"]:
+        plan = self._plan.describe(job, pieces)
+        for line in [*plan, *described.notes, f"Run folder: {folder.path}"]:
             log.info(line)
 
     def train(self, asked_to_stop: Callable[[], bool]) -> bool:
@@ -116,7 +119,8 @@ class Loop:
             self._pieces.prepare(number + 1, cursor.epoch, plan.next(cursor)[0])
         rate = task.schedule(Position(number, plan.updates, cursor.epoch, plan.epochs))
         updater.trainer.set_learning_rate(rate)
-        result = updater.apply(shards, counts=counts, wants_stop=wants_stop)
+        with in_update(number + 1, self._pieces.most_rows):
+            result = updater.apply(shards, counts=counts, wants_stop=wants_stop)
         state.cursor = cursor
 
         sums = state.sums

@@ -14,17 +14,18 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise, noise_keys
-from gluon_mp.training.task import Batch, Task
+from gluon_mp.training.task import Batch, Learner
 
 
 class Pieces:
     """A context manager, which collates the next update while the devices work."""
 
-    def __init__(self, task: Task, job: Job, seed: int, per_device: int) -> None:
+    def __init__(self, task: Learner, job: Job, seed: int, per_device: int) -> None:
         self._task, self._job, self._seed, self._per_device = task, job, seed, per_device
         self._graph = Graph(task.net, self._objective)
         self._thread = ThreadPoolExecutor(1, "collate")
         self._ahead: dict[int, Future[list[Batch]]] = {}
+        self.most_rows = 0  # In a shard of the update that was taken last.
         self._terms: set[str] = set()
         # By update and shard, so that a repeated update replaces its own.
         self._outputs: dict[tuple[int, int], dict[str, mx.nd.NDArray]] = {}
@@ -42,6 +43,7 @@ class Pieces:
     def take(self, update: int) -> tuple[list[Callable[[mx.Context], Any]], dict[str, int]]:
         """The shards of a prepared update, and their real losses by term."""
         batches = self._ahead.pop(update).result()
+        self.most_rows = max((len(batch.inputs["starts"]) for batch in batches), default=0)
         counts: Counter[str] = Counter()
         for batch in batches:
             counts.update({name: np.count_nonzero(mask) for name, mask in batch.masks.items()})

@@ -52,14 +52,14 @@ class Plan:
         epoch, batch = (cursor.epoch + 1, 0) if self.ends_epoch(cursor) else cursor
         return self.batches(epoch)[batch], Cursor(epoch, batch + 1)
 
-    def describe(self, job: Job) -> list[str]:
+    def describe(self, job: Job, per_device: int) -> list[str]:
         batches = self.batches(0)
         some = [self._lengths[rows] for rows in batches[:2000]]
         padded = sum(int(lengths.max(axis=0).sum()) * len(lengths) for lengths in some)
         padding = 1 - sum(int(lengths.sum()) for lengths in some) / padded
-        devices = int(job.workers.total([len(job.contexts)])[0])
+        devices = job.count_devices()
         rows = max(map(len, batches))
-        pieces = f", in {self._update.accumulate} pieces" if self._update.accumulate > 1 else ""
+        pieces = f", in {per_device} pieces" if per_device > 1 else ""
         lines = [
             f"Kernels: {job.kernels.name}",
             f"Devices: {job.describe()}",

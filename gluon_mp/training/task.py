@@ -74,16 +74,13 @@ class Description:
     as_saved: Callable[[Tensors], Tensors] | None = None
 
 
-class Task(Protocol):
-    """Every worker makes the same calls, so a method may exchange values with the others."""
+class Learner(Protocol):
+    """The part of a task that makes updates."""
 
     @property
     def net(self) -> mx.gluon.Block: ...
 
-    optimizer: mx.optimizer.Optimizer
-    schedule: Schedule
     lengths: np.ndarray  # For each training row: the most tokens it can have, or a pair of those.
-    description: Description
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         """It runs ahead of the update in another thread, so it exchanges and changes nothing."""
@@ -94,6 +91,14 @@ class Task(Protocol):
 
         Any other result goes to `log_line`, joined along axis 0. It is traced once, on Symbols.
         """
+
+
+class Task(Learner, Protocol):
+    """Every worker makes the same calls, so a method may exchange values with the others."""
+
+    optimizer: mx.optimizer.Optimizer
+    schedule: Schedule
+    description: Description
 
     def tokens(self, rows: np.ndarray) -> int: ...
 

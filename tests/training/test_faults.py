@@ -69,9 +69,10 @@ def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_d
     run.train("gnmt", f"{EXACT} --save_dir whole")
     on_second_device(too_large)
     flags = f"{EXACT} --cpu_contexts 2 --checkpoint_interval 2"
-    advice = re.search(r"memory\. (.*) makes the same", run.train("gnmt", flags, status=1).err)[1]
-    assert advice == "--batch_size 4 --accumulate 2"
-    run.train("gnmt", f"{flags} {advice} --resume")
+    said = run.train("gnmt", flags, status=1).err
+    advice = re.search(r"memory in update 3, with 4 rows at a time\. .* add: (.*)", said)[1]
+    assert advice == "--pieces 2 --resume"
+    run.train("gnmt", f"{flags} {advice}")
     assert_same_run("run", "whole")
 
 
