@@ -117,7 +117,3 @@ def _try_kernel(context: mx.Context) -> None:
 
 def _cause(error: mx.MXNetError) -> str:
     return str(error).strip().splitlines()[-1]
-
-
-def mxnet_builds() -> list[str]:
-    return ["mxnet"]

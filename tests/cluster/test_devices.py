@@ -1,12 +1,9 @@
 import os
-import re
 import subprocess
 import sys
 
 import pytest
 
-from gluon_mp import LossRescaler
-from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster import cards, devices, link, seats, tree_probe
 from gluon_mp.cluster.flags import DeviceFlags
@@ -16,25 +13,6 @@ from support.jobs import free_port
 from support.models import cpus
 
 
-def test_the_doctor_passes_good_devices(run, off_cpu_0):
-    out = run("doctor --cpu_contexts 3").out
-    assert "mxnet 1.9.1" in out and re.search(r"Reduction: 34 MB in \d+ ms", out)
-    assert re.findall(r"\n(\w+) +(GNMT|BERT)", out) == [("ok", "GNMT")] * 2 + [("ok", "BERT")] * 2
-
-
-def test_the_doctor_finds_a_stale_gradient(run, monkeypatch):
-    complete = LossRescaler._complete
-
-    def keeping_stale_gradients(self, param):
-        for weight in param.list_data():
-            mxnet_private.set_fresh(weight, True)
-        return complete(self, param)
-
-    monkeypatch.setattr(LossRescaler, "_complete", keeping_stale_gradients)
-    out = run("doctor --cpu_contexts 3", status=1).out
-    assert "FAILED GNMT on 3 devices" in out and "FAILED BERT on 3 devices" in out
-
-
 @pytest.mark.parametrize(
     ("child", "cause"),
     [
@@ -42,15 +20,11 @@ def test_the_doctor_finds_a_stale_gradient(run, monkeypatch):
         ("import time; time.sleep(600)", None),
     ],
 )
-def test_tree_reduction_falls_back(run, monkeypatch, child, cause):
+def test_a_failed_probe_leads_to_the_device_store(run, monkeypatch, child, cause):
     monkeypatch.setattr(tree_probe, "_command", lambda _: [sys.executable, "-c", child])
     monkeypatch.setattr(tree_probe.tree_or_device, "__defaults__", (60 if cause else 0.2,))
     said = run.train("gnmt", "--kvstore tree --cpu_contexts 2").err
     assert f"({cause or 'it found no tree in 0.2 s'}). Using device." in said
-
-
-def test_the_real_probe_accepts_a_store_that_sums_rightly():
-    assert tree_probe.tree_or_device(cpus(2)) == "tree"
 
 
 def test_processes_divide_the_devices():

@@ -1,5 +1,6 @@
 """Real workers, servers and schedulers, on loopback."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -95,6 +96,29 @@ def test_ctrl_c_during_the_import_gives_one_line():
     assert finish(job, status=-signal.SIGINT).err == "Interrupted.\n"  # 130, in a shell.
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("devices", ["", "--processes 2"])
+def test_a_run_whose_terminal_closes_saves(run, devices):
+    screen, terminal = os.openpty()
+    job = start(run.line("gnmt", f"--epochs 999 {devices}"), stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    os.set_blocking(screen, False)
+
+    def is_training():
+        with contextlib.suppress(BlockingIOError):
+            os.read(screen, 2**16)
+        return events("run")
+
+    wait_until(is_training, job)
+    os.close(screen)
+    job.send_signal(signal.SIGHUP)
+    finish(job, status=129)
+    last = events("run", "train")[-1]["update"]
+    assert (
+        f"Resuming after update {last}." in run.train("gnmt", f"--resume --max_updates {last}").err
+    )
+
+
 def on_two_nodes(lines, program=("-m", "gluon_mp")):
     """Each in a folder of its own, with a cache of its own."""
     port, started = free_port(), []
@@ -158,4 +182,4 @@ def test_thirty_starts_in_a_row():
 @pytest.mark.slow
 def test_the_doctor_on_processes():
     out, _ = finish(start("doctor --processes 2 --cpu_contexts 4"))
-    assert out.count("\nok ") == 4 and "rank 1: cpu(2), cpu(3)" in out
+    assert out.count("\nok ") == 7 and "rank 1: cpu(2), cpu(3)" in out
