@@ -33,7 +33,8 @@ WORK = {
 
 def measure(source, line, updates):
     """Per update: milliseconds of the busiest Python thread and of all, and operator calls."""
-    environment = os.environ | machine.variables()
+    # The earlier commit reads its masks back from the card, and skips an update with no tokens.
+    environment = os.environ | machine.variables() | {"STANDIN_VALUE": "1"}
     # Spelled out, because the earlier commit does not look for an install.
     install = Path(environment[cuda_build.FOLDER_VARIABLE])
     environment["PYTHONPATH"] = f"{source}:{install / cuda_build.BUILD}"

@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import re
 import secrets
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -14,6 +16,7 @@ import pytest
 
 from support.commands import (
     EXACT,
+    ROOT,
     assert_same_run,
     descendants,
     events,
@@ -85,10 +88,14 @@ def slurm(monkeypatch):
             SlurmctldPort={free_port()} SlurmdPort={free_port()} AuthInfo=socket={folder}/munge
             StateSaveLocation={folder} SlurmdSpoolDir={folder} SlurmctldPidFile={folder}/ctld.pid
             SlurmdPidFile={folder}/d.pid ProctrackType=proctrack/linuxproc TaskPlugin=task/none
-            SelectType=select/cons_tres MpiDefault=none SlurmdParameters=config_overrides""".split()
-        settings += [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2"]
+            SelectType=select/cons_tres MpiDefault=none SlurmdParameters=config_overrides
+            GresTypes=gpu""".split()
+        settings += [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4"]
         settings += ["PartitionName=all Nodes=ALL Default=YES State=UP"]
         (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
+        for card in range(4):
+            os.mknod(folder / f"card{card}", stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+        (folder / "gres.conf").write_text(f"Name=gpu File={folder}/card[0-3]\n")
         # The namespace has no /sys/fs/cgroup, in which slurmd would look up the version.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
@@ -112,6 +119,51 @@ def test_srun(run, slurm):
     wait_until(Path("running1").exists, job)
     Path("raise").touch()
     assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpus", "said"),
+    [
+        ("--gres=gpu:4", "0,1,2,3", "rank 0: gpu(0), gpu(1); rank 1: gpu(2), gpu(3)"),
+        ("--gpus-per-task=2", "0,1", "rank 0: gpu(0), gpu(1); rank 1: gpu(2), gpu(3)"),
+        ("--gres=gpu:4", "0", "Nodes 0 and 1 share one GPU"),
+    ],
+)
+def test_srun_with_gpus(run, slurm, standin, asked, gpus, said):
+    srun = [*slurm, "srun", "--immediate=30", "-n", "2", asked]
+    environment = standin | {"SLURM_CONF": os.environ["SLURM_CONF"]}
+    job = start(run.line("gnmt", f"--gpus {gpus} --epochs 999"), before=srun, env=environment)
+    with job:
+        found = next((line for line in job.stderr if said in line or "Run folder" in line), "")
+        job.terminate()
+    assert said in found
+
+
+def test_an_interactive_shell_runs_alone_and_its_srun_does_not(run, slurm):
+    toy = f"{sys.executable} {ROOT}/tests/programs/toy_job.py updates --timeout 30"
+    typed = f"{toy} > alone; srun --overlap -n 2 bash -c '{toy}; true' > together; true"
+    screen, terminal = os.openpty()
+    with open(screen), open(terminal):
+        shell = [*slurm, "srun", "--immediate=30", "-n", "2", "--pty", "bash", "-c", typed]
+        subprocess.run(shell, stdin=terminal, stdout=terminal, timeout=200, check=True)
+    assert_one_contexts_updates(Path("alone").read_text(), workers=1, contexts=1)
+    assert_one_contexts_updates(Path("together").read_text(), workers=2, contexts=1)
+
+
+def test_the_manuals_job_is_queued_again_at_its_time_limit(run, slurm):
+    script = re.search(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/distributed.md").read_text(), re.S)[
+        0
+    ]
+    command = f"srun {sys.executable} -m gluon_mp {run.line('gnmt', '--epochs 9999 --resume')}"
+    Path("job").write_text(re.sub(r"srun gluon-mp.*?--resume", command, script, flags=re.S))
+    small = ["--nodes=1", "--cpus-per-task=1", "--time=3", "--output=log"]
+    subprocess.run([*slurm, "sbatch", *small, "job"], check=True)
+    deadline, state = time.monotonic() + 200, ""
+    while "Restarts=1" not in state and time.monotonic() < deadline:
+        time.sleep(2)
+        state = subprocess.check_output([*slurm, "scontrol", "show", "job"], text=True)
+    subprocess.run([*slurm, "scancel", "--name=job"], check=True)
+    assert "Restarts=1" in state and "Stopped and saved" in Path("log").read_text()
 
 
 def test_two_machines_whose_link_is_cut(run):

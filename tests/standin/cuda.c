@@ -1,9 +1,9 @@
 // Stands in for NVIDIA's driver and libraries, under MXNet's real CUDA build.
 //
-// No kernel runs and no value is kept: whatever is read from a card is 1.0f. Device pointers lead
-// nowhere, so host code that follows one crashes, as it would with a real card. A function that is
-// not here reports success and writes nothing. If one should have reported a size, MXNet seems to
-// run out of memory.
+// No kernel runs and no value is kept: all that is read from a card is 0, or floats of
+// STANDIN_VALUE. Device pointers lead nowhere, so host code that follows one crashes, as it would
+// with a real card. A function that is not here reports success and writes nothing. If one should
+// have reported a size, MXNet seems to run out of memory.
 //
 // STANDIN_GPUS, STANDIN_GB, STANDIN_CAPABILITY and STANDIN_DRIVER describe the machine.
 // STANDIN_LOG names a file that gets a line for each event that a test may ask about.
@@ -174,8 +174,8 @@ int cudaFreeHost(void* pointer) { return free(pointer), OK; }
 int cudaMemcpy(char* to, const char* from, size_t bytes) {
   if (is_on_card(to)) return OK;
   if (!is_on_card(from)) return memmove(to, from, bytes), OK;
-  const float one = 1;
-  for (size_t at = 0; at < bytes; at++) to[at] = ((const char*)&one)[at % 4];
+  const float value = setting("STANDIN_VALUE", 0);
+  for (size_t at = 0; at < bytes; at++) to[at] = ((const char*)&value)[at % 4];
   return OK;
 }
 int cudaMemcpyAsync(char* to, const char* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }

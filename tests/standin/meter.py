@@ -22,7 +22,8 @@ from gluon_mp.cli import main
 import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 import numpy as np  # isort: skip
 
-OPERATOR_CALLS = ("MXImperativeInvokeEx", "MXInvokeCachedOpEx", "MXAutogradBackwardEx")
+OPERATOR_CALLS = ["MXImperativeInvokeEx", "MXInvokeCachedOpEx", "MXAutogradBackwardEx"]
+OPERATOR_CALLS += ["MXKVStorePushPull", "MXKVStorePush", "MXKVStorePullWithSparse"]
 calls, readings = itertools.count(), []
 
 
@@ -55,7 +56,7 @@ def metered(update, limit):
 
 
 def give_integers_sense():
-    """The stand-in's 1.0f would be no id or length. Recent uploads come back, and all else is 1."""
+    """For code that reads its own lengths back: recent uploads return, and all else is 1."""
     upload, read, recent = mx.nd.array, mx.nd.NDArray.asnumpy, collections.deque(maxlen=32)
 
     def remembering(values, *more, **settings):
@@ -92,7 +93,8 @@ if __name__ == "__main__":
     for name in OPERATOR_CALLS:
         setattr(mx.base._LIB, name, counted(getattr(mx.base._LIB, name)))
     mx.gluon.Trainer.update = metered(mx.gluon.Trainer.update, int(sys.argv[1]))
-    give_integers_sense()
+    if "STANDIN_VALUE" in os.environ:
+        give_integers_sense()
     log = os.environ.get("STANDIN_LOG")
     for number, line in enumerate(json.load(sys.stdin)):
         if log:
