@@ -75,6 +75,8 @@ setup(
         "filelock>=3.12",
         "huggingface_hub>=0.25",
         "matplotlib>=3.7",
+        "mpi4py>=4.1",
+        "mpich>=4.3",
         # The matrix products of the native kernels.
         "onednn-cpu-gomp==2023.2.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "sacrebleu>=2.4,<3",

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mxnet import Context, autograd, base, gluon, ndarray, symbol
 from mxnet.gluon import Block, Parameter, Trainer
 from mxnet.name import NameManager
@@ -35,6 +36,14 @@ def replicate(param: Parameter, contexts: list[Context]) -> None:
     """Copy the first replica to `contexts`. `reset_ctx` averages replicas, which rounds."""
     with autograd.pause():
         param._init_impl(param._data[0], contexts)
+
+
+def host_view(array: NDArray) -> np.ndarray:
+    """A float32 CPU array's own memory, once no operator uses it. `asnumpy` makes a copy."""
+    pointer = ctypes.POINTER(ctypes.c_float)()
+    base.check_call(base._LIB.MXNDArrayWaitToWrite(array.handle))
+    base.check_call(base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    return np.ctypeslib.as_array(pointer, array.shape)
 
 
 def is_sparse(param: Parameter) -> bool:

@@ -1,62 +1,18 @@
-"""The two engines that add arrays across processes."""
+"""The engines that add arrays across processes."""
 
 import functools
-import os
-from typing import Any
+from collections.abc import Callable
 
-import mxnet as mx
-from mxnet.ndarray import NDArray
+from gluon_mp.comm.dist_sync import DistSync
+from gluon_mp.comm.horovod import Horovod
+from gluon_mp.comm.mpi import MPI
+from gluon_mp.comm.workers import Workers, exit_if_stuck
 
-from gluon_mp.base.errors import UserError
-from gluon_mp.comm.workers import RANK_VARIABLE, Workers, exit_if_stuck
-
-ENGINES = ("dist_sync", "horovod")
-
-
-class DistSync(Workers):
-    """MXNet's parameter server, with no optimizer on it, so that a push and pull is a sum."""
-
-    # Keys are integers, and a Trainer on the same store numbers its own from 0.
-    _FIRST_KEY = 1_000_000
-
-    def __init__(self, store: Any) -> None:
-        self._store = store
-        self._keys: dict[str, int] = {}
-        # The store's own ranks follow addresses and ports, not the order of the machines.
-        self.rank = int(os.environ.get(RANK_VARIABLE, store.rank))
-        self.size = store.num_workers
-
-    def sum_in_place(self, name: str, array: NDArray) -> None:
-        if name not in self._keys:
-            self._keys[name] = self._FIRST_KEY + len(self._keys)
-            with self.waiting():
-                self._store.init(self._keys[name], mx.nd.zeros(array.shape))
-        self._store.pushpull(self._keys[name], array)
-
-
-class Horovod(Workers):
-    def __init__(self) -> None:
-        try:
-            import horovod.mxnet as horovod
-        except ImportError as error:
-            raise UserError(
-                f"Horovod is not installed for MXNet ({error}). See docs/distributed.md."
-            ) from error
-        horovod.init()
-        self._horovod = horovod
-        self.rank, self.size = horovod.rank(), horovod.size()
-
-    def sum_in_place(self, name: str, array: NDArray) -> None:
-        self._horovod.allreduce_(array, average=False, name=name)
+ENGINES: dict[str, Callable[[], Workers]] = {"dist_sync": DistSync, "horovod": Horovod, "mpi": MPI}
 
 
 @functools.cache
 def connect(engine: str) -> Workers:
     """Join the job. A process can do that only once."""
-    if engine == "dist_sync" and "DMLC_PS_ROOT_URI" not in os.environ:
-        raise UserError(
-            "dist_sync needs a scheduler and a server, and the DMLC_* variables name none. "
-            "See docs/distributed.md."
-        )
-    with exit_if_stuck("A starting worker"):
-        return Horovod() if engine == "horovod" else DistSync(mx.kv.create("dist_sync"))
+    with exit_if_stuck("A starting worker", "the other workers"):
+        return ENGINES[engine]()

@@ -10,7 +10,8 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.comm.engines import ENGINES, DistSync, connect
+from gluon_mp.comm.dist_sync import DistSync
+from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.workers import Workers
 
 LOCAL_STORES = ("device", "local", "nccl", "tree")
@@ -21,7 +22,7 @@ def create_store(name: str, contexts: list[mx.Context], workers: Workers | None 
     if name in ENGINES:
         name, workers = "device", connect(name)
     elif name not in LOCAL_STORES:
-        raise UserError(f"kvstore is one of {', '.join(LOCAL_STORES + ENGINES)}, not {name!r}.")
+        raise UserError(f"kvstore is one of {', '.join([*LOCAL_STORES, *ENGINES])}, not {name!r}.")
     if name == "nccl" and contexts[0].device_type != "gpu":
         raise UserError("The nccl kvstore works only on GPUs. Use device.")
     local = _local_store(name) if len(contexts) > 1 else None

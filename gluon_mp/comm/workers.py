@@ -20,6 +20,7 @@ TIMEOUT_VARIABLE = "GLUON_MP_TIMEOUT"
 RANK_VARIABLE = "GLUON_MP_RANK"
 DEFAULT_TIMEOUT = 600.0
 TIMED_OUT = 75  # The exit status of a worker that gave up waiting.
+_LONG_WAIT = 30.0  # Seconds, after which a worker says whom it waits for.
 _MESSAGE = 2**22  # Bytes per exchange, which bounds the engines' buffers.
 _SHORT = 1016  # A value of up to this many bytes is gathered in one exchange.
 
@@ -42,7 +43,9 @@ class Workers:
         if self.size == 1:
             yield
         else:
-            with exit_if_stuck(f"rank {self.rank}"):
+            others = [str(rank) for rank in range(self.size) if rank != self.rank]
+            whom = f"rank {others[0]}" if self.size == 2 else f"one of ranks {', '.join(others)}"
+            with exit_if_stuck(f"Rank {self.rank}", whom):
                 yield
 
     def share(self, rows: int) -> slice:
@@ -105,18 +108,21 @@ def _size_of(data: bytes) -> bytes:
 
 
 @contextlib.contextmanager
-def exit_if_stuck(who: str) -> Iterator[None]:
+def exit_if_stuck(who: str, whom: str) -> Iterator[None]:
     seconds = float(os.environ.get(TIMEOUT_VARIABLE, DEFAULT_TIMEOUT))
+    ended = threading.Event()
 
-    def give_up() -> None:
-        message = f"{who} waited {seconds:g} s for the other workers (--timeout), and gives up."
-        print(message, file=sys.stderr, flush=True)
-        os._exit(TIMED_OUT)
+    def watch() -> None:
+        if seconds > _LONG_WAIT and not ended.wait(_LONG_WAIT):
+            message = f"{who} is waiting for {whom}, for up to {seconds:g} s (--timeout)."
+            print(message, file=sys.stderr, flush=True)
+        if not ended.wait(seconds - _LONG_WAIT if seconds > _LONG_WAIT else seconds):
+            message = f"{who} waited {seconds:g} s for {whom} (--timeout), and gives up."
+            print(message, file=sys.stderr, flush=True)
+            os._exit(TIMED_OUT)
 
-    timer = threading.Timer(seconds, give_up)
-    timer.daemon = True
-    timer.start()
+    threading.Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
-        timer.cancel()
+        ended.set()
