@@ -185,14 +185,19 @@ def load_operators(library: Path) -> None:
     base.check_call(base._LIB.MXLoadLib(base.c_str(str(library)), 0))
 
 
-def invoke(operator: str, arrays: Sequence[Any], attributes: dict[str, str]) -> list[Any]:
-    """Apply an operator to NDArrays or Symbols. `mx.nd` has only those known at its import."""
+def invoke(
+    operator: str, arrays: Sequence[Any], attributes: dict[str, Any], out: Any = None
+) -> list[Any]:
+    """Apply an operator to NDArrays or Symbols.
+
+    `mx.nd` has only those known at its import, and its checks of 200 inputs outlast the call.
+    """
     handle = ctypes.c_void_p()
     base.check_call(base._LIB.NNGetOpHandle(base.c_str(operator), ctypes.byref(handle)))
     keys, values = list(attributes), list(attributes.values())
     if isinstance(arrays[0], NDArray):
         run = ndarray._internal._imperative_invoke
-        return run(handle.value, arrays, keys, values, None, False, True)
+        return run(handle.value, arrays, keys, values, out, False, True)
     name = NameManager.current.get(None, operator)
     create = symbol._internal._symbol_creator
     return list(create(handle.value, arrays, None, keys, values, name, False, False))

@@ -35,7 +35,7 @@ class MPI(Workers):
             from mpi4py import MPI as library
         except (ImportError, RuntimeError) as error:
             raise UserError(
-                f"MPI did not load ({error}). Install mpi4py and mpich, or use the dist_sync kvstore."
+                f"MPI did not load ({error}). Install mpi4py and mpich, or use dist_sync."
             ) from error
         self._library, self._world = library, library.COMM_WORLD
         self.rank, self.size = self._world.rank, self._world.size

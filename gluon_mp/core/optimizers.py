@@ -1,6 +1,7 @@
 """The optimizers that `--optimizer` names, and updating many tensors in one call."""
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 
 # These keep state, or draw noise, once per call and not per replica.
@@ -16,6 +18,7 @@ DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
 _NOT_GENERAL = {"test", "ccsgd", "groupadagrad"}
 # The most tensors that `multi_adamw_update` takes. `multi_sgd_update` takes a few more.
 _AT_ONCE = 50
+_BERT_ADAM = "gluonnlp.optimizer.bert_adam.BERTAdam"
 
 
 class _Step(NamedTuple):
@@ -37,29 +40,27 @@ class Adam(mx.optimizer.Adam):
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if not isinstance(index, tuple | list):
             super().update_multi_precision(index, weight, grad, state)
-        elif weight[0].dtype == np.float32 and not any(map(_is_sparse, grad)):
-            self._update_together(self._steps(index, weight, grad, state))
+        elif weight[0].dtype == np.float32 and set(map(type, grad)) == {NDArray}:  # Not sparse.
+            self._update_together(weight, grad, state, self._advance(index))
         else:
             for one in zip(index, weight, grad, state):
                 super().update_multi_precision(*one)
 
     def update(self, index: int, weight: NDArray, grad: NDArray, state: Any) -> None:
-        self._update_alone(*self._steps([index], [weight], [grad], [state]))
+        self._update_alone(_Step(weight, grad, *state, *self._advance([index])[0]))
 
     def _coefficients(self, rate: float, decay: float, count: int) -> tuple[float, ...]:
         """The last four fields of a `_Step`."""
         correction = math.sqrt(1 - self.beta2**count) / (1 - self.beta1**count)
         return rate * correction, self.epsilon, 0.0, decay
 
-    def _steps(self, indices: Sequence[int], weights: Any, grads: Any, states: Any) -> list[_Step]:
+    def _advance(self, indices: Sequence[int]) -> list[tuple[float, ...]]:
+        """Count a step for each parameter, and return its coefficients."""
         self._update_count(indices)
-        counts = [self._index_update_count[index] for index in indices]
+        counts = map(self._index_update_count.get, indices)
         settings = list(zip(self._get_lrs(indices), self._get_wds(indices), counts))
         known = {setting: self._coefficients(*setting) for setting in set(settings)}
-        return [
-            _Step(weight, grad, *state, *known[setting])
-            for weight, grad, state, setting in zip(weights, grads, states, settings)
-        ]
+        return [known[setting] for setting in settings]
 
     def _update_alone(self, step: _Step) -> None:
         """On CPUs, this takes less than half the time of `adamw_update`."""
@@ -77,28 +78,32 @@ class Adam(mx.optimizer.Adam):
             **self._shared_settings(),
         )
 
-    def _update_together(self, steps: list[_Step]) -> None:
-        if penalized := [step for step in steps if step.penalty]:
-            mx.nd.multi_sgd_update(  # With the roles swapped, it adds weights to gradients.
-                *(array for step in penalized for array in (step.grad, step.weight)),
-                out=[step.grad for step in penalized],
-                num_weights=len(penalized),
-                lrs=[-step.penalty / self.rescale_grad for step in penalized],
-                wds=[0] * len(penalized),
-            )
-        rescale = mx.nd.full(1, self.rescale_grad, steps[0].weight.context)
-        for epsilon in {step.epsilon for step in steps}:
-            alike = [step for step in steps if step.epsilon == epsilon]
-            weights, grads, means, variances, rates, _, shrinks, _ = zip(*alike)
-            mx.nd.contrib.multi_adamw_update(
-                *(weights, grads, means, variances, rescale),
-                out=weights,
-                lrs=rates,
-                wds=shrinks,
-                etas=[1] * len(alike),
-                epsilon=epsilon,
-                **self._shared_settings(),
-            )
+    def _update_together(self, weights: Any, grads: Any, states: Any, coefficients: Any) -> None:
+        rescale = mx.nd.array([self.rescale_grad], weights[0].context)
+        rates, epsilons, shrinks, penalties = zip(*coefficients)
+        for some in _in_batches([at for at, penalty in enumerate(penalties) if penalty]):
+            # With the roles swapped, SGD adds weights to gradients.
+            inputs = [array for at in some for array in (grads[at], weights[at])]
+            settings = {
+                "num_weights": len(some),
+                "lrs": _listed([-penalties[at] / self.rescale_grad for at in some]),
+                "wds": [0] * len(some),
+            }
+            mxnet_private.invoke("multi_sgd_update", inputs, settings, out=inputs[::2])
+        for epsilon in set(epsilons):
+            for some in _in_batches([at for at, own in enumerate(epsilons) if own == epsilon]):
+                inputs = [array for at in some for array in (weights[at], grads[at], *states[at])]
+                settings = {
+                    "num_weights": len(some),
+                    "lrs": _listed([rates[at] for at in some]),
+                    "wds": _listed([shrinks[at] for at in some]),
+                    "etas": [1] * len(some),
+                    "epsilon": epsilon,
+                    **self._shared_settings(),
+                }
+                mxnet_private.invoke(
+                    "_multi_adamw_update", [*inputs, rescale], settings, out=inputs[::4]
+                )
 
     def _shared_settings(self) -> dict[str, float]:
         return {"beta1": self.beta1, "beta2": self.beta2, "clip_gradient": self.clip_gradient or -1}
@@ -141,10 +146,17 @@ def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
     kind = type(optimizer)
     if kind is mx.optimizer.Adam:
         optimizer.__class__ = Adam  # Not a copy, because its owner may go on setting its rate.
-    is_gluonnlps = (kind.__module__, kind.__name__) == ("gluonnlp.optimizer.bert_adam", "BERTAdam")
-    if is_gluonnlps or kind in (mx.optimizer.Adam, mx.optimizer.SGD, Adam, AdamW):
+    if kind in (mx.optimizer.Adam, Adam, AdamW):
+        optimizer.aggregate_num = sys.maxsize  # These make their own batches.
+    elif kind is mx.optimizer.SGD or f"{kind.__module__}.{kind.__name__}" == _BERT_ADAM:
         optimizer.aggregate_num = _AT_ONCE  # LAMB is at its limit already.
 
 
-def _is_sparse(array: NDArray) -> bool:
-    return isinstance(array, mx.nd.sparse.BaseSparseNDArray)
+def _in_batches(places: list[int]) -> list[list[int]]:
+    return [places[start : start + _AT_ONCE] for start in range(0, len(places), _AT_ONCE)]
+
+
+def _listed(numbers: list[float]) -> str:
+    """Operators take their settings as text. Printing a float is slow, and most are equal."""
+    texts = {number: f"{number:.9g}" for number in set(numbers)}
+    return f"[{','.join(map(texts.__getitem__, numbers))}]"
