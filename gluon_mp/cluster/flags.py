@@ -22,8 +22,8 @@ class DeviceFlags:
     """Our C++ operators, or MXNet's own. auto is native on CPUs."""
     processes: int = 1
     """Worker processes on this machine. They divide its devices and cores."""
-    kvstore: Literal["device", "local", "nccl", "tree", "dist_sync", "horovod"] = "device"
-    """How gradients are summed. Processes use dist_sync between them, unless this is horovod."""
+    kvstore: Literal["device", "local", "nccl", "tree", "dist_sync", "mpi", "horovod"] = "device"
+    """How gradients are summed. By default, processes use mpi on one machine, else dist_sync."""
     nodes: int | None = None
     """Machines that run this command. Under srun, Slurm gives this and the next two."""
     node_rank: int | None = None

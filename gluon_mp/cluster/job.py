@@ -17,15 +17,17 @@ from gluon_mp.cluster import cards
 from gluon_mp.cluster.devices import choose_contexts, gpu_ids, name_of
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.launcher import Program, announce, supervise
-from gluon_mp.cluster.topology import find_topology
+from gluon_mp.cluster.pmi import find_mpich
+from gluon_mp.cluster.topology import Topology, find_topology
 from gluon_mp.cluster.tree_probe import tree_or_device
 from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.kvstores import create_store
+from gluon_mp.comm.mpi import started_by_mpi
 from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.kernels import PLAIN, Kernels
 
-PLACE_VARIABLE = "GLUON_MP_PLACE"  # "i n": the worker is number i of n that share the devices.
+PLACE_VARIABLE = "GLUON_MP_PLACE"  # "ENGINE i n": it is worker i of n that share the devices.
 
 
 class Job(NamedTuple):
@@ -55,7 +57,8 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
     """The launcher runs `command` as each worker. It must lead back to this call."""
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     if PLACE_VARIABLE in os.environ:
-        _work_and_exit("dist_sync", flags, os.environ[PLACE_VARIABLE].split(), work)
+        engine, *seat = os.environ[PLACE_VARIABLE].split()
+        _work_and_exit(engine, flags, seat, work)
     gpus = gpu_ids(flags)
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
@@ -68,12 +71,34 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
         if None in local:
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
         _work_and_exit("horovod", flags, local, work)
+    if flags.kvstore == "mpi" and flags.processes == 1 and not flags.nodes and started_by_mpi():
+        _work_and_exit("mpi", flags, (), work)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
         work(_join(Workers(), flags, 0, 1))
         return
-    program = Program(command, lambda i, n: {PLACE_VARIABLE: f"{i} {n}"}, announces_itself=True)
+    engine = _engine(flags, place)
+    program = Program(
+        command,
+        lambda index, sharers: {PLACE_VARIABLE: f"{engine} {index} {sharers}"},
+        announces_itself=True,
+        engines=[engine],
+    )
     supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout)
+
+
+def _engine(flags: DeviceFlags, place: Topology) -> str:
+    """For the workers that our launcher starts."""
+    if flags.kvstore != "dist_sync" and place.nodes == 1 and find_mpich():
+        return "mpi"
+    if flags.kvstore != "mpi":
+        return "dist_sync"
+    if place.nodes == 1:
+        raise UserError("--kvstore mpi with --processes needs: pip install mpi4py mpich")
+    raise UserError(
+        "On several machines, start --kvstore mpi with mpiexec or srun --mpi=pmi2, without "
+        "--processes and --nodes. Or drop --kvstore mpi."
+    )
 
 
 def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:
@@ -97,8 +122,8 @@ def _work_and_exit(
         rank = str(workers.rank)
         show_messages(workers.rank == 0)
         announce()
-        work(_join(workers, flags, *map(int, place)))
-        workers.gather("done")
+        work(_join(workers, flags, *map(int, place or workers.seat)))
+        workers.leave()
     except BaseException as error:
         known = explain(error) or RunStopped(traceback.format_exc().rstrip())
         status = known.status

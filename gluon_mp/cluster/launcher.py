@@ -1,4 +1,4 @@
-"""Starts a node's share of a dist_sync job, and ends all of it when any part fails."""
+"""Starts a node's share of a job, and ends all of it when any part fails."""
 
 import contextlib
 import ctypes
@@ -17,6 +17,7 @@ from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.launched import ERROR_VARIABLE
 from gluon_mp.cluster.cards import VISIBLE_VARIABLE
 from gluon_mp.cluster.link import Link, Roster, meet
+from gluon_mp.cluster.pmi import Introducer, find_mpich
 from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
@@ -35,6 +36,7 @@ class Program(NamedTuple):
     # The variables for worker i of the n that divide the devices.
     variables: Callable[[int, int], dict[str, str]]
     announces_itself: bool  # By `announce`. Until then, a stop signal simply ends it.
+    engines: Sequence[str] = ("dist_sync", "mpi")  # Those that it may use.
 
 
 def announce() -> None:
@@ -104,11 +106,14 @@ class _Node:
             TIMEOUT_VARIABLE: str(self.timeout),
         }
         shared.pop("PORT", None)  # Every process would try to bind it.
-        for role in ["scheduler", "server"] if place.node == 0 else ["server"]:
+        roles = ["scheduler", "server"] if place.node == 0 else ["server"]
+        for role in roles if "dist_sync" in self._program.engines else []:
             self._services[f"The {role} on node {place.node}"] = _spawn(
                 _SERVE, shared | _SERVER_SETTINGS | {"DMLC_ROLE": role}, ignored=STOP_SIGNALS
             )
         threads = {"OMP_NUM_THREADS": str(max(1, place.cores // place.processes))}
+        mpich = "mpi" in self._program.engines and place.nodes == 1 and find_mpich()
+        introducer = Introducer(place.processes, mpich) if mpich else None
         for index in range(place.processes):
             rank = roster.first_rank + index
             own = self._program.variables(roster.seats.first + index, roster.seats.count) | {
@@ -116,7 +121,9 @@ class _Node:
                 RANK_VARIABLE: str(rank),
                 ERROR_VARIABLE: str(self._errors / str(rank)),
             }
-            self._workers[rank] = _spawn(self._program.command, threads | shared | own)
+            with introducer.seat(rank) if introducer else contextlib.nullcontext(({}, [])) as seat:
+                environment = threads | shared | own | seat[0]
+                self._workers[rank] = _spawn(self._program.command, environment, inherited=seat[1])
 
     def forward(self, number: int) -> None:
         self._signal = number
@@ -173,7 +180,10 @@ class _Node:
 
 
 def _spawn(
-    command: Sequence[str], environment: dict[str, str], ignored: Sequence[int] = ()
+    command: Sequence[str],
+    environment: dict[str, str],
+    ignored: Sequence[int] = (),
+    inherited: Sequence[int] = (),
 ) -> "subprocess.Popen[bytes]":
     """Slurm signals every process, and the servers must stay while the workers save."""
     prctl = ctypes.CDLL(None).prctl
@@ -187,6 +197,7 @@ def _spawn(
         command,
         env=environment,
         stdin=subprocess.DEVNULL,
+        pass_fds=inherited,
         start_new_session=True,  # Ctrl-C reaches only the launcher, which passes it on once.
         preexec_fn=prepare,
     )

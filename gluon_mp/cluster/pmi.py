@@ -10,6 +10,7 @@ import importlib.metadata
 import secrets
 import socket
 import threading
+from collections.abc import Iterator
 
 # Shared memory only, so that no port is opened. Containers often forbid cross-memory attach.
 _SETTINGS = {
@@ -43,12 +44,14 @@ class Introducer:
             "finalize": "finalize_ack",
         }
 
-    def seat(self, rank: int) -> tuple[socket.socket, dict[str, str]]:
-        """The socket that a worker must inherit, and its variables."""
+    @contextlib.contextmanager
+    def seat(self, rank: int) -> Iterator[tuple[dict[str, str], list[int]]]:
+        """A worker's variables, and the file descriptors that it must inherit."""
         ours, theirs = socket.socketpair()
         threading.Thread(target=self._serve, args=(ours,), daemon=True).start()
-        own = {"PMI_FD": theirs.fileno(), "PMI_RANK": rank, "PMI_SIZE": self._size}
-        return theirs, self._settings | {name: str(value) for name, value in own.items()}
+        own = {"PMI_FD": str(theirs.fileno()), "PMI_RANK": str(rank), "PMI_SIZE": str(self._size)}
+        with theirs:
+            yield self._settings | own, [theirs.fileno()]
 
     def _serve(self, connection: socket.socket) -> None:
         with contextlib.suppress(OSError), connection, connection.makefile() as lines:

@@ -11,7 +11,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
-from gluon_mp.comm.workers import Workers
+from gluon_mp.comm.workers import RANK_VARIABLE, Workers
 
 # MPI's transport would take SIGHUP, and crashes, for its own debugger.
 _SIGNALS_LEFT_ALONE = {"UCX_DEBUG_SIGNO": "0", "UCX_ERROR_SIGNALS": ""}
@@ -31,6 +31,9 @@ class MPI(Workers):
                 "on one machine. See docs/distributed.md."
             )
         os.environ.update(_SIGNALS_LEFT_ALONE | dict(os.environ))
+        # Finalizing waits for all workers, so one that failed would never exit.
+        self._finalizes = RANK_VARIABLE not in os.environ  # Only mpiexec needs it.
+        os.environ.setdefault("MPI4PY_RC_FINALIZE", str(int(self._finalizes)))
         try:
             from mpi4py import MPI as library
         except (ImportError, RuntimeError) as error:
@@ -46,9 +49,15 @@ class MPI(Workers):
                 "another MPI than the launcher's. Use that MPI's mpiexec, or the dist_sync kvstore."
             )
         machine = self._world.Split_type(library.COMM_TYPE_SHARED)
-        self.place = machine.rank, machine.size  # Among those that share the devices.
-        self._meet()
-        _unlink_shared_memory()
+        self.seat = machine.rank, machine.size
+        if not self._finalizes:
+            self._meet()
+            _unlink_shared_memory()
+
+    def leave(self) -> None:
+        super().leave()
+        if self._finalizes:
+            self._library.Finalize()
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         on_host = array.context.device_type != "gpu"
@@ -83,7 +92,7 @@ class MPI(Workers):
 
 
 def _unlink_shared_memory() -> None:
-    """MPICH removes its files only when it ends in order. All workers have them mapped by now."""
+    """MPICH removes its files only when it is finalized. All workers have them mapped by now."""
     maps = Path("/proc/self/maps").read_text("utf-8", "replace")
     for name in set(re.findall(r" (/dev/shm/mpich_\w+)$", maps, re.MULTILINE)):
         Path(name).unlink(missing_ok=True)

@@ -33,6 +33,7 @@ class Workers:
 
     rank = 0
     size = 1
+    seat = (0, 1)  # This is worker i of the n on its machine, if the engine knows that.
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         """Start adding a float32 array over all workers. One name has one shape."""
@@ -47,6 +48,10 @@ class Workers:
             whom = f"rank {others[0]}" if self.size == 2 else f"one of ranks {', '.join(others)}"
             with exit_if_stuck(f"Rank {self.rank}", whom):
                 yield
+
+    def leave(self) -> None:
+        """End a job that went well, once all have come this far."""
+        self.gather("done")
 
     def share(self, rows: int) -> slice:
         """This worker's part of some rows."""

@@ -19,7 +19,7 @@ from gluon_mp.training.flags import parse
 
 @dataclass(frozen=True)
 class Flags:
-    """Run a program whose kvstore is "dist_sync" as each worker, and end all if one fails."""
+    """Run a program whose kvstore is "dist_sync" or "mpi" as each worker; end all if one fails."""
 
     program: tyro.conf.Positional[tuple[str, ...]] = ()
     """After --, the program and its own flags, as in: -- python my_loop.py --lr 0.1"""

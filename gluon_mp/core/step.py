@@ -116,11 +116,6 @@ class TrainStep:
 
     __call__ = step
 
-    def _step_on_share(self, arrays: Sequence[Any]) -> StepResult:
-        batch, pieces = Batch(tuple(arrays), 0), len(self._updater.contexts) * self._accumulate
-        own = cut(slice(0, batch.count_rows() if arrays else 0), pieces)
-        return self._updater.apply([functools.partial(self._forward, batch, 0, r) for r in own])
-
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
         """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
         tensors, record = self._updater.capture()

@@ -28,8 +28,9 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def test_two_workers_of_two_contexts_equal_one_context():
-    out, err = finish(start_toy("updates --processes 2 --cpu_contexts 4"))
+@pytest.mark.parametrize("kvstore", ["device", "dist_sync"])
+def test_two_workers_of_two_contexts_equal_one_context(kvstore):
+    out, err = finish(start_toy(f"updates --processes 2 --cpu_contexts 4 --kvstore {kvstore}"))
     assert_one_contexts_updates(out, workers=2, contexts=2)
     assert err == ""
 
@@ -60,14 +61,18 @@ def assert_all_end(pids):
         pytest.param("SIGSTOP", ["Rank 1 did not answer for 20 s"], marks=pytest.mark.slow),
     ],
 )
-def test_a_failed_worker_ends_the_whole_job(fault, named):
-    job = start_toy(f"forever --processes 2 --timeout {20 if fault == 'SIGSTOP' else 600}")
+@pytest.mark.parametrize(
+    ("kvstore", "processes"), [("mpi", 2), pytest.param("dist_sync", 4, marks=pytest.mark.slow)]
+)
+def test_a_failed_worker_ends_the_whole_job(fault, named, kvstore, processes):
+    timeout = 20 if fault == "SIGSTOP" else 600
+    job = start_toy(f"forever --processes 2 --kvstore {kvstore} --timeout {timeout}")
     wait_until(Path("running1").exists, job)
     children = descendants(job.pid)
     Path(fault).touch()
     error = finish(job, status=1, seconds=30).err
     assert all(part in error for part in named)
-    assert len(children) == 4 and not any(map(is_running, children))
+    assert len(children) == processes and not any(map(is_running, children))
 
 
 @pytest.mark.slow
@@ -82,7 +87,7 @@ def test_nothing_outlives_a_killed_launcher():
 
 def test_ctrl_c_while_the_workers_start_gives_one_line(run):
     job = start(run.line("gnmt", "--processes 2"))
-    wait_until(lambda: len(descendants(job.pid)) == 4, job)
+    wait_until(lambda: len(descendants(job.pid)) == 2, job)
     children = descendants(job.pid)
     job.send_signal(signal.SIGINT)
     assert finish(job, status=130).err == "Interrupted.\n"
@@ -175,7 +180,7 @@ def test_a_mismatch_stops_every_node_by_name(run, task, first, second, named):
 @pytest.mark.slow
 def test_thirty_starts_in_a_row():
     for _ in range(30):
-        out, _ = finish(start_toy("updates --processes 2"), seconds=120)
+        out, _ = finish(start_toy("updates --processes 2 --kvstore dist_sync"), seconds=120)
         assert_one_contexts_updates(out, workers=2, contexts=1)
 
 
