@@ -1,5 +1,8 @@
 """Data-parallel training on MXNet in which the hardware never changes the result."""
 
+import os as _os
+import typing as _typing
+
 from gluon_mp.base import environment as _environment  # noqa: F401  Before MXNet is imported.
 from gluon_mp.core.clipping import clip_grad_global_norm
 from gluon_mp.core.initialization import initialize
@@ -9,6 +12,9 @@ from gluon_mp.core.sharding import split_batch
 from gluon_mp.core.step import TrainStep
 from gluon_mp.core.update import StepResult
 
+if _typing.TYPE_CHECKING:
+    from gluon_mp.loading import Loaded
+
 __all__ = [
     "BucketSampler",
     "LossRescaler",
@@ -16,5 +22,16 @@ __all__ = [
     "TrainStep",
     "clip_grad_global_norm",
     "initialize",
+    "load",
     "split_batch",
 ]
+
+
+def load(run_or_model: str | _os.PathLike[str], contexts: _typing.Any = None) -> "Loaded":
+    """A run folder, exported folder or Hugging Face id, with `predict` or `translate`.
+
+    It runs on `contexts`, or on the CPU, and may be called from several threads.
+    """
+    from gluon_mp.loading import Loaded  # Here, as it brings the tokenizers and every task.
+
+    return Loaded(run_or_model, contexts)

@@ -34,6 +34,7 @@ ARGUMENTS = {
     "batch_axis shards allow_unused",
     "clip_grad_global_norm": "params max_norm",
     "initialize": "net contexts init seed sample",
+    "load": "run_or_model contexts",
     "split_batch": "batch contexts accumulate batch_axis",
 }
 

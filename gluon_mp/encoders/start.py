@@ -1,7 +1,9 @@
 """The model that a BERT task starts with. Only the first worker needs the hub or the files."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,19 +12,16 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.formats import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.optimizers import create_optimizer
+from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.flags import GluonNLPFlags, ModelFlags
-from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer, read_tokenizer
+from gluon_mp.encoders.inheritance import inherit
+from gluon_mp.encoders.model import Model
+from gluon_mp.encoders.source import Definition, definition_of_run, open_stored, read_definition
+from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer
 from gluon_mp.interop import bert_params
-from gluon_mp.interop.bert_names import from_transformers
-from gluon_mp.interop.hub import (
-    NOT_ON_THE_HUB,
-    Pretrained,
-    architecture,
-    gluonnlp_dataset,
-    hub_name,
-)
-from gluon_mp.models.bert import Dropout
-from gluon_mp.models.bert_heads import Headed
+from gluon_mp.interop.bert_config import architecture, dropout
+from gluon_mp.interop.hub import NOT_ON_THE_HUB, gluonnlp_dataset, hub_name
+from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import place_weights, set_weights, weight_shapes
 from gluon_mp.training.flags import UpdateFlags
 from gluon_mp.training.run_folder import RunFolder
@@ -32,15 +31,8 @@ from gluon_mp.training.task import Files
 _NO_PARAMS = GluonNLPFlags()
 
 
-class Definition(NamedTuple):
-    config: dict[str, Any]
-    tokenizer: str
-    tokenizer_config: dict[str, Any]
-    gluonnlp_tokens: list[str] | None  # The vocabulary of the .params file to start from.
-
-
 class Start:
-    """All of a task that follows from the model's flags. The task builds the head."""
+    """All of a task that follows from the model's flags."""
 
     def __init__(
         self,
@@ -50,29 +42,25 @@ class Start:
         job: Job,
         folder: RunFolder,
         theirs: GluonNLPFlags = _NO_PARAMS,
+        scratch: Callable[[], Definition] | None = None,
     ) -> None:
-        self._model, self._theirs, self._seed = model, theirs, update.seed
-        self._job, self._folder = job, folder
+        """With `scratch`, the model is that one, with random weights."""
+        self._model, self._theirs, self._update, self._max_len = model, theirs, update, max_len
+        self._job, self._folder, self._scratch = job, folder, scratch
         self._params = theirs.model_parameters or theirs.pretrained_bert_parameters
         self.name = hub_name(model.bert_model, model.bert_dataset)
+        gluonnlp_tokens = job.workers.decide(self._gluonnlp_tokens)
         self.definition = Definition(*job.workers.decide(self._read_definition))
-        config = self.definition.config
-        self.shape, self.tokenizer = (
-            architecture(config),
-            Tokenizer(self.definition.tokenizer, max_len),
-        )
-        if max_len > (room := self.shape.positions - self.shape.first_position):
-            raise UserError(f"--max_len {max_len} is past the model's {room} positions.")
+        config, tokenizer, settings = self.definition
+        self.shape, self.tokenizer = architecture(config), Tokenizer(tokenizer, max_len, settings)
+        if max_len > self.shape.room:
+            raise UserError(f"--max_len {max_len} is past the model's {self.shape.room} positions.")
         self.ids = self.tokenizer.vocabulary()
         if (needed := max(self.ids.values()) + 1) > self.shape.words:
             raise UserError(
                 f"The tokenizer has {needed} tokens, and the model only {self.shape.words}."
             )
-        self.tokens = self.definition.gluonnlp_tokens or sorted(self.ids, key=self.ids.__getitem__)
-        rates = [
-            config.get(f"{k}_dropout_prob", 0.1) for k in ("hidden", "attention_probs", "hidden")
-        ]
-        self.dropout = Dropout(*(rates if update.dropout is None else [update.dropout] * 3))
+        self.tokens = gluonnlp_tokens or sorted(self.ids, key=self.ids.__getitem__)
 
         self.optimizer = create_optimizer(
             update.optimizer, wd=model.weight_decay, epsilon=model.epsilon
@@ -88,48 +76,65 @@ class Start:
         for flag in ("model_parameters", "pretrained_bert_parameters"):
             self.settings[flag] = (path := getattr(theirs, flag)) and path.name
 
-    def place(self, net: Headed) -> bool:
-        """Put the network on the job's devices, with its first weights. True if its head is new."""
+    def place(
+        self,
+        head: Head,
+        classes: list[str] | None = None,
+        own: dict[str, Any] | None = None,
+        batch_size: int = 32,
+    ) -> Model:
+        """The network with that head on the job's devices, with its first weights."""
+        config, _, settings = self.definition
+        card = Card(config, settings, head, classes, self._max_len, own or {})
+        net = card.network(self._job.kernels, dropout(config, head, self._update.dropout))
         place_weights(net, None, self._job.contexts)
 
-        def load() -> None:  # The first update's store sends them to the other workers.
-            if not self._folder.resumed():
-                set_weights(net, self._first_weights(weight_shapes(net)))
+        def load() -> bool:  # The first update's store sends the weights to the other workers.
+            if run := self._folder.resumed():
+                return run["model"]["new_head"]
+            shapes, found = weight_shapes(net), self._first_weights(card)
+            new = shapes.keys() - found.keys()
+            # All above the encoder is drawn, so that a seed's head does not depend on what is kept.
+            drawn = {k: v for k, v in shapes.items() if k in new or not k.startswith("encoder.")}
+            set_weights(net, draw_weights(drawn, self._update.seed) | found)
+            for layer in ("pooler", "next_sentence") if found else ():
+                if f"{layer}.bias" in new:
+                    source = self._params or self.name
+                    log.info(f"{source} has no {layer} layer, so that starts at random.")
+            return bool({"head.bias", "output.bias"} & new)
 
-        self._job.workers.decide(load)
-        return not self._theirs.model_parameters
+        card = replace(card, new_head=self._job.workers.decide(load))
+        return Model(net, self.tokenizer, card, self._job, batch_size)
 
-    def _read_definition(self) -> Definition:
-        """A resume takes it from the run folder, and so needs no network."""
+    def _gluonnlp_tokens(self) -> list[str] | None:
+        """The vocabulary of the .params file to start from."""
         dataset = gluonnlp_dataset(self._model.bert_model, self._model.bert_dataset)
-        if dataset == NOT_ON_THE_HUB and not self._params:
+        if self._params:
+            return bert_params.find_tokens(self._params, self._theirs.bert_vocab, dataset)
+        if dataset == NOT_ON_THE_HUB:
             raise UserError(
                 f"The hub has no weights for --bert_dataset {dataset}. Give GluonNLP's file as "
                 "--pretrained_bert_parameters, with --bert_vocab."
             )
-        tokens = None
-        if self._params:
-            tokens = bert_params.find_tokens(self._params, self._theirs.bert_vocab, dataset)
-        if (run := self._folder.resumed()) and (tokenizer := self._folder.saved(TOKENIZER_FILE)):
-            card = run["model"]
-            return Definition(card["config"], tokenizer.decode(), card["tokenizer_config"], tokens)
-        pretrained = Pretrained(self.name)
-        config = pretrained.config()
-        return Definition(config, *read_tokenizer(pretrained, config["model_type"]), tokens)
+        return None
 
-    def _first_weights(self, shapes: dict[str, tuple[int, ...]]) -> Tensors:
-        if self._params:
-            outputs = shapes["head.bias"][0] if self._theirs.model_parameters else None
-            loaded = bert_params.import_params(
-                self._params, self.shape, self.tokens, self.ids, outputs
-            )
-        else:
-            loaded = from_transformers(Pretrained(self.name).weights(), self.shape, self.name)
-        if "pooler.weight" in shapes.keys() - loaded.keys():
-            source = self._params or self.name
-            log.info(f"{source} has no pooler, so that starts at random, as the head does.")
-        head = {name: shape for name, shape in shapes.items() if not name.startswith("encoder.")}
-        return draw_weights(head, self._seed) | loaded
+    def _read_definition(self) -> Definition:
+        """A resume takes it from the run folder, and so needs no network."""
+        if (run := self._folder.resumed()) and (self._folder.path / TOKENIZER_FILE).exists():
+            return definition_of_run(self._folder.path, run)
+        return self._scratch() if self._scratch else read_definition(self.name)
+
+    def _first_weights(self, card: Card) -> Tensors:
+        if self._scratch:
+            return {}
+        if not self._params:
+            return inherit(open_stored(self.name, self.definition), card)
+        if self.shape.family == "distilbert":
+            raise UserError(f"{self._params} can start a BERT or RoBERTa, and not {self.name}.")
+        outputs = card.outputs if self._theirs.model_parameters else None
+        if outputs is None:
+            log.info(f"The head is new: {self._params} is read as an encoder.")
+        return bert_params.import_params(self._params, self.shape, self.tokens, self.ids, outputs)
 
 
 def draw_weights(shapes: dict[str, tuple[int, ...]], seed: int) -> Tensors:

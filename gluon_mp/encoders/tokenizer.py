@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tokenizers
-from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.interop.hub import Pretrained
 
 TOKENIZER_FILE = "tokenizer.json"
 
@@ -19,75 +17,96 @@ class Encoded(NamedTuple):
 
 
 class Tokenizer:
-    def __init__(self, definition: str, max_len: int) -> None:
-        """`definition` is the text of a tokenizer.json."""
-        self._whole, self._cutting = (tokenizers.Tokenizer.from_str(definition) for _ in range(2))
+    def __init__(self, definition: str, max_len: int, settings: dict[str, Any] | None = None):
+        """`definition` is the text of a tokenizer.json, and `settings` its tokenizer_config."""
+        self.whole = tokenizers.Tokenizer.from_str(definition)
+        self._max_len, self._settings = max_len, settings or {}
+        self._cutting = tokenizers.Tokenizer(self.whole.model)  # Shares the vocabulary.
+        self._cutting.post_processor = self.whole.post_processor
         self._cutting.enable_truncation(max_len)
-        self._max_len = max_len
+        self._frames = {pair: self._find_frame(pair) for pair in (False, True)}
 
     def vocabulary(self) -> dict[str, int]:
-        return self._whole.get_vocab()
+        return self.whole.get_vocab()
+
+    def special(self, role: str) -> int:
+        """The id of the mask, unk or pad token."""
+        names = (self._settings.get(f"{role}_token"), f"[{role.upper()}]", f"<{role}>")
+        for name in filter(None, names):
+            text = name["content"] if isinstance(name, dict) else name
+            if (found := self.whole.token_to_id(text)) is not None:
+                return found
+        raise UserError(f"The model's tokenizer has no {role} token.")
+
+    def special_ids(self) -> set[int]:
+        return {at for at, token in self.whole.get_added_tokens_decoder().items() if token.special}
 
     def encode(self, rows: Sequence[Sequence[str]]) -> Encoded:
-        """Each row is one text or a pair."""
-        short = [tuple(map(self._shorten, texts)) for texts in rows]
-        encodings = self._cutting.encode_batch([t if len(t) == 2 else t[0] for t in short])
+        """Each row is one text or a pair. It is cut to `max_len`, the longer text first."""
+        texts = [self._shorten(text) for row in rows for text in row]
+        parts = iter(self.whole.encode_batch(texts, add_special_tokens=False))
+        encodings = [self._cutting.post_process(*(next(parts) for _ in row)) for row in rows]
         return Encoded(
             [encoding.ids for encoding in encodings],
             [encoding.type_ids for encoding in encodings],
             sum(bool(encoding.overflowing) for encoding in encodings),
         )
 
+    def pieces(self, sentences: Sequence[Sequence[str]]) -> list[list[list[int]]]:
+        """The ids of each word of each sentence. A word of control characters has none."""
+        # RoBERTa marks the start of a word by the space before it.
+        space = " " * isinstance(self.whole.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
+        words = list({word for sentence in sentences for word in sentence})
+        texts = [space * (not word.startswith(" ")) + self._shorten(word) for word in words]
+        found = self.whole.encode_batch(texts, add_special_tokens=False)
+        ids = {word: encoding.ids for word, encoding in zip(words, found)}
+        return [[ids[word] for word in sentence] for sentence in sentences]
+
+    def spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """Each whole text's ids, with the characters from which each token came."""
+        found = self.whole.encode_batch(list(texts), add_special_tokens=False)
+        return [(encoding.ids, encoding.offsets) for encoding in found]
+
+    def frame(self, pair: bool) -> tuple[int, int, int]:
+        """How many special tokens `wrap` puts before, between and after the texts."""
+        before, *between, after = (len(ids) for ids, _ in self._frames[pair][::2])
+        return before, sum(between), after
+
+    def wrap(
+        self, first: Sequence[int], second: Sequence[int] | None = None
+    ) -> tuple[list[int], list[int]]:
+        """The ids and token types of a row of one or two texts."""
+        row: tuple[list[int], list[int]] = [], []
+        for place, (ids, types) in enumerate(self._frames[second is not None]):
+            if place % 2:
+                ids = list(first if place == 1 else second or ())
+                types = types[:1] * len(ids)
+            row[0].extend(ids)
+            row[1].extend(types)
+        return row
+
+    def _find_frame(self, pair: bool) -> list[tuple[list[int], list[int]]]:
+        """The ids and types of a sample row, in parts: special tokens and texts in turn."""
+        sample = self.whole.encode("a", "a" if pair else None)
+        parts: list[tuple[list[int], list[int]]] = [([], []) for _ in range(5 if pair else 3)]
+        place = 0
+        for token, kind, text in zip(sample.ids, sample.type_ids, sample.sequence_ids):
+            place = place + place % 2 if text is None else 2 * text + 1
+            parts[place][0].append(token)
+            parts[place][1].append(kind)
+        return parts
+
     def _shorten(self, text: str) -> str:
-        """The library keeps every combination of what it cuts from a pair, which is quadratic."""
-        if len(text) < 20 * self._max_len:
-            return text
-        offsets = self._whole.encode(text, add_special_tokens=False).offsets
+        """The start of a long text, which is all that a row has room for.
+
+        The library takes some 250 bytes per character, and keeps every combination of what it
+        cuts from a pair.
+        """
         enough = 2 * self._max_len + 100  # So that no word that is kept is split another way.
-        return text[: offsets[enough][1]] if len(offsets) > enough else text
-
-
-def read_tokenizer(model: Pretrained, family: str) -> tuple[str, dict[str, Any]]:
-    """A tokenizer.json, and the tokenizer_config.json that goes with it."""
-    settings = model.json("tokenizer_config.json")
-    try:
-        tokenizer = _build(model, family, settings)
-    except UserError:
-        raise
-    except Exception as error:  # The library raises nothing more specific.
-        raise UserError(f"The tokenizer of {model.name} cannot be read: {error}") from error
-    if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
-        lower = settings.setdefault("do_lower_case", tokenizer.normalizer.lowercase)
-        tokenizer.normalizer.lowercase = lower
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer.to_str(), settings
-
-
-def _build(model: Pretrained, family: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    built: Any
-    if path := model.find("tokenizer.json"):
-        return tokenizers.Tokenizer.from_file(str(path))
-    if family == "bert" and (path := model.find("vocab.txt")):
-        words = tokenizers.models.WordPiece.read_file(str(path))
-        built = BertWordPieceTokenizer(
-            words,
-            lowercase=not any(
-                word.isascii() and word.isalpha() and not word.islower() for word in words
-            ),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        )
-    elif (path := model.find("vocab.json")) and (merges := model.find("merges.txt")):
-        built = ByteLevelBPETokenizer(str(path), str(merges))
-        built.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>"])
-        built.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True)])
-        end, start = ((token, built.token_to_id(token)) for token in ("</s>", "<s>"))
-        built.post_processor = tokenizers.processors.RobertaProcessing(
-            end, start, add_prefix_space=False
-        )
-    else:
-        raise UserError(
-            f"{model.name} has no tokenizer.json, vocab.txt, or vocab.json and merges.txt."
-        )
-    return tokenizers.Tokenizer.from_str(built.to_str())
+        size = 10 * self._max_len
+        while size < len(text):
+            size *= 2
+            offsets = self.whole.encode(text[:size], add_special_tokens=False).offsets
+            if len(offsets) > enough:
+                return text[: offsets[enough][1]]
+        return text

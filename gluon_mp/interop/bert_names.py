@@ -5,9 +5,36 @@ from typing import NamedTuple
 
 from gluon_mp.base.storage import Tensors
 from gluon_mp.models.bert import Architecture
+from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes
 
 _ATTENTION = ("query", "key", "value")
+_DISTILBERT = {
+    "encoder.layer": "transformer.layer",
+    "self.query": "q_lin",
+    "self.key": "k_lin",
+    "self.value": "v_lin",
+    "attention.output.dense": "attention.out_lin",
+    "attention.output.LayerNorm": "sa_layer_norm",
+    "intermediate.dense": "ffn.lin1",
+    "output.dense": "ffn.lin2",
+    "output.LayerNorm": "output_layer_norm",
+}
+# By family: the pooler and last layer of a classifier, and the layers of a masked language model.
+_CLASSIFIER = {
+    "bert": ("bert.pooler.dense", "classifier"),
+    "roberta": ("classifier.dense", "classifier.out_proj"),
+    "distilbert": ("pre_classifier", "classifier"),
+}
+_MASKED = {
+    "bert": (
+        "cls.predictions.transform.dense",
+        "cls.predictions.transform.LayerNorm",
+        "cls.predictions",
+    ),
+    "roberta": ("lm_head.dense", "lm_head.layer_norm", "lm_head"),
+    "distilbert": ("vocab_transform", "vocab_layer_norm", "vocab_projector"),
+}
 
 
 class Names(NamedTuple):
@@ -70,17 +97,47 @@ def encoder_names(shape: Architecture) -> list[Names]:
             Names(prefixes[0] + a, prefixes[1] + b, prefixes[2] + c, size)
             for a, b, c, size in layer
         ]
+    if shape.family == "distilbert":
+        pattern = re.compile("|".join(map(re.escape, _DISTILBERT)))
+        names = [
+            name._replace(transformers=pattern.sub(lambda m: _DISTILBERT[m[0]], name.transformers))
+            for name in names
+            if name.ours != "token_types.weight"
+        ]
     return [name._replace(ours=f"encoder.{name.ours}") for name in names]
 
 
-def head_names(shape: Architecture, outputs: int) -> tuple[list[Names], list[Names]]:
+def classifier_names(shape: Architecture, outputs: int) -> tuple[list[Names], list[Names]]:
     """The pooler and the last layer, under their whole names."""
-    bert, units = shape.family == "bert", shape.units
-    pooler = ("bert.pooler.dense", "bert.pooler") if bert else ("classifier.dense", "classifier.0")
-    last = "classifier" if bert else "classifier.out_proj"
-    return dense("pooler", *pooler, units, units), dense(
-        "head", last, "classifier.1", units, outputs
+    (pooler, last), units = _CLASSIFIER[shape.family], shape.units
+    theirs = "bert.pooler" if shape.family == "bert" else "classifier.0"
+    return (
+        dense("pooler", pooler, theirs, units, units),
+        dense("head", last, "classifier.1", units, outputs),
     )
+
+
+def head_names(shape: Architecture, head: Head | None, outputs: int) -> list[Names]:
+    """The weights that such a head must have."""
+    units = shape.units
+    if head is None:
+        return []
+    if head in ("tags", "answers"):
+        return dense("head", "classifier" if head == "tags" else "qa_outputs", "", units, outputs)
+    if head == "words":
+        transform, norm, output = _MASKED[shape.family]
+        return [
+            *dense("transform", transform, "", units, units),
+            *_norm("transform_norm", norm, "", units),
+            Names("output.bias", f"{output}.bias", "", (shape.words,)),
+        ]
+    return [name for layer in classifier_names(shape, outputs) for name in layer]
+
+
+def _optional_names(shape: Architecture) -> list[Names]:
+    """What BERT is pre-trained with besides, and not every file keeps."""
+    next_sentence = dense("next_sentence", "cls.seq_relationship", "", shape.units, 2)
+    return classifier_names(shape, 0)[0] + next_sentence if shape.family == "bert" else []
 
 
 def dense(ours: str, transformers: str, gluonnlp: str, inputs: int, outputs: int) -> list[Names]:
@@ -97,22 +154,23 @@ def _norm(ours: str, transformers: str, gluonnlp: str, units: int) -> list[Names
     ]
 
 
-def from_transformers(theirs: Tensors, shape: Architecture, source: object) -> Tensors:
-    """The encoder, and the pooler if they have one. Their last layer is of another task."""
-    plain = {}
-    for name, values in theirs.items():
+def from_transformers(
+    theirs: Tensors, shape: Architecture, source: object, head: Head | None = None, outputs: int = 0
+) -> Tensors:
+    """The encoder and that head, with BERT's pooler and next-sentence layer if they are there."""
+
+    def plain(name: str) -> str:
         name = re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name))
-        plain[name.removeprefix(f"{shape.family}.")] = values
-    pooler = [
-        n._replace(transformers=n.transformers.removeprefix("bert."))
-        for n in head_names(shape, 1)[0]
-    ]
-    names = encoder_names(shape) + (pooler if any(n.transformers in plain for n in pooler) else [])
-    check_shapes(plain, {name.transformers: name.shape for name in names}, source)
-    return {name.ours: plain[name.transformers] for name in names}
+        return name.removeprefix(f"{shape.family}.").replace(".decoder.bias", ".bias")
+
+    found = {plain(name): values for name, values in theirs.items()}
+    names = encoder_names(shape) + head_names(shape, head, outputs)
+    names += [name for name in _optional_names(shape) if plain(name.transformers) in found]
+    check_shapes(found, {plain(name.transformers): name.shape for name in names}, source)
+    return {name.ours: found[plain(name.transformers)] for name in names}
 
 
-def to_transformers(ours: Tensors, shape: Architecture) -> Tensors:
-    pooler, last = head_names(shape, len(ours["head.bias"]))
+def to_transformers(ours: Tensors, shape: Architecture, head: Head) -> Tensors:
     theirs = {f"{shape.family}.{n.transformers}": ours[n.ours] for n in encoder_names(shape)}
-    return theirs | {name.transformers: ours[name.ours] for name in pooler + last}
+    names = head_names(shape, head, 0) + [n for n in _optional_names(shape) if n.ours in ours]
+    return theirs | {name.transformers: ours[name.ours] for name in names}

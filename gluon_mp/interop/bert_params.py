@@ -14,7 +14,7 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.data.downloads import downloading, mxnet_home
-from gluon_mp.interop.bert_names import encoder_names, head_names
+from gluon_mp.interop.bert_names import classifier_names, encoder_names
 from gluon_mp.models.bert import Architecture
 from gluon_mp.models.weights import check_shapes, read_params
 
@@ -58,7 +58,7 @@ def import_params(
     theirs = {name.removeprefix(f"{shape.family}."): v for name, v in read_params(path).items()}
     if shape.family == "bert":  # Without dropout before it, the last layer is number 0.
         theirs = {name.replace("classifier.0", "classifier.1"): v for name, v in theirs.items()}
-    with_head, (pooler, last) = outputs is not None, head_names(shape, outputs or 0)
+    with_head, (pooler, last) = outputs is not None, classifier_names(shape, outputs or 0)
     names = encoder_names(shape) + (pooler if with_head or "pooler.weight" in theirs else [])
     names += last if with_head else []
     wanted = {name.gluonnlp.removeprefix("bert."): name for name in names}
@@ -88,7 +88,7 @@ def import_params(
 def export_params(
     ours: Tensors, shape: Architecture, tokens: list[str], ids: dict[str, int]
 ) -> Tensors:
-    parts, (pooler, last) = dict(ours), head_names(shape, len(ours["head.bias"]))
+    parts, (pooler, last) = dict(ours), classifier_names(shape, len(ours["head.bias"]))
     parts["encoder.words.weight"] = parts["encoder.words.weight"][
         [ids.get(token, 0) for token in tokens]
     ]

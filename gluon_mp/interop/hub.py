@@ -1,6 +1,8 @@
 """Finding a pretrained model, on the Hugging Face hub or in a folder, and reading its files."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
-from gluon_mp.models.bert import Architecture
+from gluon_mp.interop.bert_config import Config, checked
 
 # GluonNLP's own weights. The hub has only their architecture and tokenizer.
 NOT_ON_THE_HUB = "openwebtext_book_corpus_wiki_en_uncased"
@@ -46,6 +48,8 @@ def hub_name(model: str, dataset: str | None) -> str:
 
 
 class Pretrained:
+    """A model in Transformers' layout."""
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -56,19 +60,20 @@ class Pretrained:
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, file))
         except LocalEntryNotFoundError as error:
-            if file not in ("config.json", "model.safetensors"):
-                return None  # Offline, with the model cached: it has no such file.
+            # The cache notes the files that the hub said it does not have.
+            if huggingface_hub.try_to_load_from_cache(self.name, file) is not None:
+                return None
             raise UserError(
                 f"{file} of {self.name} is not cached, and the Hugging Face hub did not give it "
                 f"({error.__cause__ or 'no network'}). Check the name and the network, or give "
-                "--bert_model a folder with config.json, model.safetensors and the tokenizer."
+                "a folder with config.json, model.safetensors and the tokenizer."
             ) from error
         except NoSuchFile:
             return None
         except (HfHubHTTPError, HFValidationError) as error:
             raise UserError(
-                f"--bert_model {self.name} is not a folder, a GluonNLP name, or a model that the "
-                f"Hugging Face hub gives: {str(error).strip().splitlines()[0]}"
+                f"{self.name} is not a folder, a GluonNLP name, or a model that the Hugging Face "
+                f"hub gives: {str(error).strip().splitlines()[0]}"
             ) from error
 
     def json(self, file: str) -> dict[str, Any]:
@@ -78,26 +83,15 @@ class Pretrained:
         except (ValueError, TypeError) as error:
             raise UserError(f"{path} is not a JSON object: {error}.") from error
 
-    def config(self) -> dict[str, Any]:
-        config = self.json("config.json")
-        if not config:
-            raise UserError(f"{self.name} has no config.json.")
-        config.setdefault("model_type", "bert")  # The first BERT files had none.
-        supported = {
-            "model_type": ("bert", "roberta"),
-            "hidden_act": ("gelu",),
-            "position_embedding_type": ("absolute",),
-            "is_decoder": (False,),
-        }
-        for key, values in supported.items():
-            if config.get(key, values[0]) not in values:
-                raise UserError(
-                    f"{self.name} has the {key} {config[key]}. Only "
-                    f"{' and '.join(map(str, values))} can be fine-tuned."
-                )
-        return config
+    def config(self) -> Config:
+        if not (config := self.json("config.json")):
+            raise UserError(f"{self.name} is not a model: it has no run.json or config.json.")
+        return checked(config, self.name)
 
     def weights(self) -> Tensors:
+        return {name: array for path in self._weight_files() for name, array in _read(path)}
+
+    def _weight_files(self) -> list[Path]:
         paths = [self.find("model.safetensors")]
         if paths == [None]:
             shards = self.json("model.safetensors.index.json").get("weight_map", {}).values()
@@ -107,39 +101,27 @@ class Pretrained:
                 f"{self.name} has no model.safetensors. A pytorch_model.bin is a pickle, which is "
                 "never opened: save the model again with Transformers' save_pretrained."
             )
-        return {name: array for path in paths if path for name, array in _read(path).items()}
+        return list(filter(None, paths))
 
 
-def architecture(config: dict[str, Any]) -> Architecture:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        return Architecture(
-            family=config["model_type"],
-            words=config["vocab_size"],
-            positions=config["max_position_embeddings"],
-            token_types=config.get("type_vocab_size", 2),
-            units=config["hidden_size"],
-            hidden_units=config["intermediate_size"],
-            layers=config["num_hidden_layers"],
-            heads=config["num_attention_heads"],
-            epsilon=config.get("layer_norm_eps", 1e-12),
-            pad_id=config.get("pad_token_id", int(config["model_type"] == "roberta")),
-        )
-    except KeyError as error:
-        raise UserError(f"The model's config.json lacks {error}.") from error
-
-
-def _read(path: Path) -> Tensors:
-    try:
-        stored = safetensors.deserialize(path.read_bytes())
+        with safetensors.safe_open(path, framework="numpy") as file:
+            yield file
     except safetensors.SafetensorError as error:
         raise UserError(f"{path} is damaged: {error}.") from error
-    weights = {}
-    for name, tensor in stored:
-        if tensor["dtype"] == "BF16":  # NumPy lacks it. It is the upper half of a float32.
-            values = (np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16).view("<f4")
-        elif tensor["dtype"] in ("F16", "F32", "F64"):
-            values = np.frombuffer(tensor["data"], f"<f{int(tensor['dtype'][1:]) // 8}")
-        else:
-            continue
-        weights[name] = values.astype(np.float32, copy=False).reshape(tensor["shape"])
-    return weights
+
+
+def _read(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """In float32."""
+    with _opened(path) as file:
+        kinds = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
+    for name in (name for name in kinds if kinds[name] in ("F16", "F32", "F64")):
+        with _opened(path) as file:  # Anew, as what was read counts as our memory while it is open.
+            yield name, file.get_tensor(name).astype(np.float32, copy=False)
+    if "BF16" in kinds.values():  # NumPy lacks it. It is the upper half of a float32.
+        for name, tensor in safetensors.deserialize(path.read_bytes()):
+            if kinds[name] == "BF16":
+                bits = np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16
+                yield name, bits.view("<f4").reshape(tensor["shape"])

@@ -29,6 +29,11 @@ class Architecture:
         """RoBERTa numbers positions from after its padding id."""
         return self.pad_id + 1 if self.family == "roberta" else 0
 
+    @property
+    def room(self) -> int:
+        """The most tokens in a row."""
+        return self.positions - self.first_position
+
 
 class Dropout(NamedTuple):
     hidden: float = 0.0
@@ -53,7 +58,8 @@ class Layer(gluon.HybridBlock):
         shape, rate = self._shape, self._dropout.hidden
         on_weights = noise.mask(self._dropout.attention, self._longest, shape.heads)
         attended = self.attention(wanted, self.attention.memory(tokens), lengths, on_weights)
-        wanted = self.attention_norm(attended, noise.mask(rate, shape.units), wanted)
+        on_attended = noise.mask(0.0 if shape.family == "distilbert" else rate, shape.units)
+        wanted = self.attention_norm(attended, on_attended, wanted)
         changed = self.feed_forward(wanted)
         return self.feed_forward_norm(changed, noise.mask(rate, shape.units), wanted)
 

@@ -1,6 +1,6 @@
 """BERT's encoder under each kind of head. Ids and token types are (rows, time), in int32."""
 
-from typing import Any
+from typing import Any, Literal
 
 from mxnet import gluon
 
@@ -11,6 +11,8 @@ from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.ops.kernels import Kernels
 
 NO_DROPOUT = Dropout()
+# One class per row, several, a number; a tag per token; an answer's start and end; masked words.
+Head = Literal["classes", "multi", "score", "tags", "answers", "words"]
 
 
 class Headed(gluon.HybridBlock):

@@ -18,7 +18,8 @@ def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
     """Gives a version 1 model's description the keys that were added since."""
     if run["command"] == "finetune_bert":
         run["model"] |= {
-            "multi": False,
+            "head": "classes" if run["model"]["classes"] else "score",
+            "new_head": False,  # Not known, and true only of a run without updates.
             "label_columns": [],
             "positive_label": None,
             "learnt_scale": [0.0, 1.0],

@@ -1,9 +1,10 @@
-"""The flags that `translate` and `predict` share."""
+"""The flags that `translate`, `predict` and `evaluate` share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
@@ -13,11 +14,9 @@ from gluon_mp.training.flags import at_least
 
 
 @dataclass(frozen=True)
-class InferenceFlags:
+class UseFlags:
     model: Path
-    """The run folder."""
-    output: Path | None = None
-    """Default: standard output."""
+    """A run folder. An encoder may also be an exported folder or a Hugging Face id."""
     encoding: str = "utf-8"
     """Of the input. The output is UTF-8."""
     batch_size: int = 64
@@ -34,3 +33,32 @@ class InferenceFlags:
         devices = DeviceFlags(gpus=self.gpus, cpu_contexts=self.cpu_contexts)
         contexts = choose_contexts(devices)
         return Job(Workers(), contexts, kernels=choose_kernels(self.kernels, contexts[0]))
+
+    def refuse_others(self, own: type) -> None:
+        """A command has the flags of all tasks, and a model reads only its task's `own`."""
+        known = {flag.name for flag in fields(own)}
+        for flag in fields(self):
+            if flag.name not in known and getattr(self, flag.name) != flag.default:
+                raise UserError(f"--{flag.name} is for another kind of model than {self.model}.")
+
+
+@dataclass(frozen=True)
+class InferenceFlags(UseFlags):
+    output: Path | None = None
+    """Default: standard output."""
+
+
+@dataclass(frozen=True)
+class PredictFlags(InferenceFlags):
+    """A task's own flags for `predict` extend these."""
+
+    input: Path = field(kw_only=True)
+    """A file of the kind that the model trained on, with or without labels. - is standard input."""
+
+
+@dataclass(frozen=True)
+class EvaluateFlags(UseFlags):
+    """A task's own flags for `evaluate` extend these."""
+
+    input: Path = field(kw_only=True)
+    """A labelled file of the kind that the model trained on."""

@@ -28,6 +28,11 @@ def read_model(folder: Path, *commands: str) -> tuple[dict[str, Any], Tensors]:
     if run["command"] not in commands:
         needed = " or ".join(commands)
         raise UserError(f"{folder} is a run of {run['command']}; this needs one of {needed}.")
+    return run["model"], read_best(folder, run)[0]
+
+
+def read_best(folder: Path, run: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
+    """The best weights, and their epoch, update and metrics."""
     if not (folder / MODEL_FILE).exists():
         raise UserError(f"{folder} has no model yet. The first validation writes one.")
-    return run["model"], read_tensors(folder / MODEL_FILE, model_format(run))[0]
+    return read_tensors(folder / MODEL_FILE, model_format(run))

@@ -7,30 +7,27 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.console import Progress, log
-from gluon_mp.cluster.job import Job
 from gluon_mp.data.flags import PredictionFlags, listed
 from gluon_mp.data.results import as_tsv, write_table
 from gluon_mp.data.separated import look_ahead
 from gluon_mp.tasks.classification import columns
 from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
+from gluon_mp.tasks.classification.classifier import Classifier
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import Examples, texts_of
 from gluon_mp.tasks.classification.labels import Labels
-from gluon_mp.tasks.classification.predictor import Predictor
 
 _CHUNK = 2048  # Rows. Enough to find batches of one length among them.
 
 
 def predict_table(
-    predictor: Predictor,
+    classifier: Classifier,
     source: Path,
     output: Path | None,
     flags: PredictionFlags,
     encoding: str,
-    job: Job,
-    batch_size: int,
 ) -> None:
-    labels, trained = predictor.card.labels, predictor.card.columns
+    labels, trained = classifier.labels, classifier.columns
     answers, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
     wanted = Columns(flags.texts or trained.texts, asked, trained.header)
     table = columns.open_table(source, flags, encoding, wanted, whole=False)
@@ -51,7 +48,7 @@ def predict_table(
         with Progress("Predicting", "rows") as progress:
             while chunk := look_ahead(rows, _CHUNK, lambda row: sum(map(len, row.cells))):
                 inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
-                outputs, cut = predictor.outputs(list(filter(any, inputs)), job, batch_size, None)
+                outputs, cut = classifier.outputs(list(filter(any, inputs)), label=None)
                 cells = iter(answer_cells(labels, outputs, flags.top_k))
                 for row, given in zip(chunk, inputs):
                     answer = next(cells) if any(given) else [None] * len(answers)
@@ -60,7 +57,7 @@ def predict_table(
                 truncated += cut
                 progress.advance(len(chunk))
         if truncated:
-            log.info(f"Rows truncated to {predictor.card.max_len} tokens: {truncated:,}")
+            log.info(f"Rows truncated to {classifier.model.card.max_len} tokens: {truncated:,}")
 
     write_table(output, header, results(), flags.output_format)
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,17 @@ from gluon_mp.data.corpus import Ids, cached_corpus, chunks
 from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop import bert_params as gluonnlp_params
-from gluon_mp.models.bert_heads import Classifier
+from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import get_weights, set_weights, write_params
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.classification import glue, losses, review
 from gluon_mp.tasks.classification.answers import answer_cells
+from gluon_mp.tasks.classification.classifier import Classifier, Own
 from gluon_mp.tasks.classification.data import read_splits
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.predictions import predictions_file
-from gluon_mp.tasks.classification.predictor import ModelCard, Predictor
 from gluon_mp.tasks.classification.scoring import Scoring
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.settings import check_workers_agree
@@ -46,29 +47,24 @@ class ClassificationTask:
         scoring = {"data": {"test": tests}, "dev_batch_size": flags.validation.dev_batch_size}
         check_workers_agree(job.workers, scoring)
 
-        max_len, columns = flags.data.max_len, train.columns
+        max_len, columns, labels = flags.data.max_len, train.columns, self._labels
         start = self._start = Start(flags.model, flags.update, max_len, job, folder, flags.gluonnlp)
-        definition = start.definition
-        self._card = ModelCard(
-            definition.config,
-            definition.tokenizer_config,
-            self._labels.classes,
-            max_len,
+        own = Own(
             list(columns.texts),
-            list(columns.header),
-            self._labels.multi,
             list(columns.labels),
+            list(columns.header),
             flags.validation.positive_label,
             self._scale,
         )
-        self.net = Classifier(job.kernels, start.shape, self._card.outputs, start.dropout)
-        self._place(folder)
-        self._predictor = Predictor(self.net, start.tokenizer, self._card)
+        head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
+        model = start.place(head, labels.classes, asdict(own), flags.validation.dev_batch_size)
+        self.net, self._classifier = model.net, Classifier(model)
+        self._settle_head(model.card.new_head, folder)
         self.optimizer, self.schedule = start.optimizer, start.schedule
         valid = digest([examples.digest() for examples in self._valid.values()])
         digests = {"train": train.digest(), "valid": valid}
         self._corpus = cached_corpus(
-            [digests["train"], digest(definition.tokenizer), flags.data.max_len],
+            [digests["train"], digest(start.definition.tokenizer), flags.data.max_len],
             lambda counts: self._tokenise(train, counts),
         )
         self.lengths = self._corpus.first.lengths
@@ -94,7 +90,7 @@ class ClassificationTask:
 
     def log_line(self, interval: Interval) -> str:
         outputs, targets = (self._scale.apply(interval.outputs[k]) for k in ("outputs", "targets"))
-        listed = self._scoring.listed(self._card.score(outputs, targets))
+        listed = self._scoring.listed(self._classifier.score(outputs, targets))
         return (
             f"[Epoch {interval.epoch + 1} Batch {interval.batch}/{interval.batches}] "
             f"loss={interval.loss:.4f}, lr={interval.lr:.7f}, metrics:{listed}"
@@ -104,7 +100,7 @@ class ClassificationTask:
         report = Report({"valid": {}})
         for prefix, examples in self._valid.items():
             outputs = self._scale.apply(self._outputs(examples))
-            metrics = self._card.score(outputs, self._labels.targets(examples))
+            metrics = self._classifier.score(outputs, self._labels.targets(examples))
             report.metrics["valid"] |= {prefix + name: value for name, value in metrics.items()}
             report.lines.append(f"validation metrics:{self._scoring.listed(metrics)}")
             part = f"{prefix.replace('_', ' ')}validation"
@@ -130,7 +126,7 @@ class ClassificationTask:
                 rows.texts[::2], answer_cells(labels, outputs[::2])
             ):
                 report.results.append(f"{label:9} {chance:.2f}  {text}")
-        valid = self._card.score(outputs, targets) | valid  # An older run has fewer metrics.
+        valid = self._classifier.score(outputs, targets) | valid  # An older run has fewer metrics.
         best = f"Best model at epoch {epoch}. Validation metrics:{scoring.listed(valid)}"
         report.results.append(best)
         for name, examples in self._test.items():
@@ -141,7 +137,7 @@ class ClassificationTask:
                 else predictions_file(examples, labels, outputs)
             )
             if examples.labels:
-                report.metrics["test"] = self._card.score(outputs, labels.targets(examples))
+                report.metrics["test"] = self._classifier.score(outputs, labels.targets(examples))
                 report.results.append(f"Test metrics:{scoring.listed(report.metrics['test'])}")
         return report
 
@@ -151,8 +147,8 @@ class ClassificationTask:
         as_they_are = self._labels.classes or self._glue or self._flags.run.max_updates == 0
         return losses.Scale() if as_they_are else losses.Scale.of(self._targets)
 
-    def _place(self, folder: RunFolder) -> None:
-        new_head, scale = self._start.place(self.net), self._scale
+    def _settle_head(self, new_head: bool, folder: RunFolder) -> None:
+        scale = self._scale
         if self._job.workers.decide(lambda: bool(folder.resumed())):
             return
         if new_head and self._flags.validation.only_inference:
@@ -176,13 +172,12 @@ class ClassificationTask:
 
     def _tokenise(self, train: Examples, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         for texts in chunks(train.texts):
-            encoded = self._predictor.tokenizer.encode(texts)
+            encoded = self._start.tokenizer.encode(texts)
             counts["Training rows truncated to --max_len"] += encoded.truncated
             yield encoded.ids, encoded.types
 
     def _outputs(self, examples: Examples) -> np.ndarray:
-        batch_size = self._flags.validation.dev_batch_size
-        return self._predictor.outputs(examples.texts, self._job, batch_size)[0]
+        return self._classifier.outputs(examples.texts)[0]
 
     def _write_params(self, path: Path) -> None:
         ours = get_weights(self.net)
@@ -205,14 +200,14 @@ class ClassificationTask:
         notes += [examples.summary() for examples in others if examples.path != train.path]
         notes += [f"{reason}: {count:,}" for reason, count in self._corpus.counts.items()]
         for examples in others:
-            if truncated := self._predictor.tokenizer.encode(examples.texts).truncated:
+            if truncated := self._start.tokenizer.encode(examples.texts).truncated:
                 notes.append(f"Rows of {examples.path.name} truncated to --max_len: {truncated:,}")
         if flags.gluonnlp.round_to:
             notes.append(
                 "No effect, as each piece of a batch is padded only to its longest row: --round_to"
             )
         return Description(
-            self._card.record(),
+            self._classifier.model.card.record(),
             files,
             self._start.settings | {"label_type": labels.kind},
             digests,

@@ -1,0 +1,24 @@
+"""The `evaluate` command."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gluon_mp.base.console import print_result
+from gluon_mp.loading import open_predictor
+from gluon_mp.tasks.classification import predictor as classification
+from gluon_mp.training.flags import parse
+
+
+@dataclass(frozen=True)
+class Flags(classification.EvaluateFlags):
+    """Score a trained model on a labelled file. It prints one JSON object, and stores nothing."""
+
+
+def main(argv: Sequence[str]) -> None:
+    flags = parse("evaluate", argv, Flags)
+    predictor = open_predictor(str(flags.model), flags.job(), flags.batch_size, trained=True)
+    flags.refuse_others(predictor.evaluate_flags)
+    metrics = predictor.evaluate_file(flags)
+    print_result(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}))

@@ -1,0 +1,31 @@
+"""The `export_bert` command."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gluon_mp.base.console import print_result
+from gluon_mp.base.errors import UserError
+from gluon_mp.encoders.export import for_transformers
+from gluon_mp.encoders.source import open_stored
+from gluon_mp.training.flags import parse
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Write a model, with its labels and tokenizer, as a folder that runs without gluon_mp."""
+
+    model: str
+    """A run folder, an exported folder or a Hugging Face id."""
+    output: Path
+    """A new or empty folder."""
+
+
+def main(argv: Sequence[str]) -> None:
+    flags = parse("export_bert", argv, Flags)
+    if flags.output.exists() and any(flags.output.iterdir()):
+        raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
+    stored = open_stored(flags.model)
+    flags.output.mkdir(parents=True, exist_ok=True)
+    for_transformers(stored, flags.output)
+    print_result(f"Wrote {flags.output}")

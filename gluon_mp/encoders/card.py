@@ -1,0 +1,80 @@
+"""All of a model but its weights and tokenizer."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from gluon_mp.interop.bert_config import Config, architecture
+from gluon_mp.models.bert import Architecture, Dropout
+from gluon_mp.models.bert_heads import (
+    NO_DROPOUT,
+    Classifier,
+    Head,
+    Headed,
+    Pretrainer,
+    TokenClassifier,
+)
+from gluon_mp.ops.kernels import Kernels
+
+PURPOSES: dict[Head, str] = {
+    "classes": "one class per row",
+    "multi": "several labels per row",
+    "score": "a score",
+    "tags": "tags",
+    "answers": "answers",
+    "words": "masked words",
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    config: Config  # The pretrained model's config.json.
+    tokenizer_config: dict[str, Any]
+    head: Head
+    classes: list[str] | None  # The labels or tags, in the order of the logits.
+    max_len: int
+    own: dict[str, Any] = field(default_factory=dict)  # The task's. Others' models have none.
+    new_head: bool = False  # It was random before the run's first update.
+
+    @property
+    def shape(self) -> Architecture:
+        return architecture(self.config)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.classes else 2 if self.head == "answers" else 1
+
+    def network(self, ops: Kernels, dropout: Dropout = NO_DROPOUT) -> Headed:
+        if self.head == "words":
+            return Pretrainer(ops, self.shape, self.own.get("pairs", False), dropout)
+        kind = TokenClassifier if self.head in ("tags", "answers") else Classifier
+        return kind(ops, self.shape, self.outputs, dropout)
+
+    def record(self) -> dict[str, Any]:
+        """The "model" of run.json."""
+        shared = json.loads(json.dumps(asdict(self)))
+        return shared.pop("own") | shared
+
+    @classmethod
+    def read(cls, record: dict[str, Any]) -> "Card":
+        own = dict(record)
+        shared = {key.name: own.pop(key.name) for key in fields(cls) if key.name != "own"}
+        return cls(**shared, own=own)
+
+
+def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> list[int] | None:
+    """Where each of our labels is among a head's, or None if one is not there.
+
+    Letter case counts only where it tells labels apart. Data sets often give a named class by
+    its number, so 0, 1 and so on stand for a head's labels in order, if they are as many.
+    """
+    for spell in (str, str.casefold, lambda label: label.removeprefix("LABEL_")):
+        places = {spell(label): place for place, label in enumerate(theirs)}
+        found = [places.get(spell(label), -1) for label in ours]
+        if len(places) == len(theirs) and len(set(found) - {-1}) == len(ours):
+            return found
+    numbers = set(map(str, range(len(theirs))))
+    if set(ours) == numbers and not any(label.isdigit() for label in theirs):
+        return list(map(int, ours))
+    return None

@@ -1,0 +1,57 @@
+"""A network on its devices, with its tokenizer and card: what a task's predictor is made of."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from gluon_mp.cluster.job import Job
+from gluon_mp.data.corpus import Sequences
+from gluon_mp.encoders.batches import encoder_inputs
+from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.models.graph import Graph
+from gluon_mp.ops.arrays import Array
+from gluon_mp.training.inference import Computation, infer
+
+
+@dataclass
+class Model:
+    net: Any  # What `card.network` gives.
+    tokenizer: Tokenizer
+    card: Card
+    job: Job
+    batch_size: int
+
+    def __post_init__(self) -> None:
+        net = self.net
+
+        def logits(ids: Array, types: Array, lengths: Array) -> dict[str, Array]:
+            return {"logits": net(ids, types, lengths)}
+
+        self._graph = Graph(net, logits)
+
+    def logits(
+        self,
+        ids: Sequences,
+        types: Sequences,
+        keep: Callable[[int, np.ndarray], Any] = lambda row, logits: logits.tolist(),
+        label: str | None = "Predicting",  # Of the progress bar.
+    ) -> list[Any]:
+        """The JSON value that `keep` makes of each row's logits, in order, on every worker.
+
+        They are (outputs,), or (the row's tokens, outputs) for tags and answers.
+        """
+        lengths, multiple = ids.lengths, self.job.kernels.multiple
+
+        def compute(rows: np.ndarray, context: mx.Context) -> Computation:
+            found = self._graph(context, **encoder_inputs(ids, types, rows, multiple))["logits"]
+            yield
+            return [
+                keep(row, values[: lengths[row]] if values.ndim == 2 else values)
+                for row, values in zip(rows.tolist(), found.asnumpy())
+            ]
+
+        return infer(self.job, lengths, self.batch_size, compute, label)

@@ -1,0 +1,151 @@
+"""What a config.json of Transformers says about a model."""
+
+from typing import Any, NamedTuple
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.models.bert import Architecture, Dropout
+from gluon_mp.models.bert_heads import Head
+
+Config = dict[str, Any]
+
+
+class _Type(NamedTuple):
+    family: str
+    class_prefix: str
+
+
+_TYPES = {
+    "bert": _Type("bert", "Bert"),
+    "roberta": _Type("roberta", "Roberta"),
+    "xlm-roberta": _Type("roberta", "XLMRoberta"),
+    "distilbert": _Type("distilbert", "DistilBert"),
+}
+_SUPPORTED = {
+    "model_type": tuple(_TYPES),
+    "hidden_act": ("gelu",),
+    "activation": ("gelu",),
+    "position_embedding_type": ("absolute",),
+    "is_decoder": (False,),
+}
+_DISTILBERT_KEYS = {
+    "hidden_size": "dim",
+    "intermediate_size": "hidden_dim",
+    "num_hidden_layers": "n_layers",
+    "num_attention_heads": "n_heads",
+}
+_CLASSES: dict[Head, str] = {
+    "classes": "ForSequenceClassification",
+    "multi": "ForSequenceClassification",
+    "score": "ForSequenceClassification",
+    "tags": "ForTokenClassification",
+    "answers": "ForQuestionAnswering",
+    "words": "ForMaskedLM",
+}
+_PROBLEMS = {
+    "classes": "single_label_classification",
+    "multi": "multi_label_classification",
+    "score": "regression",
+}
+_OF_THE_OLD_MODEL = {"_name_or_path", "transformers_version", "torch_dtype", "problem_type"}
+_OF_THE_OLD_MODEL |= {"_num_labels", "num_labels", "id2label", "label2id"}
+
+
+def checked(config: Config, source: object) -> Config:
+    """Refuses a model that computes something else than ours do."""
+    config = config | {"model_type": config.get("model_type", "bert")}  # The first had none.
+    for key, values in _SUPPORTED.items():
+        if config.get(key, values[0]) not in values:
+            raise UserError(
+                f"{source} has the {key} {config[key]}, where gluon_mp supports only "
+                f"{', '.join(map(str, values))}."
+            )
+    return config
+
+
+def architecture(config: Config) -> Architecture:
+    family = _TYPES[config["model_type"]].family
+
+    def size(key: str, default: int | None = None, least: int = 1) -> int:
+        key = _DISTILBERT_KEYS.get(key, key) if family == "distilbert" else key
+        value = default if config.get(key) is None else config[key]
+        if not isinstance(value, int) or value < least:
+            raise UserError(f"The model's config.json needs a whole number as {key}, not {value}.")
+        return value
+
+    shape = Architecture(
+        family=family,
+        words=size("vocab_size"),
+        positions=size("max_position_embeddings"),
+        token_types=0 if family == "distilbert" else size("type_vocab_size", 2),
+        units=size("hidden_size"),
+        hidden_units=size("intermediate_size"),
+        layers=size("num_hidden_layers"),
+        heads=size("num_attention_heads"),
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        pad_id=size("pad_token_id", int(family == "roberta"), least=0),
+    )
+    if shape.units % shape.heads:
+        raise UserError(
+            f"The model's config.json has {shape.units} units, which {shape.heads} attention "
+            "heads do not divide."
+        )
+    return shape
+
+
+def dropout(config: Config, head: Head, rate: float | None = None) -> Dropout:
+    """The config's rates, or `rate` wherever the model has dropout."""
+
+    def of(key: str, default: float = 0.1) -> float:
+        stated = default if config.get(key) is None else config[key]
+        return stated if rate is None else rate
+
+    if config["model_type"] == "distilbert":
+        heads = {"tags": of("dropout"), "answers": of("qa_dropout"), "words": 0.0}
+        last = heads.get(head, of("seq_classif_dropout", 0.2))
+        return Dropout(of("dropout"), of("attention_dropout"), last)
+    hidden = of("hidden_dropout_prob")
+    last = 0.0 if head in ("answers", "words") else of("classifier_dropout", hidden)
+    return Dropout(hidden, of("attention_probs_dropout_prob"), last)
+
+
+def find_head(
+    config: Config, shapes: dict[str, tuple[int, ...]]
+) -> tuple[Head | None, list[str] | None]:
+    """The head that a model was saved with, and its labels. `shapes` are of its weights.
+
+    Three kinds of head share the name `classifier`, so the class that wrote the file decides.
+    """
+    written_by = " ".join(config.get("architectures") or [])
+    last = shapes.get("classifier.out_proj.bias") or shapes.get("classifier.bias")
+    if "qa_outputs.bias" in shapes:
+        return "answers", None
+    if not last:
+        inner = ("cls.predictions.transform.dense", "lm_head.dense", "vocab_transform")
+        masked = any(f"{name}.bias" in shapes for name in inner)
+        return "words" if masked and config.get("tie_word_embeddings", True) else None, None
+    named = config.get("id2label") or {}
+    labels = [str(named.get(str(index), f"LABEL_{index}")) for index in range(last[0])]
+    if _CLASSES["tags"] in written_by:
+        return "tags", labels
+    if _CLASSES["classes"] not in written_by:
+        return None, None
+    if config.get("problem_type") == _PROBLEMS["multi"]:
+        return "multi", labels
+    if len(labels) == 1:
+        return "score", None
+    return (None, None) if config.get("problem_type") == _PROBLEMS["score"] else ("classes", labels)
+
+
+def with_head(config: Config, head: Head, classes: list[str] | None) -> Config:
+    """The config from which Transformers builds the same model."""
+    config = {key: value for key, value in config.items() if key not in _OF_THE_OLD_MODEL}
+    config["architectures"] = [_TYPES[config["model_type"]].class_prefix + _CLASSES[head]]
+    config["dtype"] = "float32"
+    if labels := ["score"] if head == "score" else classes:
+        config["id2label"] = dict(enumerate(labels))
+        config["label2id"] = {label: index for index, label in enumerate(labels)}
+    if head in _PROBLEMS:
+        config["problem_type"] = _PROBLEMS[head]
+    if head == "words":
+        config["tie_word_embeddings"] = True
+    return config

@@ -1,0 +1,26 @@
+"""What `predict`, `evaluate` and `gluon_mp.load` need from a task's trained model."""
+
+from typing import Any, Protocol, runtime_checkable
+
+from gluon_mp.training.task import Metrics
+
+
+class Predictor(Protocol):
+    """For `load` it may have `predict(texts)` or `translate(lines)`, which show no progress."""
+
+    @property
+    def evaluate_flags(self) -> type:
+        """The task's subclass of `EvaluateFlags`."""
+
+    def evaluate_file(self, flags: Any) -> Metrics:
+        """The validation metrics of `flags.input`."""
+
+
+@runtime_checkable
+class FilePredictor(Predictor, Protocol):
+    @property
+    def predict_flags(self) -> type:
+        """The task's subclass of `PredictFlags`."""
+
+    def predict_file(self, flags: Any) -> None:
+        """From `flags.input` to `flags.output`."""
