@@ -11,6 +11,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.core.gradients import zero
 from gluon_mp.core.refusals import check_array_mode
+from gluon_mp.ops.kernels import PLAIN, Kernels
 
 # `dot` is MXNet's fastest sum of squares, but adds in float32. Over this many values it stays
 # within 1e-5 even if all are equal, which is the worst case.
@@ -60,14 +61,14 @@ def check_max_norm(max_norm: float) -> None:
         raise ValueError(f"max_norm must be positive, not {max_norm}.")
 
 
-def global_norm(grads: Sequence[NDArray]) -> float:
+def global_norm(grads: Sequence[NDArray], kernels: Kernels = PLAIN) -> float:
     """The norm of one replica's gradients. It waits for them, so their errors surface here."""
     with autograd.pause():
         dense = [grad if grad.stype == "default" else grad.data for grad in grads]
         alike: dict[object, list[NDArray]] = {}
         for values in (values for values in dense if values.size):
             alike.setdefault((values.context, values.dtype), []).append(values)
-        squares = sum(_sum_of_squares(arrays) for arrays in alike.values())
+        squares = sum(_sum_of_squares(arrays, kernels) for arrays in alike.values())
         if (
             squares < 1e-24 or squares == math.inf
         ):  # Finite values may have squares outside float32.
@@ -87,8 +88,10 @@ def scale_gradients(grads: Sequence[NDArray], factor: float) -> None:
                     grad *= factor
 
 
-def _sum_of_squares(arrays: Sequence[NDArray]) -> float:
+def _sum_of_squares(arrays: Sequence[NDArray], kernels: Kernels) -> float:
     """Of dense arrays of one type on one context."""
+    if kernels.sum_of_squares and arrays[0].dtype == np.float32:
+        return kernels.sum_of_squares(arrays)
     if arrays[0].context.device_type == "gpu":  # On CPUs it adds in one float32, and is 2.7% low.
         return _total(nd.multi_sum_sq(*arrays, num_arrays=len(arrays)))
     return _sum_in_chunks(arrays, np.float32)

@@ -11,6 +11,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
+from gluon_mp.ops.kernels import Operator
 
 # These keep state, or draw noise, once per call and not per replica.
 DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
@@ -37,11 +38,14 @@ class _Step(NamedTuple):
 class Adam(mx.optimizer.Adam):
     """MXNet's Adam, which also takes lists of tensors if `aggregate_num` is set."""
 
+    kernel: Operator | None = None  # See `use_kernel`.
+
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if not isinstance(index, tuple | list):
             super().update_multi_precision(index, weight, grad, state)
         elif weight[0].dtype == np.float32 and set(map(type, grad)) == {NDArray}:  # Not sparse.
-            self._update_together(weight, grad, state, self._advance(index))
+            together = self._update_in_one_pass if self.kernel else self._update_together
+            together(weight, grad, state, self._advance(index))
         else:
             for one in zip(index, weight, grad, state):
                 super().update_multi_precision(*one)
@@ -77,6 +81,14 @@ class Adam(mx.optimizer.Adam):
             lazy_update=self.lazy_update,
             **self._shared_settings(),
         )
+
+    def _update_in_one_pass(self, weights: Any, grads: Any, states: Any, coefficients: Any) -> None:
+        assert self.kernel
+        shared = {"rescale": self.rescale_grad, "beta1": self.beta1, "beta2": self.beta2}
+        for own in set(coefficients):
+            alike = [at for at, other in enumerate(coefficients) if other == own]
+            tensors = [(weights[at], grads[at], *states[at]) for at in alike]
+            self.kernel(tensors, **dict(zip(_Step._fields[4:], own)), **shared)
 
     def _update_together(self, weights: Any, grads: Any, states: Any, coefficients: Any) -> None:
         rescale = mx.nd.array([self.rescale_grad], weights[0].context)
@@ -150,6 +162,12 @@ def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
         optimizer.aggregate_num = sys.maxsize  # These make their own batches.
     elif kind is mx.optimizer.SGD or f"{kind.__module__}.{kind.__name__}" == _BERT_ADAM:
         optimizer.aggregate_num = _AT_ONCE  # LAMB is at its limit already.
+
+
+def use_kernel(optimizer: mx.optimizer.Optimizer, kernel: Operator) -> None:
+    """Let our Adam or AdamW update with `Kernels.adam`. Call it before the Trainer."""
+    if type(optimizer) in (Adam, AdamW) and not optimizer.clip_gradient:
+        optimizer.kernel, optimizer.aggregate_num = kernel, sys.maxsize
 
 
 def _in_batches(places: list[int]) -> list[list[int]]:

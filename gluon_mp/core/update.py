@@ -18,10 +18,11 @@ from gluon_mp.core.device_threads import DeviceThreads
 from gluon_mp.core.gradients import Bucket, make_buckets
 from gluon_mp.core.initialization import seed_mxnet
 from gluon_mp.core.loss_scale import MINIMUM, LossScale
-from gluon_mp.core.optimizers import aggregate
+from gluon_mp.core.optimizers import aggregate, use_kernel
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
 from gluon_mp.core.terms import Terms
+from gluon_mp.ops.kernels import PLAIN, Kernels
 
 Shard = Callable[[mx.Context], Terms]
 
@@ -47,6 +48,7 @@ class Updater:
         loss_scale: float | None = None,
         allow_unused: bool = False,
         threads: bool = False,
+        kernels: Kernels = PLAIN,
     ) -> None:
         self.params = mxnet_private.named_parameters(net)
         params = list(self.params.values())
@@ -56,6 +58,9 @@ class Updater:
         self.contexts: list[mx.Context] = params[0].list_ctx()
         if self.contexts[0].device_type == "gpu":
             aggregate(optimizer)
+        if kernels.adam:
+            use_kernel(optimizer, kernels.adam)
+        self._kernels = kernels
         store, buckets = _store_and_buckets(kvstore, params)
         self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=store, update_on_kvstore=False)
         self._reduction = Reduction(self.trainer, buckets)
@@ -137,7 +142,9 @@ class Updater:
         try:
             reduction.begin(scale, counts)
             self._run(shards)
-            return reduction.reduce(lambda: [global_norm(reduction.gradients[0]), *note])
+            return reduction.reduce(
+                lambda: [global_norm(reduction.gradients[0], self._kernels), *note]
+            )
         except RunStopped:
             raise
         except Exception:

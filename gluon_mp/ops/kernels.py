@@ -25,6 +25,9 @@ class Kernels(NamedTuple):
     attention_lstm: Operator = lstm.attention_lstm
     output_loss: Operator = output.output_loss
     best_words: Operator = output.best_words
+    # For float32 arrays. Their plain forms are in core/, which must serve any arrays.
+    adam: Operator | None = None
+    sum_of_squares: Operator | None = None
 
 
 PLAIN = Kernels()

@@ -48,6 +48,7 @@ class Loop:
             kvstore=job.new_store(),
             loss_scale=FIRST_LOSS_SCALE if self._scaled else None,
             threads=len(job.contexts) > 1,
+            kernels=job.kernels,
         )
         pieces = update.accumulate * flags.devices.pieces
         self._pieces = Pieces(task, job, update.seed, pieces)

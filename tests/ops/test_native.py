@@ -2,16 +2,21 @@
 
 import concurrent.futures
 import ctypes
+import math
 
 import mxnet as mx
 import numpy as np
 import pytest
 from mxnet import autograd, nd
 
+from gluon_mp.core.clipping import global_norm
+from gluon_mp.core.optimizers import create_optimizer, use_kernel
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.kernels import PLAIN
 
 from support.operators import CASES, Draw, evaluate
+
+SHAPES = [(1,), (19, 7), (16,), (301, 263)]  # Of the tensors of an update.
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +154,47 @@ def test_threads_may_call_at_once(native):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         found = pool.map(lambda case: evaluate(native, *case, graph=True), cases * 3)
     np.testing.assert_equal(list(found), expected * 3)
+
+
+@pytest.mark.parametrize("name", ["adam", "adamw", "bertadam"])
+def test_adam_is_its_plain_form(native, threads, name):
+    def train(kernel):
+        random = np.random.default_rng(0)
+        optimizer = create_optimizer(name, wd=0.1, beta2=0.98, epsilon=1e-3)
+        optimizer.rescale_grad, optimizer.wd_mult = 0.3, {2: 0.0}
+        if kernel:
+            use_kernel(optimizer, kernel)
+        update = mx.optimizer.get_updater(optimizer)
+        weights = [nd.array(random.standard_normal(shape)) for shape in SHAPES]
+        for _ in range(3):
+            update([0, 1, 2, 3], [nd.array(random.standard_normal(s)) for s in SHAPES], weights)
+        arrays = weights + [part for state in update.states.values() for part in state]
+        return np.concatenate([array.asnumpy().ravel() for array in arrays])
+
+    calls = []
+    threads(3)
+    found = train(lambda *tensors, **rest: calls.append(native.adam(*tensors, **rest)))
+    assert calls
+    np.testing.assert_allclose(found, train(None), rtol=2e-6, atol=1e-7)
+
+
+def test_adam_refuses_a_state_of_another_shape(native):
+    names = "rate", "epsilon", "shrink", "penalty", "rescale", "beta1", "beta2"
+    with pytest.raises(mx.MXNetError, match="each variance must be"):
+        native.adam([[nd.ones(size) for size in (4, 4, 4, 3)]], **dict.fromkeys(names, 0.5))
+
+
+@pytest.mark.parametrize("scale", [1, 1e-30, 1e30])
+def test_the_norm_is_exact_at_any_scale(native, threads, scale):
+    random = np.random.default_rng(0)
+    grads = [random.standard_normal(shape, np.float32) * np.float32(scale) for shape in SHAPES]
+    expected = math.sqrt(sum(np.square(grad, dtype=float).sum() for grad in grads))
+    threads(3)
+    assert global_norm(list(map(nd.array, grads)), native) == pytest.approx(expected, 1e-12, 0)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_value_that_is_not_finite_reaches_the_norm(native, bad):
+    grads = [nd.ones(shape) for shape in SHAPES]
+    grads[1][-1, -1] = bad
+    assert not math.isfinite(global_norm(grads, native))

@@ -111,6 +111,17 @@ def best_words(
     return log_p, ids
 
 
+def adam(tensors: Sequence[Sequence[Array]], **coefficients: float) -> None:
+    """Updates each (weight, grad, mean, variance) in place. The gradient stays as it is."""
+    names = "weight", "grad", "mean", "variance"
+    call("adam", [pair for four in tensors for pair in zip(names, four)], "result", **coefficients)
+
+
+def sum_of_squares(arrays: Sequence[Array]) -> float:
+    (total,) = call("sum_of_squares", [("values", array) for array in arrays])
+    return float(total.asnumpy().view(float)[0])
+
+
 def _masked(operator: str, arrays: dict[str, Array], mask: Mask | None, **settings: float) -> Array:
     if mask is not None:
         arrays |= {"starts": mask.starts, "strides": mask.strides, "bank": mask.bank}
@@ -130,4 +141,6 @@ NATIVE = PLAIN._replace(
     attention_lstm=attention_lstm,
     output_loss=output_loss,
     best_words=best_words,
+    adam=adam,
+    sum_of_squares=sum_of_squares,
 )

@@ -31,6 +31,12 @@ Matrix Array::matrix() const {
   return {static_cast<float*>(data), size() / shape.back(), shape.back(), shape.back()};
 }
 
+Size total_size(const std::vector<Array>& arrays) {
+  Size total = 0;
+  for (const Array& array : arrays) total += array.size();
+  return total;
+}
+
 double Call::setting(const std::string& name) const {
   auto found = settings.find(name);
   if (found == settings.end()) fail("The setting " + name + " is missing.");

@@ -45,6 +45,8 @@ struct Array {
   Matrix matrix() const;  // All axes but the last are its rows.
 };
 
+Size total_size(const std::vector<Array>& arrays);
+
 // One call of an operator.
 struct Call {
   explicit Call(const std::map<std::string, double>& settings) : settings(settings) {}

@@ -1,0 +1,35 @@
+// The sum of the squares of several arrays. It is made in float64, so it neither drifts nor
+// overflows, and the result's eight bytes are that float64.
+#include <numeric>
+
+#include "operator.h"
+#include "rows.h"
+
+namespace {
+
+VECTORIZED double squares(const float* values, Range range) {
+  double total = 0;
+#pragma omp simd reduction(+ : total)
+  for (Size i = range.first; i < range.last; ++i) total += double(values[i]) * values[i];
+  return total;
+}
+
+class SumOfSquares : public Operator {
+  void shapes(Call& call) const override { call.gives("result", {2}); }
+
+  void forward(Call& call) override {
+    std::vector<Array> arrays = call.all("values");
+    std::vector<double> parts(most_threads());
+    in_parallel(total_size(arrays), [&](Thread thread) {
+      for (const Array& array : arrays) {
+        parts[thread.index] += squares(array.matrix().data, thread.share(array.size(), kLine));
+      }
+    });
+    double total = std::accumulate(parts.begin(), parts.end(), 0.0);
+    std::memcpy(call["result"].data, &total, sizeof total);
+  }
+};
+
+const bool registered = register_operator<SumOfSquares>("sum_of_squares", {});
+
+}  // namespace
