@@ -7,16 +7,17 @@ import importlib
 import inspect
 import itertools
 import typing
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from gluon_mp.cli import COMMANDS
 
 HEAD = """# Flags
 
-`python docs/make_flags.py` writes this page from the code. `--help` lists one command's flags. Dashes
-work in place of underscores.
+`python docs/make_flags.py` writes this page from the code. A command has the flags of every
+section that names it, and `--help` lists them. Dashes work in place of underscores.
 """
+LEAST_FLAGS_OF_A_SHARED_SECTION = 4
 
 
 def flags_class(command):
@@ -45,14 +46,10 @@ def flags(kind, defaults=None):
     """Each flag's names, meaning and default."""
     hints = typing.get_type_hints(kind, include_extras=True)
     for field in dataclasses.fields(kind):
-        default, inside = (
-            getattr(defaults, field.name, field.default),
-            list(parts(hints[field.name])),
-        )
-        if group := next(
-            (p for p in inside[:2] if isinstance(p, type) and dataclasses.is_dataclass(p)), None
-        ):
-            yield from flags(group, default)
+        default = getattr(defaults, field.name, field.default)
+        inside = list(parts(hints[field.name]))
+        if groups := [p for p in inside[:2] if isinstance(p, type) and dataclasses.is_dataclass(p)]:
+            yield from flags(groups[0], default)
             continue
         aliases = [alias for part in inside for alias in getattr(part, "aliases", None) or ()]
         choices = [
@@ -71,11 +68,14 @@ def page():
     for command in COMMANDS:
         for names, meaning, default in flags(flags_class(command)):
             defaults[names, meaning][command] = default
+    sharing = Counter(tuple(by_command) for by_command in defaults.values())
     sections = defaultdict(list)
     for (names, meaning), by_command in defaults.items():
-        sections[tuple(by_command)].append(f"| {names} | {_listed(by_command)} | {meaning} |\n")
-    text = HEAD
-    for commands in sorted(sections, key=lambda commands: -len(commands)):
+        together = sharing[tuple(by_command)] >= LEAST_FLAGS_OF_A_SHARED_SECTION
+        for part in [by_command] if together else [{c: d} for c, d in by_command.items()]:
+            sections[tuple(part)].append(f"| {names} | {_listed(part)} | {meaning} |\n")
+    text, order = HEAD, list(COMMANDS)
+    for commands in sorted(sections, key=lambda them: (-len(them), order.index(them[0]))):
         text += f"\n## {', '.join(commands)}\n\n| Flag | Default | Meaning |\n|---|---|---|\n"
         text += "".join(sections[commands])
     return text
