@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
-from gluon_mp.base.console import print_result
+from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
-from gluon_mp.encoders.export import for_transformers
+from gluon_mp.encoders.export import for_mxnet, for_transformers
 from gluon_mp.encoders.source import open_stored
 from gluon_mp.training.flags import parse
 
@@ -19,6 +20,8 @@ class Flags:
     """A run folder, an exported folder or a Hugging Face id."""
     output: Path
     """A new or empty folder."""
+    format: Literal["transformers", "mxnet"] = "transformers"
+    """mxnet is a symbol and parameters, for SymbolBlock.imports."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -26,6 +29,8 @@ def main(argv: Sequence[str]) -> None:
     if flags.output.exists() and any(flags.output.iterdir()):
         raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
     stored = open_stored(flags.model)
+    if stored.headed().new_head:
+        log.warning(f"{flags.model} was saved before any update, so its head is random.")
     flags.output.mkdir(parents=True, exist_ok=True)
-    for_transformers(stored, flags.output)
+    (for_mxnet if flags.format == "mxnet" else for_transformers)(stored, flags.output)
     print_result(f"Wrote {flags.output}")

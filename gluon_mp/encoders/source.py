@@ -11,11 +11,11 @@ from gluon_mp.base.formats import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import Model
-from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer
+from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import Config, architecture, find_head
 from gluon_mp.interop.bert_names import from_transformers
 from gluon_mp.interop.hub import Pretrained, hub_name
-from gluon_mp.interop.tokenizer_files import read_tokenizer
+from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, read_tokenizer
 from gluon_mp.models.weights import place_weights
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
@@ -67,7 +67,7 @@ def read_definition(name: str) -> Definition:
     pretrained = Pretrained(hub_name(name, None))
     config = pretrained.config()
     config.pop(OWN_KEY, None)
-    return Definition(config, *read_tokenizer(pretrained, config["model_type"]))
+    return Definition(config, *read_tokenizer(pretrained, config))
 
 
 def definition_of_run(folder: Path, run: dict[str, Any]) -> Definition:

@@ -17,10 +17,11 @@ from gluon_mp.encoders.flags import GluonNLPFlags, ModelFlags
 from gluon_mp.encoders.inheritance import inherit
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.source import Definition, definition_of_run, open_stored, read_definition
-from gluon_mp.encoders.tokenizer import TOKENIZER_FILE, Tokenizer
+from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop import bert_params
 from gluon_mp.interop.bert_config import architecture, dropout
 from gluon_mp.interop.hub import NOT_ON_THE_HUB, gluonnlp_dataset, hub_name
+from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import place_weights, set_weights, weight_shapes
 from gluon_mp.training.flags import UpdateFlags

@@ -1,13 +1,16 @@
 """Texts to ids, as Transformers does it."""
 
-from collections.abc import Sequence
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import tokenizers
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.interop.tokenizer_files import token_text
 
-TOKENIZER_FILE = "tokenizer.json"
+_MOST_CHARACTERS = 2**18  # Of one text. Only a huge word or gap has a row's tokens beyond them.
 
 
 class Encoded(NamedTuple):
@@ -21,9 +24,8 @@ class Tokenizer:
         """`definition` is the text of a tokenizer.json, and `settings` its tokenizer_config."""
         self.whole = tokenizers.Tokenizer.from_str(definition)
         self._max_len, self._settings = max_len, settings or {}
-        self._cutting = tokenizers.Tokenizer(self.whole.model)  # Shares the vocabulary.
-        self._cutting.post_processor = self.whole.post_processor
-        self._cutting.enable_truncation(max_len)
+        self.whole.encode_special_tokens = bool(self._settings.get("split_special_tokens"))
+        self._enough = max_len + 100  # Tokens. The word that a cut splits is then not in the row.
         self._frames = {pair: self._find_frame(pair) for pair in (False, True)}
 
     def vocabulary(self) -> dict[str, int]:
@@ -33,8 +35,7 @@ class Tokenizer:
         """The id of the mask, unk or pad token."""
         names = (self._settings.get(f"{role}_token"), f"[{role.upper()}]", f"<{role}>")
         for name in filter(None, names):
-            text = name["content"] if isinstance(name, dict) else name
-            if (found := self.whole.token_to_id(text)) is not None:
+            if (found := self.whole.token_to_id(token_text(name))) is not None:
                 return found
         raise UserError(f"The model's tokenizer has no {role} token.")
 
@@ -43,23 +44,25 @@ class Tokenizer:
 
     def encode(self, rows: Sequence[Sequence[str]]) -> Encoded:
         """Each row is one text or a pair. It is cut to `max_len`, the longer text first."""
-        texts = [self._shorten(text) for row in rows for text in row]
-        parts = iter(self.whole.encode_batch(texts, add_special_tokens=False))
-        encodings = [self._cutting.post_process(*(next(parts) for _ in row)) for row in rows]
-        return Encoded(
-            [encoding.ids for encoding in encodings],
-            [encoding.type_ids for encoding in encodings],
-            sum(bool(encoding.overflowing) for encoding in encodings),
-        )
+        ids, types, truncated = [], [], 0
+        found = self._first_ids(text for row in rows for text in row)
+        for row in rows:
+            parts = [next(found) for _ in row]
+            room = self._max_len - sum(self.frame(len(row) == 2))
+            if sum(map(len, parts)) > room or max(map(len, row)) > _MOST_CHARACTERS:
+                parts, truncated = self._cut(row, parts, room), truncated + 1
+            own_ids, own_types = self.wrap(*parts)
+            ids.append(own_ids)
+            types.append(own_types)
+        return Encoded(ids, types, truncated)
 
     def pieces(self, sentences: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """The ids of each word of each sentence. A word of control characters has none."""
         # RoBERTa marks the start of a word by the space before it.
         space = " " * isinstance(self.whole.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel)
         words = list({word for sentence in sentences for word in sentence})
-        texts = [space * (not word.startswith(" ")) + self._shorten(word) for word in words]
-        found = self.whole.encode_batch(texts, add_special_tokens=False)
-        ids = {word: encoding.ids for word, encoding in zip(words, found)}
+        texts = (space * (not word.startswith(" ")) + word for word in words)
+        ids = dict(zip(words, self._first_ids(texts)))
         return [[ids[word] for word in sentence] for sentence in sentences]
 
     def spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
@@ -96,17 +99,33 @@ class Tokenizer:
             parts[place][1].append(kind)
         return parts
 
-    def _shorten(self, text: str) -> str:
-        """The start of a long text, which is all that a row has room for.
+    def _first_ids(self, texts: Iterable[str]) -> Iterator[list[int]]:
+        """Of each text, all ids or well over a row's worth."""
+        shortened = map(self._shorten, texts)
+        while batch := list(itertools.islice(shortened, 256)):
+            for encoding in self.whole.encode_batch_fast(batch, add_special_tokens=False):
+                yield encoding.ids
 
-        The library takes some 250 bytes per character, and keeps every combination of what it
-        cuts from a pair.
-        """
-        enough = 2 * self._max_len + 100  # So that no word that is kept is split another way.
-        size = 10 * self._max_len
-        while size < len(text):
+    def _shorten(self, text: str) -> str:
+        """The library takes some 250 bytes per character, also for what a row has no room for."""
+        size = 20 * self._enough
+        while size < min(len(text), _MOST_CHARACTERS):
+            if self._count(text[:size]) > self._enough:
+                return text[:size]
             size *= 2
-            offsets = self.whole.encode(text[:size], add_special_tokens=False).offsets
-            if len(offsets) > enough:
-                return text[: offsets[enough][1]]
-        return text
+        return text[:_MOST_CHARACTERS]
+
+    def _cut(self, texts: Sequence[str], parts: list[list[int]], room: int) -> list[list[int]]:
+        if len(parts) == 1:
+            return [parts[0][:room]]
+        sizes = list(map(len, parts))
+        if room % 2 and min(sizes) > self._enough:  # Which is longer decides on the odd token.
+            sizes = list(map(self._count, texts))
+        shorter = int(sizes[0] > sizes[1])
+        kept = min(sizes[shorter], room // 2)
+        return [part[: kept if at == shorter else room - kept] for at, part in enumerate(parts)]
+
+    def _count(self, text: str) -> int:
+        """Its tokens, from some thousand characters at a time that end with a word."""
+        stretches = re.finditer(r"(?s).{1,16384}\S{0,1024}", text)
+        return sum(len(self.whole.encode(part[0], add_special_tokens=False)) for part in stretches)

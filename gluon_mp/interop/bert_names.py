@@ -170,7 +170,13 @@ def from_transformers(
     return {name.ours: found[plain(name.transformers)] for name in names}
 
 
+def transformers_names(shape: Architecture, head: Head) -> dict[str, str]:
+    """By our names, of all that such a model may have."""
+    names = {n.ours: f"{shape.family}.{n.transformers}" for n in encoder_names(shape)}
+    optional = _optional_names(shape) if head == "words" else []
+    return names | {n.ours: n.transformers for n in head_names(shape, head, 0) + optional}
+
+
 def to_transformers(ours: Tensors, shape: Architecture, head: Head) -> Tensors:
-    theirs = {f"{shape.family}.{n.transformers}": ours[n.ours] for n in encoder_names(shape)}
-    names = head_names(shape, head, 0) + [n for n in _optional_names(shape) if n.ours in ours]
-    return theirs | {name.transformers: ours[name.ours] for name in names}
+    names = transformers_names(shape, head)
+    return {theirs: ours[name] for name, theirs in names.items() if name in ours}

@@ -15,7 +15,10 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.bert_config import Config, checked
+from gluon_mp.models.weights import read_params
 
+WEIGHTS_FILE = "model.safetensors"
+PARAMS_FILE = "model-0000.params"  # In its place, in a folder that was exported for MXNet.
 # GluonNLP's own weights. The hub has only their architecture and tokenizer.
 NOT_ON_THE_HUB = "openwebtext_book_corpus_wiki_en_uncased"
 _GLUONNLP_MODELS = {
@@ -52,22 +55,20 @@ class Pretrained:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.unreached: dict[str, str] = {}  # Files that may exist, and why they did not come.
 
     def find(self, file: str) -> Path | None:
-        """The file, downloaded if need be. None if the model has no such file."""
+        """The file, downloaded if need be. None if the model has none, or if it is `unreached`."""
         if Path(self.name).is_dir():
             return path if (path := Path(self.name, file)).is_file() else None
         try:
             return Path(huggingface_hub.hf_hub_download(self.name, file))
         except LocalEntryNotFoundError as error:
-            # The cache notes the files that the hub said it does not have.
-            if huggingface_hub.try_to_load_from_cache(self.name, file) is not None:
-                return None
-            raise UserError(
-                f"{file} of {self.name} is not cached, and the Hugging Face hub did not give it "
-                f"({error.__cause__ or 'no network'}). Check the name and the network, or give "
-                "a folder with config.json, model.safetensors and the tokenizer."
-            ) from error
+            # A mirror's plain 404 comes here too. The cache notes those of the hub itself.
+            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+            if status != 404 and huggingface_hub.try_to_load_from_cache(self.name, file) is None:
+                self.unreached[file] = str(error.__cause__ or "no network").partition("\n")[0]
+            return None
         except NoSuchFile:
             return None
         except (HfHubHTTPError, HFValidationError) as error:
@@ -75,6 +76,21 @@ class Pretrained:
                 f"{self.name} is not a folder, a GluonNLP name, or a model that the Hugging Face "
                 f"hub gives: {str(error).strip().splitlines()[0]}"
             ) from error
+
+    def need(self, file: str) -> Path:
+        if path := self.find(file):
+            return path
+        self.refuse_unreached(file)
+        raise UserError(f"{self.name} has no {file}.")
+
+    def refuse_unreached(self, *files: str) -> None:
+        for file in files:
+            if file in self.unreached:
+                raise UserError(
+                    f"{file} of {self.name} is not cached, and the Hugging Face hub did not give "
+                    f"it ({self.unreached[file]}). Check the name and the network, or give a "
+                    "folder with config.json, model.safetensors and the tokenizer."
+                )
 
     def json(self, file: str) -> dict[str, Any]:
         path = self.find(file)
@@ -85,23 +101,31 @@ class Pretrained:
 
     def config(self) -> Config:
         if not (config := self.json("config.json")):
-            raise UserError(f"{self.name} is not a model: it has no run.json or config.json.")
+            self.refuse_unreached("config.json")
+            raise UserError(
+                f"{self.name} is not a run folder or a model: it has no run.json or config.json."
+                if Path(self.name).is_dir()
+                else f"There is no folder {self.name}, and no such model on the Hugging Face hub."
+            )
         return checked(config, self.name)
 
     def weights(self) -> Tensors:
+        folder = Path(self.name)
+        if (folder / PARAMS_FILE).is_file() and not (folder / WEIGHTS_FILE).exists():
+            saved = read_params(folder / PARAMS_FILE)
+            return {name.removeprefix("arg:"): array for name, array in saved.items()}
         return {name: array for path in self._weight_files() for name, array in _read(path)}
 
     def _weight_files(self) -> list[Path]:
-        paths = [self.find("model.safetensors")]
-        if paths == [None]:
-            shards = self.json("model.safetensors.index.json").get("weight_map", {}).values()
-            paths = [self.find(shard) for shard in sorted(set(shards))]
-        if not paths or None in paths:
-            raise UserError(
-                f"{self.name} has no model.safetensors. A pytorch_model.bin is a pickle, which is "
-                "never opened: save the model again with Transformers' save_pretrained."
-            )
-        return list(filter(None, paths))
+        if path := self.find(WEIGHTS_FILE):
+            return [path]
+        if shards := self.json(f"{WEIGHTS_FILE}.index.json").get("weight_map"):
+            return [self.need(shard) for shard in sorted(set(shards.values()))]
+        self.refuse_unreached(WEIGHTS_FILE, f"{WEIGHTS_FILE}.index.json")
+        raise UserError(
+            f"{self.name} has no {WEIGHTS_FILE}. A pytorch_model.bin is a pickle, which is never "
+            "opened: save the model again with Transformers' save_pretrained."
+        )
 
 
 @contextlib.contextmanager

@@ -1,55 +1,198 @@
-"""A model's tokenizer, from the files in which Transformers keeps it."""
+"""A model's tokenizer, put together from its files as Transformers does it.
+
+Its classes take only the vocabulary from a tokenizer.json, and the rest from the settings.
+"""
 
 from typing import Any
 
-import tokenizers
-from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPETokenizer
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.interop.bert_config import Config
 from gluon_mp.interop.hub import Pretrained
 
+Settings = dict[str, Any]
+TOKENIZER_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
+_AS_IT_IS = "PreTrainedTokenizerFast"
+_OF_MODEL_TYPE = {
+    "bert": "BertTokenizer",
+    "distilbert": "DistilBertTokenizer",
+    "roberta": "RobertaTokenizer",
+    "xlm-roberta": "XLMRobertaTokenizer",
+}
+# The kind of vocabulary of each class. With None, the tokenizer.json says all.
+_KINDS = {
+    "BertTokenizer": "WordPiece",
+    "DistilBertTokenizer": "WordPiece",
+    "ElectraTokenizer": "WordPiece",
+    "RobertaTokenizer": "BPE",
+    "XLMRobertaTokenizer": "Unigram",
+    "PreTrainedTokenizer": None,
+    "TokenizersBackend": None,
+}
+_BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in "unk sep pad cls mask".split()}  # noqa: SIM905
+_ROBERTA_ROLES = {
+    "bos_token": "<s>",
+    "eos_token": "</s>",
+    "unk_token": "<unk>",
+    "sep_token": "</s>",
+    "pad_token": "<pad>",
+    "cls_token": "<s>",
+    "mask_token": "<mask>",
+}
+_ROLES = {"WordPiece": _BERT_ROLES, "BPE": _ROBERTA_ROLES, "Unigram": _ROBERTA_ROLES, None: {}}
+_OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
-def read_tokenizer(model: Pretrained, family: str) -> tuple[str, dict[str, Any]]:
-    """A tokenizer.json, and the tokenizer_config.json that goes with it."""
-    settings = model.json("tokenizer_config.json")
+
+def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
+    """A tokenizer.json that is complete in itself, and the settings that go with it."""
+    settings = model.json(SETTINGS_FILE)
+    if "added_tokens_decoder" not in settings:  # Which has taken the older files' place.
+        settings |= model.json("special_tokens_map.json")
+    kind = _kind(model.name, settings, config)
     try:
-        tokenizer = _build(model, family, settings)
+        tokenizer = _assemble(model, kind, settings)
+        tokenizer.encode("\N{SNOWMAN}" * 200)  # Fails if the vocabulary has no unknown token.
     except UserError:
         raise
     except Exception as error:  # The library raises nothing more specific.
         raise UserError(f"The tokenizer of {model.name} cannot be read: {error}") from error
-    if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
-        lower = settings.setdefault("do_lower_case", tokenizer.normalizer.lowercase)
-        tokenizer.normalizer.lowercase = lower
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    if SETTINGS_FILE in model.unreached:
+        log.warning(f"{SETTINGS_FILE} of {model.name} is not cached, and is taken to be absent.")
     return tokenizer.to_str(), settings
 
 
-def _build(model: Pretrained, family: str, settings: dict[str, Any]) -> tokenizers.Tokenizer:
-    built: Any
-    if path := model.find("tokenizer.json"):
-        return tokenizers.Tokenizer.from_file(str(path))
-    if family in ("bert", "distilbert") and (path := model.find("vocab.txt")):
-        words = tokenizers.models.WordPiece.read_file(str(path))
-        built = BertWordPieceTokenizer(
-            words,
-            lowercase=not any(
-                word.isascii() and word.isalpha() and not word.islower() for word in words
-            ),
-            strip_accents=settings.get("strip_accents"),
-            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
-        )
-    elif (path := model.find("vocab.json")) and (merges := model.find("merges.txt")):
-        built = ByteLevelBPETokenizer(str(path), str(merges))
-        built.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>"])
-        built.add_special_tokens([tokenizers.AddedToken("<mask>", lstrip=True)])
-        end, start = ((token, built.token_to_id(token)) for token in ("</s>", "<s>"))
-        built.post_processor = tokenizers.processors.RobertaProcessing(
-            end, start, add_prefix_space=False
-        )
-    else:
+def token_text(token: str | dict[str, Any]) -> str:
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _kind(name: str, settings: Settings, config: Config) -> str | None:
+    named = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    named = str(settings.get("auto_map") or named or _OF_MODEL_TYPE[config["model_type"]])
+    if named.removesuffix("Fast") not in _KINDS:
         raise UserError(
-            f"{model.name} has no tokenizer.json, vocab.txt, or vocab.json and merges.txt."
+            f"{name} has the tokenizer {named}, whose ids gluon_mp cannot give. Choose a model "
+            f"with a {', '.join(_OF_MODEL_TYPE.values())} or {_AS_IT_IS}."
         )
-    return tokenizers.Tokenizer.from_str(built.to_str())
+    if settings.get("truncation_side", "right") != "right":
+        raise UserError(
+            f"{SETTINGS_FILE} of {name} has the truncation_side {settings['truncation_side']}, and "
+            "gluon_mp keeps the start of a long text. Remove that setting in a copy of the model."
+        )
+    return _KINDS[named.removesuffix("Fast")]
+
+
+def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokenizer:
+    saved = _read_saved(model, kind)
+    roles = _ROLES[kind] | {role: settings[role] for role in _ROBERTA_ROLES if settings.get(role)}
+    texts = {role: token_text(token) for role, token in roles.items()}
+    tokenizer = Tokenizer(saved.model) if kind else saved
+    if kind == "WordPiece":
+        tokenizer.model.unk_token = texts["unk_token"]
+        tokenizer.normalizer = normalizers.BertNormalizer(
+            handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
+            strip_accents=settings.get("strip_accents"),
+            lowercase=_lowers_case(model, saved, settings),
+        )
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        tokenizer.decoder = decoders.WordPiece()
+    elif kind == "BPE":
+        space = bool(settings.get("add_prefix_space"))
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=space)
+        tokenizer.decoder = decoders.ByteLevel()
+    elif kind == "Unigram":
+        scheme = "always" if settings.get("add_prefix_space", True) else "never"
+        tokenizer.normalizer, tokenizer.decoder = saved.normalizer, saved.decoder
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+            [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace(prepend_scheme=scheme)]
+        )
+    tokenizer.add_tokens(_added_tokens(model, saved, settings, list(roles.values())))
+    if kind:
+        last, first = (
+            (texts[role], tokenizer.token_to_id(texts[role])) for role in ("sep_token", "cls_token")
+        )
+        tokenizer.post_processor = (
+            processors.BertProcessing(last, first)
+            if kind == "WordPiece"
+            else processors.RobertaProcessing(
+                last, first, kind == "BPE", bool(settings.get("add_prefix_space"))
+            )
+        )
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if not tokenizer.encode("").ids:
+        raise UserError(
+            f"The {TOKENIZER_FILE} of {model.name} puts no token such as [CLS] before a text. It "
+            "needs a post_processor."
+        )
+    return tokenizer
+
+
+def _read_saved(model: Pretrained, kind: str | None) -> Tokenizer:
+    if path := model.find(TOKENIZER_FILE):
+        try:
+            saved = Tokenizer.from_file(str(path))
+        except Exception as error:
+            raise UserError(f"{path} is damaged: {error}.") from error
+        if kind and (found := type(saved.model).__name__) != kind:
+            raise UserError(
+                f"{path} is of the kind {found}, and the model's tokenizer class needs {kind}. To "
+                f'use the file as it is, put "tokenizer_class": "{_AS_IT_IS}" in {SETTINGS_FILE}.'
+            )
+        return saved
+    if kind == "WordPiece" and (path := model.find("vocab.txt")):
+        return Tokenizer(models.WordPiece.from_file(str(path)))
+    if kind == "BPE" and (path := model.find("vocab.json")):
+        return Tokenizer(models.BPE.from_file(str(path), str(model.need("merges.txt"))))
+    model.refuse_unreached(TOKENIZER_FILE, "vocab.txt", "vocab.json")
+    other = {"WordPiece": " or vocab.txt", "BPE": " or vocab.json"}.get(kind or "", "")
+    raise UserError(
+        f"{model.name} has no {TOKENIZER_FILE}{other}. Transformers writes one with the "
+        "tokenizer's save_pretrained."
+    )
+
+
+def _lowers_case(model: Pretrained, saved: Tokenizer, settings: Settings) -> bool:
+    if "do_lower_case" not in settings and any(
+        word.isascii() and word.isalpha() and not word.islower() for word in saved.get_vocab(False)
+    ):
+        model.refuse_unreached(SETTINGS_FILE)
+        log.warning(
+            f"{model.name} has capitals in its vocabulary, yet texts are lower-cased, as "
+            f'Transformers does it. To keep their case, put "do_lower_case": false in '
+            f"{SETTINGS_FILE}."
+        )
+    return bool(settings.setdefault("do_lower_case", True))
+
+
+def _added_tokens(
+    model: Pretrained, saved: Tokenizer, settings: Settings, named: list[Any]
+) -> list[AddedToken]:
+    """The tokens that are never split, in the order that gives the new ones their ids."""
+
+    def added(token: str | dict[str, Any], special: bool) -> AddedToken:
+        given = token if isinstance(token, dict) else {}
+        options = {"special": special} | {key: given[key] for key in _OPTIONS if key in given}
+        return AddedToken(token_text(token), **options)
+
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    specials = [*named, *(extra.values() if isinstance(extra, dict) else extra)]
+    if "added_tokens_decoder" in settings:
+        by_id = {int(at): added(t, False) for at, t in settings["added_tokens_decoder"].items()}
+    else:
+        texts, older = set(map(token_text, specials)), model.json("added_tokens.json")
+        by_id = {at: added(text, text in texts) for text, at in older.items()}
+        by_id |= saved.get_added_tokens_decoder()
+    tokens = {token.content: token for _, token in sorted(by_id.items())}
+    for token in specials:
+        tokens.setdefault(token_text(token), added(token, True))
+    return list(tokens.values())

@@ -19,7 +19,7 @@ def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
     if run["command"] == "finetune_bert":
         run["model"] |= {
             "head": "classes" if run["model"]["classes"] else "score",
-            "new_head": False,  # Not known, and true only of a run without updates.
+            "new_head": not run["settings"].get("model_parameters"),
             "label_columns": [],
             "positive_label": None,
             "learnt_scale": [0.0, 1.0],
