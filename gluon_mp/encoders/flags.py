@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.training.flags import at_least
+from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
 from gluon_mp.training.settings import Free
+
+FINE_TUNING_UPDATE = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
+FINE_TUNING_RUN = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,45 @@ class ModelFlags:
             raise UserError("--warmup_ratio is a share, from 0 to 1.")
 
 
+DEMO_MODEL = ModelFlags("sentence-transformers/all-MiniLM-L6-v2")
+
+
 @dataclass(frozen=True)
-class GluonNLPFlags:
+class ScoringFlags:
+    """Scoring."""
+
+    dev_batch_size: Free[int] = 32
+    """Rows that a device scores at once."""
+    only_inference: Free[bool] = False
+    """Score and predict with a model that is trained already. See also the evaluate command."""
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "dev_batch_size")
+
+
+@dataclass(frozen=True)
+class EncoderParamsFlags:
     """For files and command lines from GluonNLP."""
 
-    model_parameters: Path | None = None
-    """Start from a fine-tuned classifier's .params file."""
     pretrained_bert_parameters: Path | None = None
     """Start from an encoder's .params file."""
     bert_vocab: Path | None = None
     """Their vocabulary. Default: gluonnlp.vocab beside them, or else that of --bert_dataset."""
     round_to: Free[int | None] = None
     """No effect: each piece of a batch is as long as its longest row."""
+
+    @property
+    def classifier(self) -> Path | None:
+        return None
+
+
+@dataclass(frozen=True)
+class GluonNLPFlags(EncoderParamsFlags):
+    """For files and command lines from GluonNLP."""
+
+    model_parameters: Path | None = None
+    """Start from a fine-tuned classifier's .params file."""
+
+    @property
+    def classifier(self) -> Path | None:
+        return self.model_parameters

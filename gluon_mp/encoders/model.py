@@ -55,3 +55,8 @@ class Model:
             ]
 
         return infer(self.job, lengths, self.batch_size, compute, label)
+
+
+def log_softmax(logits: np.ndarray, axis: int) -> np.ndarray:
+    """On the host, in float64."""
+    return logits - np.logaddexp.reduce(logits, axis, float, keepdims=True)

@@ -13,7 +13,7 @@ from gluon_mp.base.formats import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.encoders.card import Card
-from gluon_mp.encoders.flags import GluonNLPFlags, ModelFlags
+from gluon_mp.encoders.flags import EncoderParamsFlags, ModelFlags
 from gluon_mp.encoders.inheritance import inherit
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.source import Definition, definition_of_run, open_stored, read_definition
@@ -29,7 +29,7 @@ from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import linear_fall, scaled, warm_up
 from gluon_mp.training.task import Files
 
-_NO_PARAMS = GluonNLPFlags()
+_NO_PARAMS = EncoderParamsFlags()
 
 
 class Start:
@@ -42,13 +42,13 @@ class Start:
         max_len: int,
         job: Job,
         folder: RunFolder,
-        theirs: GluonNLPFlags = _NO_PARAMS,
+        theirs: EncoderParamsFlags = _NO_PARAMS,
         scratch: Callable[[], Definition] | None = None,
     ) -> None:
         """With `scratch`, the model is that one, with random weights."""
         self._model, self._theirs, self._update, self._max_len = model, theirs, update, max_len
         self._job, self._folder, self._scratch = job, folder, scratch
-        self._params = theirs.model_parameters or theirs.pretrained_bert_parameters
+        self._params = theirs.classifier or theirs.pretrained_bert_parameters
         self.name = hub_name(model.bert_model, model.bert_dataset)
         gluonnlp_tokens = job.workers.decide(self._gluonnlp_tokens)
         self.definition = Definition(*job.workers.decide(self._read_definition))
@@ -75,7 +75,7 @@ class Start:
         # By name alone, as a folder or file may move between two parts of a run.
         self.settings: dict[str, Any] = {"bert_model": Path(self.name).name}
         for flag in ("model_parameters", "pretrained_bert_parameters"):
-            self.settings[flag] = (path := getattr(theirs, flag)) and path.name
+            self.settings[flag] = (path := getattr(theirs, flag, None)) and path.name
 
     def place(
         self,
@@ -132,7 +132,7 @@ class Start:
             return inherit(open_stored(self.name, self.definition), card)
         if self.shape.family == "distilbert":
             raise UserError(f"{self._params} can start a BERT or RoBERTa, and not {self.name}.")
-        outputs = card.outputs if self._theirs.model_parameters else None
+        outputs = card.outputs if self._theirs.classifier else None
         if outputs is None:
             log.info(f"The head is new: {self._params} is read as an encoder.")
         return bert_params.import_params(self._params, self.shape, self.tokens, self.ids, outputs)

@@ -123,6 +123,21 @@ def refuse_left_out(argv: Sequence[str], advice: Mapping[str, str]) -> None:
                 raise UserError(f"{flag} {instead}")
 
 
+def with_our_names(argv: Sequence[str], names: Mapping[str, str]) -> list[str]:
+    """For GluonNLP's flags that mean what one of ours does.
+
+    >>> with_our_names(["--num-epochs=2", "--lr", "1"], {"num_epochs": "epochs"})
+    ['--epochs=2', '--lr', '1']
+    """
+
+    def renamed(word: str) -> str:
+        flag, *rest = word.partition("=")
+        ours = flag.startswith("--") and names.get(flag[2:].replace("-", "_"))
+        return "".join(["--", ours, *rest]) if ours else word
+
+    return list(map(renamed, argv))
+
+
 def at_most(flags: object, most: float, *names: str) -> None:
     for name in names:
         value = getattr(flags, name)

@@ -1,15 +1,20 @@
 """The flags of `finetune_bert`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.encoders.flags import GluonNLPFlags, ModelFlags
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, parse, refuse_left_out
+from gluon_mp.encoders.flags import (
+    FINE_TUNING_RUN,
+    FINE_TUNING_UPDATE,
+    GluonNLPFlags,
+    ModelFlags,
+    ScoringFlags,
+)
+from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
 from gluon_mp.training.settings import Free
 
 
@@ -53,21 +58,14 @@ class DataFlags(TableFlags):
 
 
 @dataclass(frozen=True)
-class ValidationFlags:
+class ValidationFlags(ScoringFlags):
     """Scoring."""
 
-    dev_batch_size: Free[int] = 32
-    """Rows that a device scores at once."""
-    only_inference: Free[bool] = False
-    """Score and predict with a model that is trained already. See also the evaluate command."""
     metric: str | None = None
     """Chooses the best model: accuracy, f1, macro_f1, mcc, micro_f1, pearson, spearman, rmse, mae
     or loss. Default: accuracy, micro_f1 or pearson, or the GLUE task's own."""
     positive_label: str | None = None
     """The class whose F1 is `f1`. Default: the second of two, or else the mean over classes."""
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "dev_batch_size")
 
 
 @dataclass(frozen=True)
@@ -76,30 +74,8 @@ class Flags:
 
     data: DataFlags = DataFlags()
     model: ModelFlags = ModelFlags()
-    update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
-    run: RunFlags = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
+    update: UpdateFlags = FINE_TUNING_UPDATE
+    run: RunFlags = FINE_TUNING_RUN
     validation: ValidationFlags = ValidationFlags()
     devices: DeviceFlags = DeviceFlags()
     gluonnlp: GluonNLPFlags = GluonNLPFlags()
-
-
-_DEMO = Flags(
-    model=ModelFlags("sentence-transformers/all-MiniLM-L6-v2"),
-    update=replace(Flags().update, batch_size=16, lr=1e-4),
-    run=replace(Flags().run, epochs=6, log_interval=4),
-)
-_LEFT_OUT = {
-    "deploy model_prefix only_calibration num_calib_batches quantized_dtype calib_mode": (
-        "is for MXNet's INT8 deployment, which is not offered. To serve a model, run "
-        "scripts/export_bert.py (gluon-mp export_bert)."
-    )
-}
-
-
-def parse_flags(argv: Sequence[str]) -> Flags:
-    """Twice, because some flags choose the defaults of the others."""
-    refuse_left_out(argv, _LEFT_OUT)
-    given = parse("finetune_bert", argv, Flags)
-    flags = parse("finetune_bert", argv, Flags, _DEMO) if given.data.is_demo else given
-    only_inference = flags.validation.only_inference
-    return replace(flags, run=replace(flags.run, max_updates=0)) if only_inference else flags

@@ -2,18 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 from gluon_mp.base.console import log
-from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.cache import digest
-from gluon_mp.data.corpus import Ids, cached_corpus, chunks
+from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.batches import encoder_inputs
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.interop import bert_params as gluonnlp_params
 from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import get_weights, set_weights, write_params
@@ -28,11 +27,10 @@ from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.predictions import predictions_file
 from gluon_mp.tasks.classification.scoring import Scoring
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.settings import check_workers_agree
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
 
 
-class ClassificationTask:
+class ClassificationTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job = flags, job
         train, self._valid, self._test, self._labels, self._glue = read_splits(flags)
@@ -43,12 +41,9 @@ class ClassificationTask:
         self._weights = losses.class_weights(flags.data.class_weights, self._labels, self._targets)
         self._scale = losses.Scale(*job.workers.decide(lambda: self._choose_scale(folder)))
 
-        tests = digest([examples.digest() for examples in self._test.values()])
-        scoring = {"data": {"test": tests}, "dev_batch_size": flags.validation.dev_batch_size}
-        check_workers_agree(job.workers, scoring)
-
-        max_len, columns, labels = flags.data.max_len, train.columns, self._labels
-        start = self._start = Start(flags.model, flags.update, max_len, job, folder, flags.gluonnlp)
+        parts = {"valid": self._valid.values(), "test": self._test.values()}
+        digests = {name: digest([one.digest() for one in part]) for name, part in parts.items()}
+        digests["train"], columns, labels = train.digest(), train.columns, self._labels
         own = Own(
             list(columns.texts),
             list(columns.labels),
@@ -57,18 +52,12 @@ class ClassificationTask:
             self._scale,
         )
         head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
-        model = start.place(head, labels.classes, asdict(own), flags.validation.dev_batch_size)
-        self.net, self._classifier = model.net, Classifier(model)
-        self._settle_head(model.card.new_head, folder)
-        self.optimizer, self.schedule = start.optimizer, start.schedule
-        valid = digest([examples.digest() for examples in self._valid.values()])
-        digests = {"train": train.digest(), "valid": valid}
-        self._corpus = cached_corpus(
-            [digests["train"], digest(start.definition.tokenizer), flags.data.max_len],
-            lambda counts: self._tokenise(train, counts),
-        )
-        self.lengths = self._corpus.first.lengths
-        self.description = self._describe(train, digests)
+        super().__init__(flags, job, folder, digests, head, labels.classes, asdict(own))
+        self._classifier = Classifier(self._model)
+        if not (self._resumed or self._model.card.new_head) and self._scale != losses.Scale():
+            job.workers.decide(self._go_on_from_its_scores)
+        self._load_corpus(lambda counts: self._tokenise(train, counts))
+        self.description = self._describe(train)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         corpus, multiple = self._corpus, self._job.kernels.multiple
@@ -85,16 +74,10 @@ class ClassificationTask:
         rows = losses.row_losses(self._labels, outputs, targets, weights)
         return {"rows": rows, "outputs": outputs, "targets": targets}
 
-    def tokens(self, rows: np.ndarray) -> int:
-        return int(self.lengths[rows].sum())
-
     def log_line(self, interval: Interval) -> str:
         outputs, targets = (self._scale.apply(interval.outputs[k]) for k in ("outputs", "targets"))
         listed = self._scoring.listed(self._classifier.score(outputs, targets))
-        return (
-            f"[Epoch {interval.epoch + 1} Batch {interval.batch}/{interval.batches}] "
-            f"loss={interval.loss:.4f}, lr={interval.lr:.7f}, metrics:{listed}"
-        )
+        return f"{super().log_line(interval)}, metrics:{listed}"
 
     def validate(self, epoch: int) -> Report:
         report = Report({"valid": {}})
@@ -147,28 +130,10 @@ class ClassificationTask:
         as_they_are = self._labels.classes or self._glue or self._flags.run.max_updates == 0
         return losses.Scale() if as_they_are else losses.Scale.of(self._targets)
 
-    def _settle_head(self, new_head: bool, folder: RunFolder) -> None:
-        scale = self._scale
-        if self._job.workers.decide(lambda: bool(folder.resumed())):
-            return
-        if new_head and self._flags.validation.only_inference:
-            raise UserError(
-                f"--only_inference would score a random head, as {self._start.name} has no trained "
-                "one for these labels. To score a trained model, run: gluon-mp evaluate --model "
-                "RUN_FOLDER --input FILE. For GluonNLP's weights, give --model_parameters."
-            )
-        if new_head and self._flags.run.max_updates == 0:
-            log.warning("Nothing is trained and the head is random, so the scores mean nothing.")
-
-        def go_on_from_its_scores() -> None:
-            weights = get_weights(self.net)
-            if (
-                abs(weights["head.bias"][0] - scale.mean) < 3 * scale.spread
-            ):  # Else, of other units.
-                set_weights(self.net, scale.inverse.fold(weights))
-
-        if not new_head and scale != losses.Scale():
-            self._job.workers.decide(go_on_from_its_scores)
+    def _go_on_from_its_scores(self) -> None:
+        weights, scale = get_weights(self.net), self._scale
+        if abs(weights["head.bias"][0] - scale.mean) < 3 * scale.spread:  # Else, of other units.
+            set_weights(self.net, scale.inverse.fold(weights))
 
     def _tokenise(self, train: Examples, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         for texts in chunks(train.texts):
@@ -188,32 +153,20 @@ class ClassificationTask:
             ),
         )
 
-    def _describe(self, train: Examples, digests: dict[str, str]) -> Description:
-        flags, files, labels = self._flags, dict(self._start.files), self._labels
-        if self._glue:
-            vocabulary = gluonnlp_params.vocabulary_json(self._start.tokens, self.net.shape.family)
-            files[gluonnlp_params.VOCABULARY_FILE] = vocabulary
-        others = (*self._valid.values(), *self._test.values())
-        notes = [f"Model: {self._start.name}", *review.as_understood(train, labels, self._targets)]
+    def _describe(self, train: Examples) -> Description:
+        labels, others = self._labels, (*self._valid.values(), *self._test.values())
+        notes = review.as_understood(train, labels, self._targets)
         notes += losses.notes(labels, self._weights, self._scale)
         notes += self._scoring.notes(self._targets)
         notes += [examples.summary() for examples in others if examples.path != train.path]
-        notes += [f"{reason}: {count:,}" for reason, count in self._corpus.counts.items()]
         for examples in others:
             if truncated := self._start.tokenizer.encode(examples.texts).truncated:
                 notes.append(f"Rows of {examples.path.name} truncated to --max_len: {truncated:,}")
-        if flags.gluonnlp.round_to:
-            notes.append(
-                "No effect, as each piece of a batch is padded only to its longest row: --round_to"
-            )
-        return Description(
-            self._classifier.model.card.record(),
-            files,
-            self._start.settings | {"label_type": labels.kind},
-            digests,
-            notes,
-            f"log_{self._glue.name}.txt" if self._glue else "finetune_bert.log",
-            self._scoring.chosen,
-            self._scoring.lower_is_better,
-            as_saved=self._scale.fold,
-        )
+        log_file = f"log_{self._glue.name}.txt" if self._glue else "finetune_bert.log"
+        described = self._description(log_file, self._scoring.chosen, notes)
+        described.settings["label_type"] = labels.kind
+        if self._glue:
+            vocabulary = gluonnlp_params.vocabulary_json(self._start.tokens, self.net.shape.family)
+            described.files[gluonnlp_params.VOCABULARY_FILE] = vocabulary
+        lower = self._scoring.lower_is_better
+        return replace(described, lower_is_better=lower, as_saved=self._scale.fold)
