@@ -1,9 +1,10 @@
 """Telling a header from a row, and a column of ids from one of data."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 
-from gluon_mp.data.separated import Row
+from gluon_mp.data.rows import Row
 
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
 NO_VALUE = ("na", "n/a", "nan", "none", "null")
@@ -21,7 +22,7 @@ _HEADER_WORDS = frozenset(_WORDS.split())
 
 def column_name(cell: str) -> str:
     """What is left to compare once letter case and spacing are ignored."""
-    return re.sub(r"[\s_-]+", "", cell.casefold()).strip('"')
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", cell).casefold()).strip('"')
 
 
 def words_of(name: str) -> list[str]:
@@ -69,13 +70,13 @@ def column(rows: Sequence[Row], position: int) -> list[str]:
     return [row.cells[position].strip() if position < len(row.cells) else "" for row in rows]
 
 
-def filled(row: Row) -> int:
-    return sum(map(bool, map(str.strip, row.cells)))
+def names_of(row: Row) -> list[str]:
+    return list(filter(None, map(column_name, row.cells)))
 
 
 def first_full_row(rows: Sequence[Row]) -> int:
     """The one below a title, which has a single cell."""
-    counts = list(map(filled, rows[:HEADER_WITHIN]))
+    counts = list(map(Row.filled, rows[:HEADER_WITHIN]))
     return next(at for at, count in enumerate(counts) if count >= min(2, max(counts)))
 
 
@@ -83,10 +84,10 @@ def named_header(rows: Sequence[Row], known: Collection[str]) -> int | None:
     """The index of a row that has names which the task knows."""
 
     def names(row: Row) -> set[str]:
-        return {name for name in map(column_name, row.cells) if name in known}
+        return set(names_of(row)).intersection(known)
 
     matches = [len(names(row)) for row in rows[:HEADER_WITHIN]]
-    if max(matches) >= min(2, max(map(filled, rows[:HEADER_WITHIN]))):
+    if max(matches) >= min(2, max(map(Row.filled, rows[:HEADER_WITHIN]))):
         return matches.index(max(matches))
     # One word is not enough if it comes again: a label or a text may be "review".
     at = first_full_row(rows)
@@ -118,9 +119,20 @@ def stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]
 
 
 def is_words_above_sentences(first: Row, others: Sequence[Row]) -> bool:
-    """Weak evidence of a header, which is worth only a warning."""
+    """Weak evidence of a header: `Hello,Hallo` is a row."""
 
     def bare(row: Row) -> bool:
         return all(re.fullmatch(r"[\w-]{0,30}", cell.strip()) for cell in row.cells)
 
     return bool(others) and bare(first) and not any(map(bare, others))
+
+
+def is_spelt_as_names(first: Row, others: Sequence[Row]) -> bool:
+    """Such as `left,right` above capitals, or `L1,L2`, in cells that do not come again."""
+    cells = {at: cell.strip() for at, cell in enumerate(first.cells) if cell.strip()}
+    if len(cells) < 2 or any(cell in column(others, at) for at, cell in cells.items()):
+        return False
+    if all(re.search(r"[^\W\d][_\d]", cell) for cell in cells.values()):
+        return True
+    capitals = not any("".join(row.cells).islower() for row in others)
+    return capitals and "".join(first.cells).islower()

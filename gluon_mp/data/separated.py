@@ -4,16 +4,13 @@ import csv
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.rows import Row, Warn, look_ahead
 from gluon_mp.data.text import MAX_CHARACTERS, STANDARD_STREAM, ending, input_name
-
-T = TypeVar("T")
-Warn = Callable[[str], None]
 
 _SEPARATORS = "\t,;|"
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
@@ -21,11 +18,6 @@ _QUOTED_CELL = re.compile(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\r\n])")
 _UNQUOTED_BY_R = re.compile(r"([+-]?\d+(\.\d+)?([eE][+-]?\d+)?|NA|TRUE|FALSE)?")
 _DECIMAL_COMMA = re.compile(r'[;|\t]"?[+-]?[\d.]+,\d|^[+-]?\d+,\d+[;|\t]')
 _HEAD = 200  # Lines.
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
 
 
 class Separated:
@@ -68,6 +60,8 @@ class Separated:
     def _find_separator(self, path: Path) -> str:
         """The one that gives most rows the same number of cells, and that prose does not use."""
         usual = "," if self._ending == ".csv" else "\t"
+        if _is_spaced(self._head):
+            return " "
         if usual == "\t" and (self._ending == ".txt" or any("\t" in line for line in self._head)):
             return usual
         lines = self._outside_quotes() or [""]
@@ -91,7 +85,7 @@ class Separated:
                 f"{self._name} can be split at {best[0]!r} or at {best[1]!r}. Say which, as in "
                 f"--separator '{best[0]}'."
             )
-        if best[0] != usual and (usual == "\t" and self._ending or in_prose(best[0]) > 0.9):
+        if best[0] != usual == "\t" and self._ending or in_prose(best[0]) > 0.9:
             self._warn(
                 f"{self._name} is split at {best[0]!r}. If each line is one text, end the file's "
                 "name in .txt, or give --separator tab."
@@ -148,17 +142,6 @@ class Separated:
                 width = len(cells)
 
 
-def look_ahead(items: Iterator[T], count: int, size: Callable[[T], int]) -> list[T]:
-    """The next `count` items, or fewer if their characters would take much memory."""
-    taken, total = [], 0
-    for item in itertools.islice(items, count):
-        taken.append(item)
-        total += size(item)
-        if total > MAX_CHARACTERS:
-            break
-    return taken
-
-
 def _evenness(head: list[str], separator: str) -> float:
     try:
         widths = [len(cells) for cells in csv.reader(head, delimiter=separator) if any(cells)]
@@ -179,7 +162,14 @@ def _quotes_every_text(head: list[str]) -> bool:
     """As R and some databases write a TSV."""
     others, quoted = _QUOTED_CELL.subn("", _whole_cells(head))
     cells = re.split("[\t\r\n]", others)
-    return len(head) > 1 and quoted > 0 and all(map(_UNQUOTED_BY_R.fullmatch, cells))
+    return len(head) > 1 and quoted > 1 and all(map(_UNQUOTED_BY_R.fullmatch, cells))
+
+
+def _is_spaced(head: list[str]) -> bool:
+    """R's default: quoted texts, with a space between them."""
+    return any('" "' in line for line in head[:1]) and _quotes_every_text(
+        [re.sub(r'(?<=["\d]) (?=["\d+-])', "\t", line) for line in head]
+    )
 
 
 def _from_backslashes(line: str) -> str:

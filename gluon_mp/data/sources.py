@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.records import is_json, parse_records
-from gluon_mp.data.separated import Row, Separated, Warn
+from gluon_mp.data.rows import Row, Warn
+from gluon_mp.data.separated import Separated
 from gluon_mp.data.text import ending, input_name, raw_lines
 
 _Numbered = Iterable[tuple[int, dict[str, Any]]]
@@ -112,7 +113,7 @@ def _sheet_rows(path: Path, warn: Warn) -> Iterator[Row]:
         with contextlib.closing(openpyxl.load_workbook(path, True, data_only=True)) as book:
             sheet, *others = (one for one in book.worksheets if one.sheet_state == "visible")
             if others:
-                warn(f"{path} has several sheets. Only the first, {sheet.title}, is read.")
+                warn(f"{path}: only the first sheet, {sheet.title}, is read. Put the rows first.")
             sheet.reset_dimensions()  # Some programs state too few, and rows would be lost.
             for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
                 yield Row(number, list(map(_as_text, values)))

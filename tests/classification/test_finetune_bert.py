@@ -10,8 +10,9 @@ from safetensors.numpy import load_file
 
 from gluon_mp.interop.hub import hub_name
 from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.data import hold_out
 from gluon_mp.tasks.classification.examples import Examples
-from gluon_mp.tasks.classification.labels import Labels, hold_out
+from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.tasks.classification.metrics import score
 
 from support.commands import EXACT, assert_same_run, events, finish, start

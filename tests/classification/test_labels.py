@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
-from gluon_mp.tasks.classification.labels import Labels, find_labels
+from gluon_mp.tasks.classification.label_types import find_labels
+from gluon_mp.tasks.classification.labels import Labels
 
 from support.files import as_csv, read
 
@@ -36,6 +38,10 @@ def understood(save):
         (["10,2", "0", "", "2 10"], "multi", [["2", "10"], ["0"], [], ["2", "10"]]),
         (["joy|bad mood", "joy"], "multi", [["bad mood", "joy"], ["joy"]]),
         (["['a', \"b's\"]", "['a' 'c']", "[]"], None, [["a", "b's"], ["a", "c"], []]),
+        (["('a', 'b')", "{'a'}", "()"], None, [["a", "b"], ["a"], []]),
+        (["joy anger", "joy", "fear"], "multi", [["anger", "joy"], ["joy"], ["fear"]]),
+        (["very good", "good", "bad"], None, ["very good", "good", "bad"]),
+        (["1.0e+00", "0", "1"], None, ["1", "0", "1"]),
         (["[0, 1]", "[1]"], None, [["0", "1"], ["1"]]),
         (["[0, 1, 1]", "[1. 0. 0.]"], None, [["1", "2"], ["0"]]),
     ],
@@ -52,6 +58,15 @@ def test_labels_are_understood(understood, written, label_type, found):
         (["0", "2 5", "3"], "line 3: .* --label_type multi"),
         (["joy", "joy;anger", "fear"], "line 3: .* multi or --label_type class"),
         (['["O", "O"]', '["O", "B-PER"]'], "line 2 .* finetune_tagger"),
+        (['["O", "B-PER"]', '["B-LOC", "O"]'], "line 2 .* finetune_tagger"),
+        (["[]", '[[0, 1, "PER"]]'], "line 3 .* finetune_tagger"),
+        (["[0.2, 0.8]", "[0.7, 0.3]"], "line 2 .* probabilities"),
+        (["2,5", "1,3", "4,7"], "line 2: '2,5' may be several labels, or one score"),
+        (["0", "12,305", "3"], "line 3: .* --label_type multi"),
+        (["joy anger", "joy", "anger"], "line 2: .* --label_type multi"),
+        (["a,b", "b,c"], "line 2: .* --label_type multi"),
+        ([str(7 * n) for n in range(12)], "12 different numbers.* --label_type score"),
+        ([f"${n},200.50" for n in range(1, 13)], "12 different numbers"),
         (["a", "b", ""], "line 4 has no label"),
         (["0.5", "1e300"], "line 3: .* too large"),
     ],
@@ -75,6 +90,23 @@ def test_lists_and_a_column_for_each_label_are_the_same(save):
         assert examples.texts == [("a b",)] * 3
     with pytest.raises(UserError, match="--label_type multi"):
         read(wide)
+
+
+def test_a_stray_cell_does_not_hide_a_column_of_labels(save):
+    rows = [("a b", n % 2, "n/a" if n == 7 else n % 3 // 2) for n in range(12)]
+    with pytest.raises(UserError, match="line 9: column spam has 'n/a'"):
+        read(save("a.csv", as_csv([("text", "rude", "spam"), *rows])), multi=True)
+
+
+def test_a_row_of_totals_is_refused(save):
+    with pytest.raises(UserError, match="line 4 is a row of totals"):
+        find_labels(read(save("a.csv", "text,price\na,1.5\nb,2\nTotal,3.5\n")), None)
+
+
+def test_a_class_of_one_row_gets_a_warning(understood, capfd):
+    show_messages()
+    understood(["good", "bad"] * 10 + ["godo"])
+    assert "line 22: no other row has the label 'godo'" in capfd.readouterr().err
 
 
 def test_goemotions(shared):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest
 from gluon_mp.data.flags import TableFlags
@@ -76,7 +77,8 @@ def test_only_a_newline_ends_a_line_of_parallel_text(save):
         ("col1\tcol2\na b\tc d\n", "--text_columns"),
         ("Sentence A\tSentence B\na b\tc d\n", "--text_columns"),
         ("source_de\ttarget_fr\na b\tc d\n", "--text_columns"),
-        ("a\tdog\tchó\na cat\tmèo\n", "line 1 has 3 columns, not 2"),
+        ("left,right\nA dog.,Chó.\n", "--header yes"),
+        ("L1,L2\na dog,con chó\n", "--header yes"),
         ("a dog, big,ein Hund, gross\na cat,eine Katze\n", "line 1 has 4 columns, not 2"),
         ("a, b,c, d\ne, f,g, h\na cat,eine Katze\n", "line 1 has 4 columns, but"),
         ("a,b,c\nd,e,f\ng,h\n", "line 3 has 2 columns, not 3"),
@@ -98,6 +100,8 @@ def test_bad_columns_are_named(save, content, named):
         "textDe,textEn",
         "German (Austria),English (UK)",
         "source_de,target_en",
+        "Deutscher Satz,Englischer Satz",
+        "德语,英语",
     ],
 )
 def test_a_header_gives_the_named_direction(save, header):
@@ -106,17 +110,26 @@ def test_a_header_gives_the_named_direction(save, header):
     assert parallel(path, ("de", "en")) == [("ein Hund", "a dog")]
 
 
-@pytest.mark.parametrize("first", [("No", "Nein"), ("Hi.", "So."), ("The text", "Der Text")])
+@pytest.mark.parametrize(
+    "first",
+    [("No", "Nein"), ("Hi.", "So."), ("The text", "Der Text"), ("In English", "Auf Englisch")],
+)
 def test_short_pairs_are_no_header(save, first):
     pairs = [first, ("a dog", "ein Hund")]
     assert parallel(save("a.csv", as_csv(pairs)), ("en", "de")) == pairs
+
+
+def test_a_note_on_only_the_first_row_gets_a_warning(save, capfd):
+    show_messages()
+    assert parallel(save("a.tsv", COLUMNS.replace("\n", "\tCC BY\n", 1))) == PAIRS
+    assert "line 1 has more columns than most rows" in capfd.readouterr().err
 
 
 def test_flags_settle_columns_and_header(save):
     path = save("a.csv", "left,right\nein Hund,a dog\n")
     assert parallel(path, text_columns="right,left") == [("a dog", "ein Hund")]
     assert parallel(path, text_columns="1,0", header="yes") == [("a dog", "ein Hund")]
-    digests = {text_of(path, text_columns=names).digest for names in (None, "0,1", "1,0")}
+    digests = {text_of(path, text_columns=x, header="no").digest for x in (None, "0,1", "1,0")}
     assert len(digests) == 3
     assert parallel(save("b.csv", "en,vi\na,b\n"), header="no") == [("en", "vi"), ("a", "b")]
 
@@ -136,9 +149,9 @@ def test_the_first_pair_is_shown_with_its_columns(save):
 
 
 def test_an_unknown_header_gets_one_warning(run, save):
-    save("a.tsv", "links\trechts\n" + COLUMNS)
+    save("a.tsv", "Links\tRechts\n" + COLUMNS)
     said = run.train("gnmt", "--train a.tsv --max_updates 0").err
-    assert said.count("line 1 (links, rechts) is read as a row") == 1
+    assert said.count("line 1 (Links, Rechts) is read as a row") == 1
 
 
 def test_tatoeba(shared):

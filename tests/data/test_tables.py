@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import text
-from gluon_mp.tasks.classification.labels import find_labels
+from gluon_mp.tasks.classification.label_types import find_labels
 
 from support.files import as_csv, read, rows_of
 
@@ -107,6 +107,8 @@ def test_another_encoding_is_named_and_cured(save, encoding, line):
         ("a.tsv", TSV, {"encoding": "base64"}, "not an encoding of text"),
         ("a.tsv", TSV, {"separator": "ab"}, "one character"),
         ("a.tsv", TSV + "label\ttext\n", {}, "line 6 is a second header"),
+        ("a.tsv", "a b\tx\n" * 20 + "text\tlabel\n", {}, "line 21 seems to be a header"),
+        ("a.csv", "Satz,Art\nein Hund,x\nSatz,Art\nzwei Katzen,y\n", {}, "header or a row"),
         ("a.csv", "a|b,x\nc|d,x\n", {}, "split at ',' or at '|'.*--separator"),
         ("a.csv", "spam,dear friend, reply now,,\nham,ok,,,\nspam,win,,,\n", {}, "line 1 has 5"),
         ("a.csv", "good, really,x\nbad, sadly,x\n", {}, "line 1 has 3 columns, but"),
@@ -123,6 +125,11 @@ def test_another_encoding_is_named_and_cured(save, encoding, line):
 def test_a_bad_table_is_named_with_its_place(save, name, content, columns, named):
     with pytest.raises(UserError, match=named):
         read(save(name, content), **columns)
+
+
+def test_rs_default_of_spaces_and_row_names(save):
+    path = save("a.txt", '"text" "label"\n"1" "good film" 1\n"2" "bad 2 3" -1\n')
+    assert rows_of(read(path)) == [("good film", "1"), ("bad 2 3", "-1")]
 
 
 def test_semicolons_win_a_tie_with_decimal_commas(save):
@@ -183,6 +190,10 @@ def test_flags_settle_separator_and_quotes(save):
     [
         ("v1,v2,,,\nham,fine,,,\nspam,dear friend, reply now,,\n", "line 3 has 'reply now'"),
         ("category,text,sentiment\na,b,c\n", "category is taken as the label, and sentiment"),
+        ("label,text,Unnamed: 2\nham,fine,\nspam,dear friend, reply now\n", "line 3 has 'reply"),
+        ("text,price,remarks\na,1.5,x\n", "remarks is taken as the label, and price"),
+        ("a,x\nb,y\ntext,label\nc,x\n", "line 3 is the header, so the rows above"),
+        ("good, cat\nbad, cat\n", "is split at ','"),
         ("content,text,label\na,b,c\n", "text is taken as the text, and content"),
     ],
 )

@@ -1,13 +1,18 @@
 """From the data flags to labelled rows."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.tasks.classification import glue
 from gluon_mp.tasks.classification.examples import Examples, read_scored, read_training
 from gluon_mp.tasks.classification.flags import Flags
-from gluon_mp.tasks.classification.labels import Labels, find_labels, hold_out
+from gluon_mp.tasks.classification.label_types import find_labels
+from gluon_mp.tasks.classification.labels import Labels
 
 DEMO_FILE = Path(__file__).with_name("demo.tsv")
 
@@ -39,6 +44,25 @@ def read_splits(flags: Flags) -> Splits:
         log.info(f"There is no --valid, so {len(valid.texts):,} rows of --train are held out.")
     test = {"test_predictions.tsv": read(data.test, optional=True)} if data.test else {}
     return Splits(train, {"": valid}, test, labels)
+
+
+def hold_out(train: Examples, labels: Labels, seed: int) -> tuple[Examples, Examples]:
+    """A tenth of each class, or of each range of scores. Every class stays in the training part."""
+    values, random = labels.targets(train), np.random.default_rng(seed)
+    if labels.multi:  # A row counts for its rarest label.
+        values = np.where(values, values.sum(axis=0), len(values) + 1).argmin(axis=1)
+    order = random.permutation(len(values))
+    order = order[np.argsort(values[order], kind="stable")]
+    by_class = defaultdict(list)
+    for row in order.tolist():
+        by_class[values[row] if labels.classes else 0].append(row)
+    spare = [row for rows in by_class.values() for row in rows[1:]]
+    if not spare:
+        raise UserError(f"{train.path} has too few rows to hold some out. Give --valid.")
+    size = min(len(spare), max(1, round(len(values) / 10)))
+    held = {spare[int((index + 0.5) * len(spare) / size)] for index in range(size)}
+    kept = [row for row in range(len(values)) if row not in held]
+    return train.subset(kept), train.subset(sorted(held))
 
 
 def _read_glue(task: glue.GlueTask, flags: Flags) -> Splits:

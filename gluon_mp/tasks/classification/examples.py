@@ -12,14 +12,14 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.flags import TableFlags, listed
 from gluon_mp.data.headers import NO_VALUE
-from gluon_mp.data.separated import Row
+from gluon_mp.data.rows import Row
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name
-from gluon_mp.tasks.classification import columns
+from gluon_mp.tasks.classification import columns, matching, notation
 from gluon_mp.tasks.classification.columns import Columns, Layout
 
 Texts = tuple[str, ...]
-_UNLABELLED = ("-1", "-1.0", "-100")  # What data sets put in place of the labels that they hide.
+_HIDDEN = {"-1", "-100", "[]", "[-1]"}  # What data sets put in place of the labels that they hide.
 
 
 @dataclass
@@ -38,8 +38,13 @@ class Examples:
         def pick(values: list) -> list:
             return [values[row] for row in rows] if values else []
 
-        picked = {name: pick(getattr(self, name)) for name in ("lines", "texts", "indices")}
-        return replace(self, labels=self.labels and pick(self.labels), **picked)  # type: ignore[arg-type]
+        return replace(
+            self,
+            lines=pick(self.lines),
+            texts=pick(self.texts),
+            labels=self.labels and pick(self.labels),
+            indices=pick(self.indices),
+        )
 
     def digest(self) -> str:
         """Of the rows, so that a file saved in another way is still the same data."""
@@ -57,6 +62,9 @@ class Examples:
 
     def place(self, row: int) -> str:
         return f"{input_name(self.path)}, {self.unit} {self.lines[row]}"
+
+    def place_of(self, label: str) -> str:
+        return self.place((self.labels or []).index(label))
 
 
 def read_training(
@@ -84,17 +92,13 @@ def read_scored(
     asked = asked or Columns()
     wanted = Columns(asked.texts or trained.texts, asked.labels or trained.labels, trained.header)
     table = columns.open_table(path, flags, encoding, wanted, whole=True)
-    texts = columns.later_texts(table, trained, asked.texts)
+    texts = matching.find_texts(table, trained, asked.texts)
     labels = columns.asked_labels(table, ",".join(asked.labels))
-    labels = labels or columns.later_labels(table, trained, texts)
+    labels = labels or matching.find_labels(table, trained, texts)
     if len(labels) == 1:
         columns.judge_first_row(table, labels[0], classes)
-    values = {cell.lower() for at in labels for cell in table.column(at)}
-    placeholders = {"", "?", *NO_VALUE} - set(map(str.lower, classes)) | set(_UNLABELLED)
-    if len(values) == 1 and values <= placeholders:
-        cause = (
-            f"Every label of {table.name} is {values.pop() or 'blank'}, so it counts as unlabelled"
-        )
+    if placeholder := _placeholder(table, labels, classes):
+        cause = f"Every label of {table.name} is {placeholder}, so it counts as unlabelled"
         if not optional:
             raise UserError(f"{cause} and cannot be scored. To label it, use predict.")
         table.warn(f"{cause}: it gets predictions and no score.")
@@ -133,11 +137,20 @@ def texts_of(table: Table, row: Row, positions: Sequence[int]) -> Texts:
     return tuple(table.text(row, at, columns.TAGS) for at in positions)
 
 
+def _placeholder(table: Table, positions: list[int], classes: Collection[str]) -> str | None:
+    """What stands on every row in place of a label, if something does."""
+    values = {notation.plain(cell.lower()) for at in positions for cell in table.column(at)}
+    placeholders = _HIDDEN | ({"", "?", *NO_VALUE} - set(map(str.lower, classes)))
+    if values and values <= placeholders:
+        return " or ".join(sorted(value or "blank" for value in values))
+    return None
+
+
 def _label(table: Table, row: Row, positions: list[int]) -> str:
     """A column for each label becomes a list of those that the row has."""
     if len(positions) < 2:
         return "".join(row.cells[at].strip() for at in positions)
-    marks = {table.name_of(at): columns.indicates(row.cells[at].strip()) for at in positions}
+    marks = {table.name_of(at): notation.indicates(row.cells[at].strip()) for at in positions}
     for at, (name, mark) in zip(positions, marks.items()):
         if mark is None:
             raise UserError(

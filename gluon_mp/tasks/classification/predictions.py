@@ -9,8 +9,8 @@ import numpy as np
 from gluon_mp.base.console import Progress, log
 from gluon_mp.data.flags import PredictionFlags, listed
 from gluon_mp.data.results import as_tsv, write_table
-from gluon_mp.data.separated import look_ahead
-from gluon_mp.tasks.classification import columns
+from gluon_mp.data.rows import Row, look_ahead
+from gluon_mp.tasks.classification import columns, matching
 from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
 from gluon_mp.tasks.classification.classifier import Classifier
 from gluon_mp.tasks.classification.columns import Columns
@@ -31,7 +31,7 @@ def predict_table(
     answers, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
     wanted = Columns(flags.texts or trained.texts, asked, trained.header)
     table = columns.open_table(source, flags, encoding, wanted, whole=False)
-    texts = columns.later_texts(table, trained, flags.texts)
+    texts = matching.find_texts(table, trained, flags.texts)
     kept = [table.require(name, "--keep_columns") for name in asked]
     table.doubt_first_row()
     read = " and ".join(map(table.name_of, texts))
@@ -46,7 +46,7 @@ def predict_table(
     def results() -> Iterator[list[Any]]:
         rows, index, truncated = table.rows(texts, optional=kept), 0, 0
         with Progress("Predicting", "rows") as progress:
-            while chunk := look_ahead(rows, _CHUNK, lambda row: sum(map(len, row.cells))):
+            while chunk := look_ahead(rows, _CHUNK, Row.characters):
                 inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
                 outputs, cut = classifier.outputs(list(filter(any, inputs)), label=None)
                 cells = iter(answer_cells(labels, outputs, flags.top_k))

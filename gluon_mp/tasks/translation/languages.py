@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import babel
 from babel.core import get_global
@@ -18,6 +18,7 @@ ROLES = [
     ("original", "translated"),
 ]
 _NAMED_IN = ("en", "de", "es", "fr")  # Besides the two languages themselves.
+_MENTIONED_IN = (*_NAMED_IN, "it", "pt", "nl", "ru", "zh", "ja")
 # As in de-CH or eng_Latn, whose second part is no language.
 _REGION = re.compile(r"(?<![A-Za-z])([a-z]{2,3})[-_]([A-Z]{2}|[A-Z][a-z]{3})\b")
 _ABOUT = {"id", "lang", "language"}  # As in source_lang, which holds no text.
@@ -57,9 +58,8 @@ class LanguageNames:
     def columns(self, header: Sequence[str]) -> tuple[int, int] | None:
         """Of source and target, if the names leave no doubt."""
         languages = list(map(self.language_of, header))
-        by_language = [[at for at, own in enumerate(languages) if own == c] for c in self._codes]
-        if [len(found) for found in by_language] == [1, 1] and len(set(self._codes)) == 2:
-            return by_language[0][0], by_language[1][0]
+        if found := self._one_each([{own} for own in languages]) or self.mentioned(header):
+            return found
         if any(languages):
             return None
         words = [set(words_of(name)) for name in header]
@@ -70,6 +70,24 @@ class LanguageNames:
             ]
             if list(map(len, found)) == [1, 1] and found[0] != found[1]:
                 return found[0][0], found[1][0]
+        return None
+
+    def mentioned(self, cells: Sequence[str]) -> tuple[int, int] | None:
+        """As in `Deutscher Satz,Englischer Satz`. The sides of a real pair name one language."""
+        names = {
+            name: code
+            for locale in (*_MENTIONED_IN, *self._codes)
+            for name, code in _names_in(locale).items()
+            if code in self._codes and (len(name) > 3 or not name.isascii())
+        }
+        short = [" ".join(words) if len(words) <= 4 else "" for words in map(words_of, cells)]
+        return self._one_each([{names[name] for name in names if name in cell} for cell in short])
+
+    def _one_each(self, codes: Sequence[Set[str | None]]) -> tuple[int, int] | None:
+        """The one column of each language, given the languages that each column names."""
+        found = [[at for at, own in enumerate(codes) if own == {code}] for code in self._codes]
+        if list(map(len, found)) == [1, 1] and found[0] != found[1]:
+            return found[0][0], found[1][0]
         return None
 
 

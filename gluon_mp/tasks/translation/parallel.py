@@ -28,6 +28,7 @@ class _Layout(NamedTuple):
     source: int
     target: int
     is_plain: bool  # Whether the file and the two languages alone decide it, in any version.
+    width: int = 0  # Of a table with no header.
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ class ParallelText:
         key = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
         if columns and not (layout := self._layout()).is_plain:
             table = layout.table
-            key.append([*layout[1:], table.header, table.separator, self.flags.quotes])
+            key.append(
+                [layout.source, layout.target, table.header, table.separator, self.flags.quotes]
+            )
         return digest(key)
 
     def first_example(self) -> list[str]:
@@ -72,8 +75,8 @@ class ParallelText:
         places = [path.name for path in self.paths]
         title = f"First pair of {self}:"
         if len(self.paths) == 1:
-            table, *columns, _ = self._layout()
-            places = [f"column {table.name_of(position)}" for position in columns]
+            table, source, target, *_ = self._layout()
+            places = [f"column {table.name_of(position)}" for position in (source, target)]
             title = f"First pair of {self} ({table.header_note}):"
         sides = zip(("Source", "Target"), self.languages, places, next(iter(self)))
         return [title, *(f"  {s} ({code}, {at}): {excerpt(text)}" for s, code, at, text in sides)]
@@ -117,10 +120,10 @@ class ParallelText:
             )
 
     def _from_columns(self) -> Iterator[Pair]:
-        table, source, target, _ = self._layout()
+        table, source, target, _, width = self._layout()
         # With no header to count by, a comma in a text shows only in rows of unequal length.
-        even = not table.header and table.separator not in ("\t", None) and not self.flags.texts
-        for row in table.rows([source, target], exact=even):
+        even = width and table.separator not in ("\t", None)
+        for row in table.rows(range(width) if even else [source, target], width=width):
             if row.cells:
                 yield table.text(row, source, _CURE), table.text(row, target, _CURE)
 
@@ -136,24 +139,14 @@ class ParallelText:
             named=not all(map(is_position, flags.texts)),
             warn=self._warn,
         )
+        if not table.header and not flags.header and names.mentioned(table.sample[0].cells):
+            table.take_header(0)
+        table.doubt_first_row()
         if flags.texts:
-            if len(set(flags.texts)) != 2 or len(flags.texts) != 2:
-                raise UserError("--text_columns needs two columns: the source, then the target.")
-            source, target = (table.require(name, "--text_columns") for name in flags.texts)
-            if not table.header and table.separator == "\t":  # Only some rows may have a note.
-                table.width = max(table.widths)
-            table.doubt_first_row()
-            return _Layout(table, source, target, False)
+            return self._asked_layout(table)
         as_given = (flags.header, flags.separator, flags.quotes) == (None, None, None)
         if not table.header:
-            table.width = max(2, statistics.median_low(table.widths))
-            if table.width > 2 and table.holds_ids(0, at_least=1):
-                raise UserError(
-                    f"The first column of {self} holds numbers or ids. Name the source and the "
-                    "target by their positions, as in --text_columns 1,2."
-                )
-            table.doubt_first_row()
-            return _Layout(table, 0, 1, as_given)
+            return _Layout(table, 0, 1, as_given, self._unnamed_width(table))
         for pair in usual:
             found = [table.find(name) if not is_position(name) else None for name in pair]
             if found[0] is not None and found[1] is not None:
@@ -165,6 +158,29 @@ class ParallelText:
             f"{' and '.join(self.languages)} are. Name them with --text_columns SOURCE,TARGET, or "
             "check --src_lang and --tgt_lang. If that line is a pair, give --header no."
         )
+
+    def _unnamed_width(self, table: Table) -> int:
+        """Of a table whose first two columns are the pair."""
+        width, first = max(2, statistics.median_low(table.widths)), table.sample[0]
+        if table.separator == "\t" and first.used_width() > width:  # Texts seldom hold tabs.
+            width = first.used_width()
+            self._warn(
+                f"{table.place(first.line)} has more columns than most rows, and only two are "
+                "read. Does a text hold a tab?"
+            )
+        if width > 2 and table.holds_ids(0, at_least=1):
+            raise UserError(
+                f"The first column of {self} holds numbers or ids. Name the source and the "
+                "target by their positions, as in --text_columns 1,2."
+            )
+        return width
+
+    def _asked_layout(self, table: Table) -> _Layout:
+        columns = [table.require(name, "--text_columns") for name in self.flags.texts]
+        if len(columns) != 2 or columns[0] == columns[1]:
+            raise UserError("--text_columns needs two columns: the source, then the target.")
+        notes = not table.header and table.separator == "\t"  # Only some rows may have one.
+        return _Layout(table, columns[0], columns[1], False, max(table.widths) if notes else 0)
 
     def _warn(self, message: str) -> None:
         if message not in self._said:

@@ -1,0 +1,82 @@
+"""How people and their programs write a number, or several labels, in one cell."""
+
+import contextlib
+import json
+import re
+from collections.abc import Collection, Sequence
+
+JOINED_IDS = re.compile(r"\d+([\s,;|]+\d+)+")
+THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_PYTHON_STRING = re.compile("'([^']*)'|\"([^\"]*)\"")
+
+
+def number(cell: str) -> float:
+    return float(cell.replace(",", "."))
+
+
+def plain(label: str) -> str:
+    """pandas writes 1 as 1.0 in a column that has had a gap, and NumPy as 1.0e+00."""
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", label):
+        label = str(float(label))
+    whole = re.fullmatch(r"\+?(-?\d+)(\.0+)?", label)
+    return whole[1] if whole else label
+
+
+def indicates(cell: str) -> bool | None:
+    """Whether a row has the label of a column, or None for a cell that says neither."""
+    mark = plain(cell).lower()
+    if mark in ("1", "true", "yes", "x"):
+        return True
+    return False if mark in ("0", "false", "no", "") else None
+
+
+def as_list(cell: str) -> list[str] | None:
+    """As JSON, Python or NumPy writes a list, or Python a tuple or a set."""
+    if cell[:1] + cell[-1:] != "[]" and not re.fullmatch(r"[({]'.*',?[)}]|\(\)", cell):
+        return None
+    if re.fullmatch(r"[\d.,\s]*", cell[1:-1]):
+        return [plain(part.rstrip(".")) for part in re.findall(r"[\d.]+", cell)]
+    with contextlib.suppress(ValueError, RecursionError):
+        items = json.loads(cell, parse_int=str, parse_float=str)
+        return [str(int(item) if isinstance(item, bool) else item).strip() for item in items]
+    items = [single or double for single, double in _PYTHON_STRING.findall(cell)]
+    return None if _PYTHON_STRING.sub("", cell[1:-1]).strip(", \n") else items
+
+
+def parts(cell: str) -> list[str]:
+    found = as_list(cell)
+    if found is None:
+        found = re.split(r"[\s,;|]+" if JOINED_IDS.fullmatch(cell) else "[,;|]", cell)
+    return list(filter(None, map(str.strip, found)))
+
+
+def marks_size(rows: Sequence[list[str]]) -> int:
+    """The length of lists that have a 0 or 1 for each label, as [0, 1, 1]. Ids do not repeat."""
+    sizes = set(map(len, rows))
+    only_marks = len(sizes) == 1 and {part for row in rows for part in row} <= {"0", "1"}
+    return sizes.pop() if only_marks and any(row != sorted(set(row)) for row in rows) else 0
+
+
+def labels_in(cells: Sequence[str]) -> set[str]:
+    """All that a column of several labels per row names."""
+    rows = list(map(parts, cells))
+    if size := marks_size(rows):
+        return set(map(str, range(size)))
+    found = {part for row in rows for part in row}
+    words = [part.split() for part in found]
+    # Spaces join labels only where nothing else does, and one of the words also stands alone.
+    if found <= set(cells) and any(len(own) > 1 and found.intersection(own) for own in words):
+        return {word for own in words for word in own}
+    return found
+
+
+def several(cells: Sequence[str], classes: Collection[str]) -> list[list[str]]:
+    """Each row's labels. Those that are not among `classes` are left for the caller to name."""
+    rows, known = list(map(parts, cells)), set(classes)
+    if marks_size(rows) == len(classes):
+        return [[str(at) for at, mark in enumerate(row) if mark == "1"] for row in rows]
+
+    def separate(part: str) -> list[str]:
+        return part.split() if part not in known and known.issuperset(part.split()) else [part]
+
+    return [[label for part in row for label in separate(part)] for row in rows]
