@@ -17,6 +17,7 @@ COMMANDS = {
     "train_gnmt": ("tasks.translation.train", "Train a translation model."),
     "translate": ("tasks.translation.translate", "Translate lines with one."),
     "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
+    "pretrain_bert": ("tasks.pretraining.pretrain", "Pre-train BERT on plain text."),
     "predict": ("commands.predict", "Run a fine-tuned model on a file."),
     "evaluate": ("commands.evaluate", "Score a model on a labelled file."),
     "export_bert": ("commands.export", "Write a model for Transformers, or for MXNet alone."),

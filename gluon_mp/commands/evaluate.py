@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from gluon_mp.base.console import print_result
 from gluon_mp.loading import open_predictor
 from gluon_mp.tasks.classification import predictor as classification
+from gluon_mp.tasks.pretraining import predictor as pretraining
 from gluon_mp.training.flags import parse
 
 
 @dataclass(frozen=True)
-class Flags(classification.EvaluateFlags):
+class Flags(classification.EvaluateFlags, pretraining.EvaluateFlags):
     """Score a trained model on a labelled file. It prints one JSON object, and stores nothing."""
 
 

@@ -15,6 +15,7 @@ from gluon_mp.data.cache import cached_folder
 
 T = TypeVar("T")
 Ids = Sequence[Sequence[int]]
+_SAMPLE_CHARACTERS = 20_000_000
 
 
 class Sequences:
@@ -61,7 +62,7 @@ def cached_corpus(
         (folder / "counts.json").write_text(json.dumps(+counts))
 
     folder = cached_folder("ids", key, build)
-    arrays = [_mapped(folder / name) for name in _FILES]
+    arrays = [mapped(folder / name) for name in _FILES]
     counts = json.loads((folder / "counts.json").read_text())
     return Corpus(Sequences(*arrays[:2]), Sequences(*arrays[2:]), counts)
 
@@ -72,6 +73,19 @@ def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:
         yield chunk
 
 
+def even_sample(texts: Iterable[str]) -> list[str]:
+    """Enough to learn a vocabulary from, spread over all of them."""
+    sample, characters, stride = [], 0, 1
+    for number, text in enumerate(texts):
+        if number % stride == 0:
+            sample.append(text)
+            characters += len(text)
+            if characters > _SAMPLE_CHARACTERS:
+                sample, stride = sample[::2], stride * 2
+                characters = sum(map(len, sample))
+    return sample
+
+
 _FILES = ("first.ids", "first.lengths", "second.ids", "second.lengths")
 
 
@@ -80,7 +94,7 @@ def _flatten(rows: Ids) -> tuple[np.ndarray, np.ndarray]:
     return ids, np.fromiter(map(len, rows), np.int32)
 
 
-def _mapped(path: Path) -> np.ndarray:
+def mapped(path: Path, dtype: type = np.int32) -> np.ndarray:
     if not path.stat().st_size:  # An empty file cannot be mapped.
-        return np.zeros(0, np.int32)
-    return np.asarray(np.memmap(path, np.int32, "r"))
+        return np.zeros(0, dtype)
+    return np.asarray(np.memmap(path, dtype, "r"))

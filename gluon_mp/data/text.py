@@ -15,6 +15,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
 
 MAX_CHARACTERS = 5_000_000
+PIECE = 2**16  # Characters.
 STANDARD_STREAM = Path("-")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode.
 
@@ -40,7 +41,7 @@ def ending(path: Path) -> str:
 
 
 def raw_lines(
-    path: Path | None, encoding: str, newline: str, *, in_pieces: bool = False
+    path: Path | None, encoding: str, newline: str | None, *, in_pieces: bool = False
 ) -> Iterator[str]:
     """With `in_pieces`, a line of any length is read, and a long one comes in several strings."""
     name, number = input_name(path), 1
@@ -58,7 +59,7 @@ def raw_lines(
         binary = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
     try:
         with io.TextIOWrapper(binary, encoding, "surrogateescape", newline) as file:
-            while line := file.readline(2**16 if in_pieces else MAX_CHARACTERS + 1):
+            while line := file.readline(PIECE if in_pieces else MAX_CHARACTERS + 1):
                 if len(line) > MAX_CHARACTERS:
                     raise UserError(
                         f"{name}, line {number} is longer than {MAX_CHARACTERS:,} characters, "

@@ -92,6 +92,13 @@ def architecture(config: Config) -> Architecture:
     return shape
 
 
+def resized(config: Config, layers: int, units: int, heads: int) -> Config:
+    sizes = {"hidden_size": units, "intermediate_size": 4 * units}
+    sizes |= {"num_hidden_layers": layers, "num_attention_heads": heads}
+    names = _DISTILBERT_KEYS if config["model_type"] == "distilbert" else {}
+    return config | {names.get(key, key): size for key, size in sizes.items()}
+
+
 def dropout(config: Config, head: Head, rate: float | None = None) -> Dropout:
     """The config's rates, or `rate` wherever the model has dropout."""
 

@@ -115,6 +115,11 @@ def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None =
     return flags
 
 
+def named_flags(argv: Sequence[str]) -> set[str]:
+    """Those that the user gave, as they are spelt in the code."""
+    return {word[2:].split("=")[0].replace("-", "_") for word in argv if word.startswith("--")}
+
+
 def refuse_left_out(argv: Sequence[str], advice: Mapping[str, str]) -> None:
     """For GluonNLP's flags that we lack. A key is one or more names, with spaces between."""
     for flag in (word.split("=")[0] for word in argv if word.startswith("--")):

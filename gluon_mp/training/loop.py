@@ -143,7 +143,7 @@ class Loop:
         terms = sums.term_means()
         several = {f"{name}_loss": mean for name, mean in terms.items() if len(terms) > 1}
         self._record("train", epoch, measured | several)
-        measured |= {"update": self._updater.updates, "terms": terms}
+        measured |= {"update": self._updater.updates, "updates": self._plan.updates, "terms": terms}
         measured["outputs"] = self._pieces.outputs()
         batches = len(self._plan.batches(epoch))
         log.info(self._task.log_line(Interval(epoch, batch, batches, **measured)))

@@ -43,6 +43,7 @@ class Interval(NamedTuple):
     tokens: int
     seconds: float
     update: int
+    updates: int  # Of the whole run.
     terms: Metrics  # Each loss term's mean.
     outputs: dict[str, np.ndarray]  # The objective's other results, from all devices.
 

@@ -21,7 +21,11 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 # For comparing devices. Adam would hide a gradient of the wrong scale.
 EXACT = "--optimizer sgd --lr 0.1"
-TASKS = ["gnmt", "bert"]  # The keys of `Commands.lines`. The promises are tested on each.
+TASKS = [
+    "gnmt",
+    "bert",
+    "pretrain",
+]  # The keys of `Commands.lines`. The promises are tested on each.
 
 
 class Outcome(NamedTuple):
@@ -37,6 +41,8 @@ class Commands:
             "--num_hidden 8 --beam_size 2 --test_batch_size 2",
             "bert": f"finetune_bert --train {reviews}/train.tsv --valid {reviews}/valid.tsv "
             f"--bert_model {model} --lr 0.01 --dev_batch_size 2",
+            "pretrain": f"pretrain_bert --train {corpus}/train.txt --valid {corpus}/valid.txt "
+            f"--bert_model {model} --objective mlm+nsp --max_len 16 --lr 0.01 --dev_batch_size 2",
         }
 
     def __call__(self, line, status=0):

@@ -19,10 +19,24 @@ def write_pairs(prefix, rows, languages=("en", "vi")):
     return prefix
 
 
+def documents(count, seed):
+    """Of one or two lines, and from 2 to 12 words."""
+    draw = random.Random(seed)
+    return [
+        [" ".join(draw.choices(WORDS, k=draw.randint(2, 6))) for _ in range(draw.randint(1, 2))]
+        for _ in range(count)
+    ]
+
+
+def as_text(documents):
+    return "\n\n".join("\n".join(lines) for lines in documents) + "\n"
+
+
 def write_parallel(folder):
     """35 rows, so that batches of 8 or 16 end with one of three."""
     for seed, (split, count) in enumerate({"train": 35, "valid": 7, "test": 5}.items()):
         write_pairs(folder / split, pairs(count, seed))
+        (folder / f"{split}.txt").write_text(as_text(documents(count, seed)))
     return folder
 
 

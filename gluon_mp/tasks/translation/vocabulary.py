@@ -10,10 +10,8 @@ import gluonnlp
 import sentencepiece
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.corpus import even_sample
 from gluon_mp.data.text import read_lines
-
-# Subwords are learnt from this much text, spread evenly over the corpus, to bound the memory.
-_SAMPLE_CHARACTERS = 20_000_000
 
 
 class Words:
@@ -97,7 +95,7 @@ def learn_words(lines: Iterable[str], min_freq: int) -> bytes:
 
 def learn_subwords(lines: Iterable[str], size: int) -> bytes:
     """At most `size`: fewer if the text has no more, and more only to hold its alphabet."""
-    sample = _even_sample(lines)
+    sample = even_sample(line[:1000] for line in lines)  # SentencePiece would skip a long line.
     alphabet = len(set().union(*sample))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -115,15 +113,3 @@ def learn_subwords(lines: Iterable[str], size: int) -> bytes:
 def _as_json(counts: Counter[str], **settings: object) -> bytes:
     vocab = gluonnlp.Vocab(counts, padding_token=None, **settings)
     return json.dumps(json.loads(vocab.to_json()), sort_keys=True).encode()
-
-
-def _even_sample(lines: Iterable[str]) -> list[str]:
-    sample, characters, stride = [], 0, 1
-    for number, line in enumerate(lines):
-        if number % stride == 0:
-            sample.append(line[:1000])  # SentencePiece would skip a long line.
-            characters += len(sample[-1])
-            if characters > _SAMPLE_CHARACTERS:
-                sample, stride = sample[::2], stride * 2
-                characters = sum(map(len, sample))
-    return sample

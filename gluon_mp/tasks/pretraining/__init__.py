@@ -1,0 +1,1 @@
+"""Pre-training BERT on plain text: masked words, and next-sentence pairs."""

@@ -1,0 +1,78 @@
+"""Is it learning? What guessing by word frequency would score, and the model's guesses to read."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gluon_mp.data.text import excerpt
+from gluon_mp.tasks.pretraining.examples import FIXED, Example, Examples
+from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
+
+MANY_UNKNOWN = 0.05
+PATIENCE = 300  # Updates after the warm-up.
+_MARGIN = 0.99  # A model that has learnt the frequencies and no more stays near their loss.
+_SHOWN_ROWS, _SHOWN_TOKENS = 3, 24
+
+
+class Frequencies:
+    """Of the tokens that can be masked, in the training rows."""
+
+    def __init__(self, train: Examples) -> None:
+        rows, vocabulary = train.rows, train.vocabulary
+        counts, held = rows.stream.counts.copy(), rows.stream.ids[rows.end :]
+        self.unknown_share = counts[vocabulary.unknown] / (
+            counts[vocabulary.unknown] + counts[vocabulary.ordinary].sum()
+        )
+        for start in range(0, len(held), 2**20):  # bincount makes a copy.
+            counts -= np.bincount(held[start : start + 2**20], minlength=len(counts))
+        counts *= vocabulary.is_ordinary
+        smoothed = counts + 1  # For the words that only validation has.
+        self._losses = np.log(smoothed[vocabulary.ordinary].sum() / smoothed)
+        self._commonest = counts.argmax()
+        self.training_loss = float(counts @ self._losses / max(counts.sum(), 1))
+
+    def metrics(self, words: np.ndarray) -> dict[str, float]:
+        return {
+            "baseline_loss": float(self._losses[words].mean()),
+            "baseline_accuracy": float(np.mean(words == self._commonest)),
+        }
+
+
+def beats(loss: float, baseline: float) -> bool:
+    return loss < _MARGIN * baseline
+
+
+def likely_causes(frequencies: Frequencies, lr: float) -> str:
+    causes = [
+        f"an --lr that is too high or too low (it is {lr:g}; a small model likes 1e-3, BERT-base "
+        "1e-4), or too short a warm-up",
+        "too few updates, or too little text",
+        "text whose words are in no natural order, such as a list",
+    ]
+    if frequencies.unknown_share > MANY_UNKNOWN:
+        causes.insert(0, f"text of which {frequencies.unknown_share:.0%} is unknown tokens")
+    return f"The likely causes: {'; '.join(causes)}."
+
+
+def as_shown(example: Example, vocabulary: Vocabulary) -> str:
+    return _spelt([vocabulary.spell(token) for token in example.shown[: 2 * _SHOWN_TOKENS]])
+
+
+def filled_in(examples: Examples, guesses: Sequence[Sequence[int]]) -> Iterator[str]:
+    """Parts of a few rows, with [right guess] or [wrong guess|word] in place of each mask."""
+    vocabulary, rows = examples.vocabulary, [row for row, some in enumerate(guesses) if some]
+    for row in rows[:: -(-len(rows) // _SHOWN_ROWS)]:
+        example = examples.draw(row, *FIXED)
+        tokens = list(map(vocabulary.spell, example.ids))
+        for step, guess in zip(example.chosen, map(vocabulary.spell, guesses[row])):
+            # A word that was left as it is makes a guess look better than it is.
+            if example.shown[step] != example.ids[step]:
+                tokens[step] = (
+                    f"[{guess}]" if guess == tokens[step] else f"[{guess}|{tokens[step]}]"
+                )
+        start = max(1, example.chosen[0] - _SHOWN_TOKENS // 3)
+        yield _spelt(tokens[start : start + _SHOWN_TOKENS])
+
+
+def _spelt(tokens: list[str]) -> str:
+    return excerpt(" ".join(tokens), 400)

@@ -1,0 +1,86 @@
+"""The losses of a pre-training model, and its guesses on a text whose masks are fixed."""
+
+from typing import NamedTuple
+
+import mxnet as mx
+import numpy as np
+
+from gluon_mp.encoders.model import Model
+from gluon_mp.models.bert_heads import Pretrainer, cross_entropy
+from gluon_mp.models.graph import Graph
+from gluon_mp.ops.arrays import Array
+from gluon_mp.ops.dropout import NO_NOISE, Noise
+from gluon_mp.tasks.pretraining.examples import FIXED, Examples, collate
+from gluon_mp.training.inference import Computation, infer
+from gluon_mp.training.task import Metrics
+
+
+def losses(
+    net: Pretrainer,
+    noise: Noise,
+    ids: Array,
+    types: Array,
+    lengths: Array,
+    places: Array,
+    words: Array,
+    is_random: Array = None,
+    with_guesses: bool = False,
+) -> dict[str, Array]:
+    """Of each masked place, and with `is_random` of each pair."""
+    tokens = net(ids, types, lengths, noise)
+    masked = net.masked(tokens, places)
+    found = {"mlm": net.output.losses(masked, words)}
+    if with_guesses:
+        found["guesses"] = net.output.best(masked, 1)[1]
+    if is_random is not None:
+        logits = net.next_sentence_logits(tokens)
+        found["nsp"] = cross_entropy(logits, is_random)
+        if with_guesses:
+            found["pair_logits"] = logits
+    return found
+
+
+class Scored(NamedTuple):
+    metrics: Metrics
+    words: np.ndarray  # That were masked, in all rows.
+    guesses: list[list[int]]  # For each row.
+
+
+class Scorer:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._graph = Graph(
+            model.net, lambda **inputs: losses(model.net, NO_NOISE, **inputs, with_guesses=True)
+        )
+
+    def score(self, examples: Examples) -> Scored:
+        job, pairs = self._model.job, examples.recipe.pairs
+
+        def compute(rows: np.ndarray, context: mx.Context) -> Computation:
+            drawn = [examples.draw(row, *FIXED) for row in rows.tolist()]
+            inputs = collate(drawn, pairs, job.kernels.multiple).inputs
+            outputs = self._graph(context, **inputs)
+            yield
+            found = {name: values.asnumpy() for name, values in outputs.items()}
+            ends = np.cumsum([len(example.chosen) for example in drawn])
+            mlm, words, guesses = (
+                np.split(values.ravel(), ends)[:-1]
+                for values in (found["mlm"], inputs["words"], found["guesses"])
+            )
+            columns = [[part.sum(dtype=float) for part in mlm], words, guesses]
+            if pairs:
+                columns += [found["nsp"], found["pair_logits"].argmax(1) == inputs["is_random"]]
+            return [[value.tolist() for value in row] for row in zip(*columns)]
+
+        rows = infer(job, examples.lengths, self._model.batch_size, compute, "Validating")
+        mlm, by_row, guesses, *of_pairs = zip(*rows)
+        words = np.concatenate(by_row).astype(int)
+        metrics = {
+            "loss": sum(mlm) / len(words),
+            "mlm_accuracy": float(np.mean(words == np.concatenate(guesses))),
+        }
+        if pairs:
+            nsp, accuracy = (float(np.mean(column)) for column in of_pairs)
+            metrics |= {"nsp_accuracy": accuracy, "mlm_loss": metrics["loss"], "nsp_loss": nsp}
+            metrics["loss"] += nsp
+        return Scored(metrics, words, list(guesses))
