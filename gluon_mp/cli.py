@@ -18,6 +18,8 @@ COMMANDS = {
     "translate": ("tasks.translation.translate", "Translate lines with one."),
     "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
     "pretrain_bert": ("tasks.pretraining.pretrain", "Pre-train BERT on plain text."),
+    "finetune_tagger": ("tasks.tagging.finetune", "Fine-tune an encoder to tag words."),
+    "finetune_squad": ("tasks.answers.finetune", "Fine-tune an encoder to find answers."),
     "predict": ("commands.predict", "Run a fine-tuned model on a file."),
     "evaluate": ("commands.evaluate", "Score a model on a labelled file."),
     "export_bert": ("commands.export", "Write a model for Transformers, or for MXNet alone."),
@@ -32,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
     if command.replace("-", "_") not in COMMANDS:
         asked = command in ("-h", "--help")
-        listed = "\n".join(f"  {name:15}{text}" for name, (_, text) in COMMANDS.items())
+        listed = "\n".join(f"  {name:19}{text}" for name, (_, text) in COMMANDS.items())
         print(
             f"usage: gluon-mp COMMAND [--help]\n\n{listed}",
             file=sys.stdout if asked else sys.stderr,

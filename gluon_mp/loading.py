@@ -12,8 +12,10 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.encoders.source import no_trained_head, open_stored
 from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification
 from gluon_mp.tasks.pretraining import predictor as pretraining
+from gluon_mp.tasks.tagging import predictor as tagging
 from gluon_mp.training.inference_flags import UseFlags
 from gluon_mp.training.predictor import Predictor
 
@@ -33,6 +35,10 @@ def open_predictor(name: str, job: Job, batch_size: int, *, trained: bool = Fals
             return classification.Predictor(stored.place(job, batch_size))
         case "words":
             return pretraining.Predictor(stored.place(job, batch_size))
+        case "tags":
+            return tagging.Predictor(stored.place(job, batch_size))
+        case "answers":
+            return answers.Predictor(stored.place(job, batch_size))
     raise no_trained_head(name)
 
 

@@ -17,7 +17,7 @@ from gluon_mp.training.loop import Loop
 import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 
 from standin import machine
-from support import contexts, corpora, pretrained
+from support import contexts, corpora, pretrained, spans
 from support.commands import Commands, without
 from support.server import serving
 
@@ -123,6 +123,11 @@ def reviews(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def span_sets(tmp_path_factory):
+    return spans.write_sets(tmp_path_factory.mktemp("spans"))
+
+
+@pytest.fixture(scope="session")
 def tiny_bert(tmp_path_factory):
     return pretrained.write_model(tmp_path_factory.mktemp("models") / "tiny")
 
@@ -133,7 +138,7 @@ def references(tmp_path_factory):
 
 
 @pytest.fixture
-def run(tmp_path, capfd, monkeypatch, references, corpus, reviews, tiny_bert):
+def run(tmp_path, capfd, monkeypatch, references, corpus, reviews, span_sets, tiny_bert):
     """The commands, in this process and in an empty folder."""
     monkeypatch.chdir(tmp_path)
-    return Commands(capfd, references, corpus, reviews, tiny_bert)
+    return Commands(capfd, references, corpus, reviews, span_sets, tiny_bert)

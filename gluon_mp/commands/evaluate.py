@@ -7,13 +7,20 @@ from dataclasses import dataclass
 
 from gluon_mp.base.console import print_result
 from gluon_mp.loading import open_predictor
+from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification
 from gluon_mp.tasks.pretraining import predictor as pretraining
+from gluon_mp.tasks.tagging import predictor as tagging
 from gluon_mp.training.flags import parse
 
 
 @dataclass(frozen=True)
-class Flags(classification.EvaluateFlags, pretraining.EvaluateFlags):
+class Flags(
+    answers.EvaluateFlags,
+    tagging.EvaluateFlags,
+    classification.EvaluateFlags,
+    pretraining.EvaluateFlags,
+):
     """Score a trained model on a labelled file. It prints one JSON object, and stores nothing."""
 
 

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import check_output
 from gluon_mp.loading import open_predictor
+from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification
+from gluon_mp.tasks.tagging import predictor as tagging
 from gluon_mp.training.flags import parse
 from gluon_mp.training.predictor import FilePredictor
 
 
 @dataclass(frozen=True)
-class Flags(classification.PredictFlags):
+class Flags(answers.PredictFlags, tagging.PredictFlags, classification.PredictFlags):
     """Run a fine-tuned model on a file: one result for each row, word or question, in order."""
 
 

@@ -40,7 +40,7 @@ def open_source(path: Path, encoding: str, flags: TableFlags, warn: Warn) -> Sou
     if kind in (".xlsx", ".xlsm"):
         return Source(_sheet_rows(path, warn), "row")
     if kind == ".parquet":
-        return Source(_keyed_rows(_parquet_records(path), keys), "row", keys)
+        return Source(_keyed_rows(parquet_records(path), keys), "row", keys)
     if kind in (".xls", ".ods"):
         raise UserError(f"{path} cannot be read. Save it as CSV, TSV or .xlsx.")
     lines = raw_lines(path, encoding, "\n" if is_json(path) else "", in_pieces=is_json(path))
@@ -121,7 +121,7 @@ def _sheet_rows(path: Path, warn: Warn) -> Iterator[Row]:
     return _by_library("openpyxl", path, read)
 
 
-def _parquet_records(path: Path) -> _Numbered:
+def parquet_records(path: Path) -> _Numbered:
     def read(parquet: ModuleType) -> Iterator[dict[str, Any]]:
         for batch in parquet.ParquetFile(path).iter_batches(1024):
             yield from batch.to_pylist()

@@ -93,3 +93,10 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
     """For a head with few outputs, on the last axis."""
     F = namespace(logits)
     return -F.pick(F.log_softmax(logits), labels)
+
+
+def span_loss(logits: Array, lengths: Array, targets: Array) -> Array:
+    """Each row's mean cross-entropy of its (start, end) among its real tokens."""
+    F = namespace(logits)
+    real = F.SequenceMask(logits, F.cast(lengths, "float32"), True, value=-1e9, axis=1)
+    return F.mean(cross_entropy(F.swapaxes(real, 1, 2), targets), axis=1)

@@ -21,11 +21,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 # For comparing devices. Adam would hide a gradient of the wrong scale.
 EXACT = "--optimizer sgd --lr 0.1"
-TASKS = [
-    "gnmt",
-    "bert",
-    "pretrain",
-]  # The keys of `Commands.lines`. The promises are tested on each.
+# The keys of `Commands.lines`. The promises are tested on each.
+TASKS = ["gnmt", "bert", "pretrain", "tagger", "squad"]
 
 
 class Outcome(NamedTuple):
@@ -34,7 +31,7 @@ class Outcome(NamedTuple):
 
 
 class Commands:
-    def __init__(self, capture, references, corpus, reviews, model):
+    def __init__(self, capture, references, corpus, reviews, spans, model):
         self._capture, self._references = capture, references
         self.lines = {
             "gnmt": f"train_gnmt --train {corpus}/train --valid {corpus}/valid --subwords 0 "
@@ -43,6 +40,11 @@ class Commands:
             f"--bert_model {model} --lr 0.01 --dev_batch_size 2",
             "pretrain": f"pretrain_bert --train {corpus}/train.txt --valid {corpus}/valid.txt "
             f"--bert_model {model} --objective mlm+nsp --max_len 16 --lr 0.01 --dev_batch_size 2",
+            # The longer sentences and contexts take several windows.
+            "tagger": f"finetune_tagger --train {spans}/train.conll --valid {spans}/valid.conll "
+            f"--bert_model {model} --lr 0.01 --dev_batch_size 2 --max_len 8",
+            "squad": f"finetune_squad --train {spans}/train.json --valid {spans}/valid.json "
+            f"--bert_model {model} --lr 0.01 --dev_batch_size 2 --max_len 18",
         }
 
     def __call__(self, line, status=0):

@@ -1,0 +1,76 @@
+"""What `predict`, `evaluate` and `gluon_mp.load` do with a model that finds answers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from gluon_mp.base.console import log
+from gluon_mp.data.text import input_name, open_output
+from gluon_mp.encoders.model import Model
+from gluon_mp.tasks.answers.answerer import Answer, Answerer, Choosing, as_json, score, weakness
+from gluon_mp.tasks.answers.flags import SpanFlags
+from gluon_mp.tasks.answers.reading import (
+    Question,
+    read_questions,
+    stream_questions,
+    with_distinct_ids,
+)
+from gluon_mp.tasks.answers.review import check_scored, summary
+from gluon_mp.tasks.answers.rows import Windowing
+from gluon_mp.training import inference_flags
+from gluon_mp.training.task import Metrics
+
+
+@dataclass(frozen=True)
+class PredictFlags(SpanFlags, inference_flags.PredictFlags):
+    pass
+
+
+@dataclass(frozen=True)
+class EvaluateFlags(SpanFlags, inference_flags.EvaluateFlags):
+    pass
+
+
+class Predictor:
+    predict_flags, evaluate_flags = PredictFlags, EvaluateFlags
+
+    def __init__(self, model: Model) -> None:
+        own = model.card.own
+        usual = {"max_len": min(Windowing.max_len, model.card.max_len)}
+        windowing = Windowing(**own.get("windowing", usual))
+        self._answerer = Answerer(model, windowing, Choosing(**own.get("choosing", {})))
+
+    def predict(self, texts: Sequence[Sequence[str] | Mapping[str, str]]) -> list[Answer]:
+        questions = [_question(index, given) for index, given in enumerate(texts)]
+        return [found.answer for found in self._answerer.answer(questions)]
+
+    def predict_file(self, flags: PredictFlags) -> None:
+        answerer = self._with(flags)
+        if not answerer.choosing.version_2:
+            log.info("Every question gets an answer. --version_2 lets the model find none.")
+        questions = stream_questions(flags.input, flags.encoding, with_answers=False)
+        with open_output(flags.output) as output:
+            output.writelines(as_json(answerer.answer(with_distinct_ids(questions), "Predicting")))
+
+    def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
+        answerer, name = self._with(flags), input_name(flags.input)
+        questions = read_questions(flags.input, flags.encoding, need_answers=True)
+        log.info(summary(name, questions))
+        check_scored(name, questions, answerer.choosing.version_2)
+        found = list(answerer.answer(questions, "Scoring"))
+        if fault := weakness(found):
+            log.warning(fault)
+        return score(found)
+
+    def _with(self, flags: SpanFlags) -> Answerer:
+        return replace(self._answerer, choosing=self._answerer.choosing.but(flags))
+
+
+def _question(index: int, given: object) -> Question:
+    pair = [given.get("question"), given.get("context")] if isinstance(given, Mapping) else given
+    match pair:
+        case [str(question), str(context)]:
+            return Question(str(index), question, context)
+    raise TypeError(
+        f"For this model texts[{index}] must be a question and its context, as a pair or under "
+        f"those two keys, not {given!r:.80}."
+    )

@@ -1,0 +1,55 @@
+"""The flags of `finetune_tagger`."""
+
+from dataclasses import dataclass, replace
+
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.encoders.flags import (
+    FINE_TUNING_RUN,
+    FINE_TUNING_UPDATE,
+    EncoderParamsFlags,
+    ModelFlags,
+    ScoringFlags,
+)
+from gluon_mp.encoders.splits import SplitFlags
+from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
+from gluon_mp.training.settings import Free
+
+
+@dataclass(frozen=True)
+class WordFlags:
+    word_column: Free[str | None] = None
+    """The words' column, from 0, or their JSON key. Default: the first, FORM, tokens or words."""
+
+
+@dataclass(frozen=True)
+class TagFlags(WordFlags):
+    tag_column: Free[str | None] = None
+    """The tags' column, from 0, a CoNLL-U name such as xpos, or a JSON key. Default: the last
+    column, upos, tags or ner_tags."""
+    tag_names: Free[str | None] = None
+    """For tags that are numbers: their names from 0 on, as in O,B-PER,I-PER."""
+
+
+@dataclass(frozen=True)
+class DataFlags(TagFlags, SplitFlags):
+    """CoNLL, CoNLL-U, or JSONL of words and tags. With no --train, a demonstration runs."""
+
+    max_len: int = 128
+    """Tokens per row. A longer sentence is read through several windows."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 4, "max_len")
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Fine-tune an encoder to tag each word: named entities, parts of speech, chunks."""
+
+    data: DataFlags = DataFlags()
+    model: ModelFlags = ModelFlags()
+    update: UpdateFlags = replace(FINE_TUNING_UPDATE, lr=5e-5)
+    run: RunFlags = replace(FINE_TUNING_RUN, epochs=4)
+    validation: ScoringFlags = ScoringFlags()
+    devices: DeviceFlags = DeviceFlags()
+    gluonnlp: EncoderParamsFlags = EncoderParamsFlags()
