@@ -63,19 +63,14 @@ def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], No
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
             raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
-        local = [
-            os.environ.get(f"HOROVOD_LOCAL_{name}")
-            or os.environ.get(f"OMPI_COMM_WORLD_LOCAL_{name}")
-            for name in ("RANK", "SIZE")
-        ]
-        if None in local:
+        if not _local_seat():
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
-        _work_and_exit("horovod", flags, local, work)
+        _work_and_exit("horovod", flags, _local_seat(), work)
     if flags.kvstore == "mpi" and flags.processes == 1 and not flags.nodes and started_by_mpi():
-        _work_and_exit("mpi", flags, (), work)
+        _work_and_exit("mpi", flags, _local_seat(), work)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
-        work(_join(Workers(), flags, 0, 1))
+        work(_join(Workers(), flags, choose_contexts(flags)))
         return
     engine = _engine(flags, place)
     program = Program(
@@ -101,8 +96,15 @@ def _engine(flags: DeviceFlags, place: Topology) -> str:
     )
 
 
-def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job:
-    contexts = choose_contexts(flags, index, sharers)
+def _local_seat() -> list[str]:
+    """The i and n of a worker that horovodrun or Open MPI has started."""
+    for prefix in ("HOROVOD_LOCAL", "OMPI_COMM_WORLD_LOCAL"):
+        if f"{prefix}_SIZE" in os.environ:
+            return [os.environ[f"{prefix}_RANK"], os.environ[f"{prefix}_SIZE"]]
+    return []
+
+
+def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> Job:
     kvstore: str = "device" if flags.kvstore in ENGINES else flags.kvstore
     if os.environ.pop("MXNET_KVSTORE_USETREE", "0") == "1" and kvstore == "device":
         kvstore = "tree"
@@ -113,16 +115,18 @@ def _join(workers: Workers, flags: DeviceFlags, index: int, sharers: int) -> Job
 
 
 def _work_and_exit(
-    engine: str, flags: DeviceFlags, place: Sequence[Any], work: Callable[[Job], None]
+    engine: str, flags: DeviceFlags, seat: Sequence[str], work: Callable[[Job], None]
 ) -> NoReturn:
     """Leaves by `os._exit`, because an engine's own shutdown waits for workers that have died."""
     status, rank = 0, "?"
     try:
+        # An engine may start CUDA, and then it is too late to choose the visible cards.
+        contexts = choose_contexts(flags, *map(int, seat)) if seat else None
         workers = connect(engine)
         rank = str(workers.rank)
         show_messages(workers.rank == 0)
         announce()
-        work(_join(workers, flags, *map(int, place or workers.seat)))
+        work(_join(workers, flags, contexts or choose_contexts(flags, *workers.seat)))
         workers.leave()
     except BaseException as error:
         known = explain(error) or RunStopped(traceback.format_exc().rstrip())

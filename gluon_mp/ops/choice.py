@@ -6,7 +6,7 @@ import mxnet as mx
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.ops.kernels import PLAIN, Kernels
+from gluon_mp.ops.kernels import HALF, PLAIN, Kernels
 from gluon_mp.ops.native import library
 from gluon_mp.ops.native.operators import NATIVE
 
@@ -26,6 +26,14 @@ def choose_kernels(asked: str, context: mx.Context) -> Kernels:
         raise UserError(f"--kernels native cannot be used: {reason}. {_CURE}, or use plain.")
     _warn_once(reason)
     return PLAIN
+
+
+def half_kernels(context: mx.Context) -> Kernels:
+    if context.device_type != "gpu":
+        raise UserError(
+            "--dtype float16 needs --gpus: MXNet has no float16 matrix product on CPUs."
+        )
+    return HALF
 
 
 @functools.cache

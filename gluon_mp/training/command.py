@@ -7,10 +7,10 @@ import sys
 from collections.abc import Callable, Sequence
 
 from gluon_mp.base.console import log
-from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.errors import RunStopped
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
-from gluon_mp.ops.kernels import HALF, Kernels
+from gluon_mp.ops.choice import half_kernels
 from gluon_mp.training.flags import TrainingFlags, at_least
 from gluon_mp.training.loop import Loop
 from gluon_mp.training.memory import advice_if_out_of_memory, restarting_in_more_pieces
@@ -33,7 +33,7 @@ def run_training(
         if first_line:
             log.info(first_line)
         if flags.update.dtype == "float16":
-            job = job._replace(kernels=_half_kernels(job))
+            job = job._replace(kernels=half_kernels(job.contexts[0]))
         with RunFolder(
             flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
         ) as folder:
@@ -56,11 +56,3 @@ def run_training(
     whole = [sys.executable, "-m", "gluon_mp", command, *argv]
     with restarting_in_more_pieces(whole, flags.devices):
         run_job(flags.devices, whole, work)
-
-
-def _half_kernels(job: Job) -> Kernels:
-    if job.contexts[0].device_type != "gpu":
-        raise UserError(
-            "--dtype float16 needs --gpus: MXNet has no float16 matrix product on CPUs."
-        )
-    return HALF

@@ -9,7 +9,7 @@ from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
-from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.ops.choice import choose_kernels, half_kernels
 from gluon_mp.training.flags import at_least
 
 
@@ -27,12 +27,17 @@ class UseFlags:
     """Run the multi-device code on this many CPU contexts."""
     kernels: Literal["auto", "native", "plain"] = "auto"
     """Our C++ operators, or MXNet's own. auto is native on CPUs."""
+    dtype: Literal["float32", "float16"] = "float32"
+    """float16 is mixed precision, on GPUs only."""
 
     def job(self) -> Job:
         at_least(self, 1, "batch_size")
         devices = DeviceFlags(gpus=self.gpus, cpu_contexts=self.cpu_contexts)
         contexts = choose_contexts(devices)
-        return Job(Workers(), contexts, kernels=choose_kernels(self.kernels, contexts[0]))
+        kernels = choose_kernels(self.kernels, contexts[0])
+        if self.dtype == "float16":
+            kernels = half_kernels(contexts[0])
+        return Job(Workers(), contexts, kernels=kernels)
 
     def refuse_others(self, own: type) -> None:
         """A command has the flags of all tasks, and a model reads only its task's `own`."""

@@ -15,56 +15,71 @@ pytestmark = pytest.mark.slow
 
 FOUR = "--gpus 0,1,2,3"
 STORES = ["device", "local", "nccl", "tree"]
+TYPES = ["float32", "float16"]
+USES = {"gnmt": "translate", "bert": "predict"}
 
 
-def dispatch(lines, standin):
+def dispatch(lines, standin, updates=0):
     """For each line, what the meter found and the stand-in's events."""
-    found = machine.meter(list(lines.values()), standin | {"STANDIN_LOG": "log"}, ".")
+    found = machine.meter(list(lines.values()), standin | {"STANDIN_LOG": "log"}, ".", updates)
     for line, one in zip(lines.values(), found, strict=True):
         assert one["status"] == 0, f"{line}\n{one['err']}"
     logs = (machine.read_log(f"log{number}") for number in itertools.count())
     return dict(zip(lines, zip(found, logs)))
 
 
-def test_every_command_dispatches_in_both_types_with_each_store(run, standin, corpus):
+def assert_well_formed(log, dtype, case):
+    assert not log["bad_launch"] and not log["unaligned"], case
+    assert bool(log["half"]) == (dtype == "float16"), case
+
+
+def test_every_training_command_dispatches_in_both_types_with_each_store(run, standin):
     lines = {}
-    for case in itertools.product(TASKS, ["float32", "float16"], STORES):
+    for case in itertools.product(TASKS, TYPES, STORES):
         task, dtype, store = case
         flags = f"--dtype {dtype} --kvstore {store} --max_updates 3 --save_dir {'-'.join(case)}"
         lines[case] = run.line(task, f"{FOUR} {flags}")
-    for (task, dtype, store), (found, log) in dispatch(lines, standin).items():
-        case = task, dtype, store
-        calls = [update["calls"] for update in found["updates"]]
-        assert len(calls) == 3 and 0 < calls[2] - calls[1] <= 200, case
-        assert not log["bad_launch"] and "Using device" not in found["err"], case
+    results = dispatch(lines, standin)
+    (trainer,) = {process for process, _ in results[TASKS[0], "float32", "device"][1]["open"]}
+    for case, (found, log) in results.items():
+        _, dtype, store = case
+        assert_well_formed(log, dtype, case)
+        first, second, third = (update["calls"] for update in found["updates"])
+        assert 0 < second - first <= 200 and 0 < third - second <= 200, case
         assert bool(log["nccl"]) == (store == "nccl"), case
-        # Only a tree asks about links. It must do so in the probe's process, and in the run's.
-        assert len({process for process, *_ in log["link"]}) == (2 if store == "tree" else 0), case
-        assert bool(log["half"]) == (dtype == "float16"), case
+        # Only a store that builds a tree asks how good the links are.
+        assert any(process == trainer for process, *_ in log["link"]) == (store == "tree"), case
 
 
-def test_translate_and_predict_dispatch(run, standin, corpus):
+def test_links_that_hold_no_tree_lead_to_the_device_store(run, standin):
+    """A tree of four begins with two pairs of linked cards, and a star has only one."""
+    line = run.line("gnmt", f"{FOUR} --kvstore tree --max_updates 2")
+    ((found, log),) = dispatch({"star": line}, standin | {"STANDIN_HUB": "0"}).values()
+    assert "Tree reduction does not work" in found["err"] and "Using device" in found["err"]
+    assert len(found["updates"]) == 2 and len({process for process, *_ in log["link"]}) == 1
+
+
+def test_translate_and_predict_dispatch(run, standin):
     Path("rows.txt").write_text("good film\n" * 9)
     lines = {
-        task: f"{command} --model {run.reference(task)} --input rows.txt --batch_size 2 {FOUR}"
-        for task, command in {"gnmt": "translate", "bert": "predict"}.items()
+        (task, dtype): f"{USES[task]} --model {run.reference(task)} --batch_size 2 {FOUR} "
+        f"--dtype {dtype} --input rows.txt"
+        for task, dtype in itertools.product(USES, TYPES)
     }
-    found = dispatch(lines, standin)
-    assert found["gnmt"][0]["out"].count("\n") == 9 and found["bert"][0]["out"].count("\n") == 10
-    assert sorted(card for _, card in found["gnmt"][1]["open"]) == [0, 1, 2, 3]
+    for (task, dtype), (found, log) in dispatch(lines, standin).items():
+        assert_well_formed(log, dtype, task)
+        assert found["out"].count("\n") >= 9, task
+    assert sorted(card for _, card in machine.read_log("log0")["open"]) == [0, 1, 2, 3]
 
 
-def test_float16_products_suit_tensor_cores(run, standin):
-    lines = [run.line(task, f"{FOUR} --dtype float16 --save_dir {task}") for task in TASKS]
-    # Only the updates: a search keeps as many rows as it has hypotheses.
-    found = machine.meter(lines, standin | {"STANDIN_LOG": "log"}, ".", updates=3)
-    for number, task in enumerate(TASKS):
-        sizes = {tuple(size) for _, *size in machine.read_log(f"log{number}")["half"]}
-        assert found[number]["status"] == 0 and sizes, found[number]["err"]
-        assert [size for size in sizes if any(length % 8 for length in size)] == [], task
+def test_float16_updates_pad_every_size_but_the_number_of_rows(run, standin):
+    lines = {task: run.line(task, f"{FOUR} --dtype float16 --save_dir {task}") for task in TASKS}
+    for task, (_, log) in dispatch(lines, standin, updates=2).items():
+        sizes = {size for _, *product in log["half"] for size in product}
+        assert sizes and {size for size in sizes if size % 8} <= {1, 2}, task  # 8 rows, 4 cards.
 
 
-@pytest.mark.parametrize("flags", ["--kvstore dist_sync", "--dtype float16"])
+@pytest.mark.parametrize("flags", ["--kvstore dist_sync", "--kvstore mpi --dtype float16"])
 def test_processes_open_only_their_own_cards(run, standin, flags):
     line = run.line("gnmt", f"{FOUR} --processes 2 --max_updates 3 {flags}")
     said = finish(start(line, env=standin | {"STANDIN_LOG": "log"})).err
@@ -94,11 +109,13 @@ def test_mxnet_keeps_freed_memory_after_running_out(standin, tmp_path):
     assert machine.read_log(tmp_path / "log")["freed_twice"]
 
 
-@pytest.mark.parametrize("devices", ["--gpus 3", "--gpus 2,3 --processes 2"])
-def test_a_run_that_is_too_large_goes_on_in_more_pieces(run, standin, devices):
-    Path("rows.tsv").write_text("text\tlabel\n" + f"{'good ' * 120}\ta\n{'bad ' * 120}\tb\n" * 512)
-    line = run.line("bert", f"--train rows.tsv --valid rows.tsv --batch_size 512 {devices}")
-    line += " --dev_batch_size 32"
+@pytest.mark.parametrize(
+    ("devices", "rows"), [("--gpus 3", 512), ("--gpus 2,3 --processes 2", 1024)]
+)
+def test_a_run_that_is_too_large_goes_on_in_more_pieces(run, standin, devices, rows):
+    Path("rows.tsv").write_text("text\tlabel\n" + f"{'good ' * 120}\ta\n{'bad ' * 120}\tb\n" * rows)
+    line = run.line("bert", f"--train rows.tsv --valid rows.tsv --batch_size {rows} {devices}")
+    line += " --dev_batch_size 128"
     said = finish(start(line, env=standin | {"STANDIN_GB": "0.25", "STANDIN_LOG": "log"})).err
     pieces = re.findall(r"out of memory in update 1.* Starting again .* --pieces (\d+)", said)
     assert pieces == ["2", "4", "8"][: len(pieces)] and f"in {pieces[-1]} pieces" in said

@@ -15,7 +15,7 @@ def emulate(setattr=setattr):
     to_half, from_half = precision.to_half, precision.from_half
     for name in ("to_half", "from_half"):
         setattr(precision, name, lambda values: from_half(to_half(values)))
-    setattr(command, "_half_kernels", lambda _: HALF)
+    setattr(command, "half_kernels", lambda _: HALF)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@
 // have reported a size, MXNet seems to run out of memory.
 //
 // STANDIN_GPUS, STANDIN_GB, STANDIN_CAPABILITY and STANDIN_DRIVER describe the machine.
+// With STANDIN_HUB, fast links lead only to and from that card.
 // STANDIN_LOG names a file that gets a line for each event that a test may ask about.
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -97,7 +98,8 @@ int cudaDeviceCanAccessPeer(int* can, int from, int to) { return *can = from != 
 // Only the search for a tree asks how good a link is.
 int cudaDeviceGetP2PAttribute(int* rank, int attribute, int from, int to) {
   note("link %d %d", cards[from], cards[to]);
-  return *rank = 1, OK;
+  int hub = setting("STANDIN_HUB", -1);
+  return *rank = hub < 0 || cards[from] == hub || cards[to] == hub, OK;
 }
 
 int cudaDeviceGetAttribute(int* value, int attribute, int number) {
@@ -228,18 +230,20 @@ int cuModuleGetFunction(void** made) { return note("fused"), handle(made); }
 int ncclCommInitAll(void** made, int count) { return note("nccl %d", count), OK; }
 void** __cudaRegisterFatBinary(void) { return calloc(1, sizeof(void*)); }
 
-// Matrix products. Tensor cores take those in float16 whose sizes are multiples of 8.
+// Matrix products. Tensor cores are fastest on float16 matrices whose widths are multiples of 8.
 
-static int product(int type, int m, int n, int k) {
-  if (type == FLOAT16) note("half %d %d %d", m, n, k);
+static int product(int type, int flip_a, int flip_b, int m, int n, int k) {
+  if (type != FLOAT16) return OK;
+  note("half %d %d %d", m, n, k);
+  if ((flip_a ? k : m) % 8 || (flip_b ? n : k) % 8 || m % 8) note("unaligned %d %d %d", m, n, k);
   return OK;
 }
 
 #define PRODUCT void *blas, int flip_a, int flip_b, int m, int n, int k, void *alpha, void *a
-int cublasGemmEx(PRODUCT, int type) { return product(type, m, n, k); }
-int cublasSgemmEx(PRODUCT, int type) { return product(type, m, n, k); }
-int cublasGemmStridedBatchedEx(PRODUCT, int type) { return product(type, m, n, k); }
-int cublasHgemmStridedBatched(PRODUCT) { return product(FLOAT16, m, n, k); }
+int cublasGemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
+int cublasSgemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
+int cublasGemmStridedBatchedEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
+int cublasHgemmStridedBatched(PRODUCT) { return product(FLOAT16, flip_a, flip_b, m, n, k); }
 
 // cuDNN: the sizes that MXNet allocates or checks for an LSTM and for dropout.
 

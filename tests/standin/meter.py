@@ -7,6 +7,7 @@ asks so little of gluon_mp that it measures any commit.
 
 import collections
 import contextlib
+import functools
 import io
 import itertools
 import json
@@ -74,6 +75,14 @@ def give_integers_sense():
     mx.nd.array, mx.nd.NDArray.asnumpy = remembering, recalling
 
 
+def probe_for_a_tree_once():
+    """Each probe is a new process, and all of them would find the same."""
+    from gluon_mp.cluster import job
+
+    probe = functools.cache(job.tree_or_device)
+    job.tree_or_device = lambda contexts: probe(tuple(contexts))
+
+
 def run(line):
     readings.clear()
     err = io.StringIO()
@@ -95,7 +104,8 @@ if __name__ == "__main__":
     mx.gluon.Trainer.update = metered(mx.gluon.Trainer.update, int(sys.argv[1]))
     if "STANDIN_VALUE" in os.environ:
         give_integers_sense()
-    log = os.environ.get("STANDIN_LOG")
+    if log := os.environ.get("STANDIN_LOG"):
+        probe_for_a_tree_once()
     for number, line in enumerate(json.load(sys.stdin)):
         if log:
             os.environ["STANDIN_LOG"] = f"{log}{number}"

@@ -78,7 +78,7 @@ def _fits_one_batch(job: Job, patient: Translator | Labeller) -> Verdict:
     adam, rows = create_optimizer("adam", learning_rate=0.02), np.arange(_FIT_ROWS)
     with training(patient, job, adam, max_norm=1.0) as run:
         losses = [run.update(rows).loss]
-        while len(losses) < _FIT_UPDATES and not losses[-1] < losses[0] / 10:
+        while len(losses) < _FIT_UPDATES and losses[-1] > losses[0] / 10:
             losses.append(run.update(rows).loss)
     return Verdict(
         losses[-1] < losses[0] / 10,
