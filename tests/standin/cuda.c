@@ -93,13 +93,17 @@ int cuDeviceGet(int* found, int number) { return (*found = number) < visible() ?
 int cuDeviceGetUuid_v2(char* uuid, int number) { return memset(uuid, cards[number], 16), OK; }
 int cuDriverGetVersion(int* version) { return *version = setting("STANDIN_DRIVER", 12000), OK; }
 int cudaDriverGetVersion(int* version) { return cuDriverGetVersion(version); }
-int cudaDeviceCanAccessPeer(int* can, int from, int to) { return *can = from != to, OK; }
+
+static int linked(int from, int to) {
+  int hub = setting("STANDIN_HUB", -1);
+  return from != to && (hub < 0 || cards[from] == hub || cards[to] == hub);
+}
+int cudaDeviceCanAccessPeer(int* can, int from, int to) { return *can = linked(from, to), OK; }
 
 // Only the search for a tree asks how good a link is.
 int cudaDeviceGetP2PAttribute(int* rank, int attribute, int from, int to) {
   note("link %d %d", cards[from], cards[to]);
-  int hub = setting("STANDIN_HUB", -1);
-  return *rank = hub < 0 || cards[from] == hub || cards[to] == hub, OK;
+  return *rank = linked(from, to), OK;
 }
 
 int cudaDeviceGetAttribute(int* value, int attribute, int number) {
