@@ -90,8 +90,8 @@ class Training:
 def training(
     patient: Learner, job: Job, optimizer: mx.optimizer.Optimizer, pieces: int = 1, **more: Any
 ) -> Iterator[Training]:
-    threads = len(job.contexts) > 1
-    updater = Updater(patient.net, optimizer, kvstore=job.new_store(), threads=threads, **more)
+    more |= {"kvstore": job.new_store(), "threads": len(job.contexts) > 1, "kernels": job.kernels}
+    updater = Updater(patient.net, optimizer, **more)
     with Pieces(patient, job, seed=0, per_device=pieces) as cut:
         yield Training(updater, cut)
 
