@@ -17,6 +17,7 @@ import pytest
 from support.commands import (
     EXACT,
     ROOT,
+    TASKS,
     assert_same_run,
     descendants,
     events,
@@ -112,13 +113,17 @@ def test_srun(run, slurm):
     srun = [*slurm, "srun", "--immediate=30", "-n", "2"]
     out, _ = finish(start_toy("updates --cpu_contexts 4", before=srun))
     assert_one_contexts_updates(out, workers=2, contexts=2)
-    assert "rank 1: cpu(1)" in finish(start(run.line("gnmt", EXACT), before=srun)).err
-    run.train("gnmt", f"{EXACT} --save_dir one")
-    assert_same_run("run", "one")
     job = start_toy("forever", before=srun)
     wait_until(Path("running1").exists, job)
     Path("raise").touch()
     assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_two_slurm_tasks_give_one_devices_run(run, slurm, task):
+    srun = [*slurm, "srun", "--immediate=30", "-n", "2"]
+    assert "rank 1: cpu(1)" in finish(start(run.line(task, EXACT), before=srun)).err
+    assert_same_run("run", run.reference(task, EXACT))
 
 
 @pytest.mark.parametrize(
@@ -151,9 +156,7 @@ def test_an_interactive_shell_runs_alone_and_its_srun_does_not(run, slurm):
 
 
 def test_the_manuals_job_is_queued_again_at_its_time_limit(run, slurm):
-    script = re.search(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/distributed.md").read_text(), re.S)[
-        0
-    ]
+    (script,) = re.findall(r"#!/bin/bash[^`]*", (ROOT / "docs/distributed.md").read_text())
     command = f"srun {sys.executable} -m gluon_mp {run.line('gnmt', '--epochs 9999 --resume')}"
     Path("job").write_text(re.sub(r"srun gluon-mp.*?--resume", command, script, flags=re.S))
     small = ["--nodes=1", "--cpus-per-task=1", "--time=3", "--output=log"]
