@@ -12,7 +12,7 @@ import numpy as np
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.comm.workers import Workers
 from gluon_mp.tasks.translation.data import prepare
-from gluon_mp.tasks.translation.flags import parse_flags
+from gluon_mp.tasks.translation.gnmt import parse_flags
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
 

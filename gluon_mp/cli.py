@@ -14,7 +14,8 @@ from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.training.command import PROGRAM_VARIABLE
 
 COMMANDS = {
-    "train_gnmt": ("tasks.translation.train", "Train a translation model."),
+    "train_transformer": ("tasks.translation.transformer", "Train a translation model."),
+    "train_gnmt": ("tasks.translation.gnmt", "Train one of LSTMs."),
     "translate": ("tasks.translation.translate", "Translate lines with one."),
     "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
     "pretrain_bert": ("tasks.pretraining.pretrain", "Pre-train BERT on plain text."),

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import mxnet as mx
@@ -16,6 +17,8 @@ from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification
 from gluon_mp.tasks.pretraining import predictor as pretraining
 from gluon_mp.tasks.tagging import predictor as tagging
+from gluon_mp.tasks.translation import predictor as translation
+from gluon_mp.tasks.translation.stored import is_translation_model
 from gluon_mp.training.inference_flags import UseFlags
 from gluon_mp.training.predictor import Predictor
 
@@ -24,6 +27,8 @@ _in_mxnet = threading.Lock()  # Its Python front end is not thread-safe, even ac
 
 def open_predictor(name: str, job: Job, batch_size: int, *, trained: bool = False) -> Predictor:
     """With `trained`, a head that is still random is an error, and not only a warning."""
+    if is_translation_model(Path(name)):
+        return translation.Predictor(Path(name), job, batch_size)
     stored = open_stored(name)
     card = stored.headed()
     if card.new_head and trained:

@@ -11,11 +11,13 @@ from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification
 from gluon_mp.tasks.pretraining import predictor as pretraining
 from gluon_mp.tasks.tagging import predictor as tagging
+from gluon_mp.tasks.translation import predictor as translation
 from gluon_mp.training.flags import parse
 
 
 @dataclass(frozen=True)
 class Flags(
+    translation.EvaluateFlags,
     answers.EvaluateFlags,
     tagging.EvaluateFlags,
     classification.EvaluateFlags,
@@ -29,4 +31,5 @@ def main(argv: Sequence[str]) -> None:
     predictor = open_predictor(str(flags.model), flags.job(), flags.batch_size, trained=True)
     flags.refuse_others(predictor.evaluate_flags)
     metrics = predictor.evaluate_file(flags)
-    print_result(json.dumps({k: v if math.isfinite(v) else None for k, v in metrics.items()}))
+    undefined = [k for k, v in metrics.items() if isinstance(v, float) and not math.isfinite(v)]
+    print_result(json.dumps(metrics | dict.fromkeys(undefined)))

@@ -100,11 +100,6 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
         yield stack.enter_context(path.open("wb"))
 
 
-def write_output(path: Path | None, data: bytes) -> None:
-    with open_output(path) as file:
-        file.write(data)
-
-
 def check_output(output: Path | None, source: Path | None) -> None:
     """Before the work, so that none is lost."""
     if output is None:

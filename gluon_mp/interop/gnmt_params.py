@@ -76,13 +76,7 @@ def shape_flags(theirs: Tensors, path: Path) -> dict[str, Any]:
 
 
 def import_params(net: GNMT, path: Path) -> Tensors:
-    theirs, shape = read_params(path), net.shape
-    ours = ("residual" if shape.residual else "gluonnlp", shape.units, shape.layers)
-    for (flag, saved), given in zip(
-        shape_flags(theirs, path).items(), (*ours, shape.bidirectional_layers)
-    ):
-        if saved != given:
-            raise UserError(f"{path} is a model of --{flag} {saved}, not {given}.")
+    theirs = read_params(path)
     check_shapes(theirs, gluonnlp_shapes(net), path)
     return from_gluonnlp(net, theirs)
 

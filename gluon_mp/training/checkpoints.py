@@ -1,6 +1,7 @@
 """A run's checkpoints. Files with other names are the user's, and are never read or deleted."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,23 @@ from gluon_mp.core.step_state import FORMAT
 from gluon_mp.training.formats import progress_format
 
 KEPT = 3
-_NAME = r"update-(\d{8,})\.safetensors"
+_NAME = r"update-([0-9]{8}|[1-9][0-9]{8,})\.safetensors"
 
 
 class Checkpoints:
     def __init__(self, run_folder: Path) -> None:
         self.folder = run_folder / "checkpoints"
 
-    def paths(self) -> list[Path]:
+    def path(self, updates: int) -> Path:
+        return self.folder / f"update-{updates:08d}.safetensors"
+
+    def updates(self) -> list[int]:
         """The newest first."""
         found = (re.fullmatch(_NAME, path.name) for path in self.folder.glob("*"))
-        numbered = sorted(((int(name[1]), name[0]) for name in found if name), reverse=True)
-        return [self.folder / name for _, name in numbered]
+        return sorted((int(name[1]) for name in found if name), reverse=True)
+
+    def paths(self) -> list[Path]:
+        return list(map(self.path, self.updates()))
 
     def newest_whole(self) -> Path | None:
         damaged: list[Path] = []
@@ -51,10 +57,13 @@ class Checkpoints:
             if re.fullmatch(rf"{_NAME}{re.escape(PARTIAL)}|\.tmp\w{{6}}", path.name):
                 path.unlink()
 
-    def write(self, updates: int, tensors: Tensors, record: dict[str, Any]) -> None:
-        write_tensors(self.folder / f"update-{updates:08d}.safetensors", FORMAT, tensors, record)
+    def write(
+        self, updates: int, tensors: Tensors, record: dict[str, Any], keep: Collection[int] = ()
+    ) -> None:
+        """The newest few stay, and those of the updates in `keep`."""
+        write_tensors(self.path(updates), FORMAT, tensors, record)
         # Only now, so that a full disk never costs the last good one.
-        for old in self.paths()[KEPT:]:
+        for old in set(self.paths()[KEPT:]) - set(map(self.path, keep)):
             old.unlink()
 
 
@@ -67,3 +76,8 @@ def read_checkpoint(path: Path, run: dict[str, Any]) -> tuple[Tensors, dict[str,
     stamp = {"format": kind.name, "version": 1} | extra  # Version 1 had none.
     tensors, record["extra"] = kind.upgrade(path, stamp, tensors, extra)
     return tensors, record
+
+
+def checkpoint_weights(path: Path, run: dict[str, Any]) -> Tensors:
+    tensors = read_checkpoint(path, run)[0].items()
+    return {k.removeprefix("weights/"): values for k, values in tensors if k.startswith("weights/")}

@@ -111,7 +111,9 @@ def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None =
     flags = parsed(defaults)
     update = getattr(flags, "update", None)
     if update and update.max_tokens is not None:  # Then rows are limited only if the user says so.
-        flags = parsed(replace(flags, update=replace(update, batch_size=None)))
+        usual: Any = defaults or kind()
+        if usual.update.batch_size is not None:
+            flags = parsed(replace(usual, update=replace(usual.update, batch_size=None)))
     return flags
 
 

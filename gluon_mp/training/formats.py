@@ -24,6 +24,8 @@ def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
             "positive_label": None,
             "learnt_scale": [0.0, 1.0],
         }
+    else:
+        run["model"] |= {"languages": None, "checksums": {}}
     return tensors, run
 
 
@@ -45,6 +47,7 @@ def progress_format(run: dict[str, Any]) -> Format:
             kind, name, *slot = key.split("/")
             slots[f"{kind}/", "".join(f"/{number}" for number in slot)][name] = values
         extra["state"]["sums"]["terms"] = {}
+        extra["state"] |= {"validations": [], "averaged": []}
         return {
             before + name + after: values
             for (before, after), group in slots.items()

@@ -12,6 +12,7 @@ from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.update import Updater
 from gluon_mp.models.weights import get_weights, set_weights
+from gluon_mp.training.averaging import mean_weights
 from gluon_mp.training.flags import TrainingFlags
 from gluon_mp.training.health import check_replicas
 from gluon_mp.training.memory import in_update
@@ -84,7 +85,10 @@ class Loop:
         return False
 
     def conclude(self) -> None:
+        self._try_average()
         weights, best = self._folder.load_model()
+        if self._updater.updates and not best["update"]:
+            log.warning("No validation beat the starting model, so it is kept. Try a lower --lr.")
         set_weights(self._task.net, weights)
         self._publish(self._task.conclude(best["epoch"], best["valid"]), best["epoch"])
         self._folder.finish()
@@ -150,25 +154,57 @@ class Loop:
         self._state.sums = Sums()
 
     def _validate(self) -> None:
-        state, task, epoch = self._state, self._task, self._state.cursor.epoch
-        check_replicas(task.net, self._job)
-        report = task.validate(epoch)
+        state, epoch = self._state, self._state.cursor.epoch
+        check_replicas(self._task.net, self._job)
+        report = self._task.validate(epoch)
         self._publish(report, epoch)
-        valid, sign = report.metrics["valid"], -1 if task.description.lower_is_better else 1
-        score = [sign * valid[task.description.score], -valid["loss"]]
-        score = self._job.workers.decide(lambda: score)
+        score = self._score(report)
         if math.isnan(score[1]):
             raise RunStopped(
                 "The validation loss is NaN, so these weights were not kept as the model. Lower "
                 "--lr or set --clip, in a new run folder."
             )
-        state.validated_at, state.since_best = self._updater.updates, state.since_best + 1
-        if state.best is None or score > state.best:
-            state.best, state.since_best = score, 0
-            best = {"epoch": epoch, "update": self._updater.updates, "valid": valid}
-            as_saved = task.description.as_saved or dict
-            self._folder.save_model(lambda: as_saved(get_weights(task.net)), best)
-            self._folder.write(report.files_if_best)
+        state.validated_at = self._updater.updates
+        state.validations.append([state.validated_at, *score])
+        state.since_best = 0 if self._keep_if_best(report, score) else state.since_best + 1
+
+    def _try_average(self) -> None:
+        state, task, epoch = self._state, self._task, self._state.cursor.epoch
+        stored = self._folder.stored_updates()
+        there = [entry for entry in state.validations if entry[0] in stored]
+        updates = task.description.averaging.choose(there)
+        if len(updates) < 2 or updates == state.averaged:
+            return
+        trained = get_weights(task.net)
+        set_weights(task.net, mean_weights(map(self._folder.weights_at, updates)))
+        report, name = task.validate(epoch), task.description.score
+        self._record("average", epoch, report.metrics["valid"])
+        kept = self._keep_if_best(report, self._score(report))
+        log.info(
+            f"The average of updates {', '.join(map(str, updates))} has a validation {name} of "
+            f"{report.metrics['valid'][name]:.4g}. It is {'now' if kept else 'not'} the best model."
+        )
+        set_weights(task.net, trained)  # A longer run goes on from these.
+        state.averaged = updates
+        self._save()
+
+    def _score(self, report: Report) -> list[float]:
+        valid, described = report.metrics["valid"], self._task.description
+        score = [(-1 if described.lower_is_better else 1) * valid[described.score], -valid["loss"]]
+        return self._job.workers.decide(lambda: score)
+
+    def _keep_if_best(self, report: Report, score: list[float]) -> bool:
+        state, task = self._state, self._task
+        if state.best is not None and not score > state.best:
+            return False
+        state.best = score
+        place = {"epoch": state.cursor.epoch, "update": self._updater.updates}
+        as_saved = task.description.as_saved or dict
+        self._folder.save_model(
+            lambda: as_saved(get_weights(task.net)), place | {"valid": report.metrics["valid"]}
+        )
+        self._folder.write(report.files_if_best)
+        return True
 
     def _publish(self, report: Report, epoch: int) -> None:
         self._folder.write(report.files | (report.plots if "plots" in self._run.reports else {}))
@@ -188,7 +224,8 @@ class Loop:
         check_replicas(self._task.net, self._job)
         progress = {"settings": self._settings, "state": self._state.record()}
         progress["planned_updates"] = self._plan.updates
-        self._folder.save_checkpoint(self._updater, progress)
+        keep = self._task.description.averaging.choose(self._state.validations)
+        self._folder.save_checkpoint(self._updater, progress, keep)
         self._job.workers.gather("saved")  # Or another worker's exit would end the job mid-write.
         self._has_checkpoint = True
 

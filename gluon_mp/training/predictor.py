@@ -2,8 +2,6 @@
 
 from typing import Any, Protocol, runtime_checkable
 
-from gluon_mp.training.task import Metrics
-
 
 class Predictor(Protocol):
     """For `load` it may have `predict(texts)` or `translate(lines)`, which show no progress."""
@@ -12,8 +10,8 @@ class Predictor(Protocol):
     def evaluate_flags(self) -> type:
         """The task's subclass of `EvaluateFlags`."""
 
-    def evaluate_file(self, flags: Any) -> Metrics:
-        """The validation metrics of `flags.input`."""
+    def evaluate_file(self, flags: Any) -> dict[str, Any]:
+        """The validation metrics of `flags.input`, and any signatures of theirs."""
 
 
 @runtime_checkable

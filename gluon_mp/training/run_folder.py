@@ -17,7 +17,7 @@ from gluon_mp.base.storage import Tensors, read_tensors, write_bytes, write_tens
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.update import Updater
 from gluon_mp.training.board import Board
-from gluon_mp.training.checkpoints import Checkpoints, read_checkpoint
+from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, read_checkpoint
 from gluon_mp.training.curves import Curves
 from gluon_mp.training.formats import RUN, model_format, progress_format
 from gluon_mp.training.history import METRICS_FILE, History
@@ -48,11 +48,6 @@ class RunFolder:
     def resumed(self) -> dict[str, Any] | None:
         """The run.json of the run that is being resumed, for the first worker."""
         return self._run if self._resume and self._checkpoints.paths() else None
-
-    def saved(self, name: str) -> bytes | None:
-        """One of its files."""
-        path = self.path / name
-        return path.read_bytes() if self.resumed() and path.exists() else None
 
     def last_checkpoint(self) -> tuple[Tensors, dict[str, Any]] | None:
         """The newest that is whole, on every worker."""
@@ -99,12 +94,19 @@ class RunFolder:
         if self._history:
             self._history.add(event)
 
-    def save_checkpoint(self, updater: Updater, progress: dict[str, Any]) -> None:
+    def save_checkpoint(self, updater: Updater, progress: dict[str, Any], keep: list[int]) -> None:
         if self._history:
             self._history.sync()
             tensors, record = updater.capture()
             extra = progress_format(self._run).stamp() | progress
-            self._checkpoints.write(updater.updates, tensors, record | {"extra": extra})
+            self._checkpoints.write(updater.updates, tensors, record | {"extra": extra}, keep)
+
+    def stored_updates(self) -> list[int]:
+        return self._workers.decide(self._checkpoints.updates)
+
+    def weights_at(self, updates: int) -> Tensors:
+        read = functools.partial(checkpoint_weights, run=self._run)
+        return self._read(self._checkpoints.path(updates), read)
 
     def save_model(self, weights: Callable[[], Tensors], record: dict[str, Any]) -> None:
         kind = model_format(self._run)

@@ -22,15 +22,6 @@ def read_run(folder: Path) -> dict[str, Any]:
     return RUN.upgrade(path, record, {}, record)[1]
 
 
-def read_model(folder: Path, *commands: str) -> tuple[dict[str, Any], Tensors]:
-    """The description and best weights of a model that one of `commands` trained."""
-    run = read_run(folder)
-    if run["command"] not in commands:
-        needed = " or ".join(commands)
-        raise UserError(f"{folder} is a run of {run['command']}; this needs one of {needed}.")
-    return run["model"], read_best(folder, run)[0]
-
-
 def read_best(folder: Path, run: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
     """The best weights, and their epoch, update and metrics."""
     if not (folder / MODEL_FILE).exists():

@@ -37,6 +37,11 @@ def linear_fall(after: Length) -> Schedule:
     return factor
 
 
+def inverse_square_root(after: Length) -> Schedule:
+    """The Transformer paper's: 1 until these updates, then as 1 / sqrt(updates made)."""
+    return lambda at: min(1, math.sqrt(max(after(at.updates), 1) / (at.update + 1)))
+
+
 def fall_by_epoch(factor: float) -> Schedule:
     """GluonNLP's: by a factor after each epoch of the last third."""
     return lambda at: factor ** max(0, at.epoch + 1 - max(1, 2 * at.epochs // 3))

@@ -45,6 +45,8 @@ class State:
     validated_at: int = -1  # An update.
     best: list[float] | None = None  # The score, and minus the loss to break ties.
     since_best: int = 0  # Validations.
+    validations: list[list[float]] = field(default_factory=list)  # Each one's update and scores.
+    averaged: list[int] = field(default_factory=list)  # The updates whose mean was tried last.
     events: int = 0  # Lines of metrics.jsonl.
     sums: Sums = field(default_factory=Sums)
     health: Health = field(default_factory=Health)
@@ -67,7 +69,7 @@ class State:
 
 _KEYS = {
     "cursor": ("epoch", "batch"),
-    "state": ("validated_at", "best", "since_best", "events"),
+    "state": ("validated_at", "best", "since_best", "validations", "averaged", "events"),
     "sums": ("loss", "count", "grad_norm", "applied", "tokens", "seconds", "terms"),
     "health": ("skipped_in_a_row", "early_loss", "later_loss"),
 }

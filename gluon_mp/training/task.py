@@ -10,6 +10,7 @@ import numpy as np
 
 from gluon_mp.base.formats import Tensors
 from gluon_mp.ops.arrays import Array
+from gluon_mp.training.averaging import Averaging
 from gluon_mp.training.schedules import Schedule
 
 Metrics = dict[str, float]
@@ -71,6 +72,7 @@ class Description:
     score: str  # The validation metric that chooses the best model.
     lower_is_better: bool = False
     scores_start: bool = False  # Validate before training too, so that a worse model is not best.
+    averaging: Averaging = Averaging()
     # From the weights as they are trained to those that model.safetensors holds.
     as_saved: Callable[[Tensors], Tensors] | None = None
 

@@ -118,7 +118,7 @@ def search_with(net, sources, search):
         try:
             next(steps)
         except StopIteration as finished:
-            return finished.value
+            return [hypotheses[0].ids for hypotheses in finished.value]
 
 
 @pytest.mark.parametrize(("layers", "both_ways"), DEPTHS)

@@ -22,7 +22,7 @@ PROGRAMS = ROOT / "tests" / "programs"
 # For comparing devices. Adam would hide a gradient of the wrong scale.
 EXACT = "--optimizer sgd --lr 0.1"
 # The keys of `Commands.lines`. The promises are tested on each.
-TASKS = ["gnmt", "bert", "pretrain", "tagger", "squad"]
+TASKS = ["gnmt", "transformer", "bert", "pretrain", "tagger", "squad"]
 
 
 class Outcome(NamedTuple):
@@ -36,6 +36,9 @@ class Commands:
         self.lines = {
             "gnmt": f"train_gnmt --train {corpus}/train --valid {corpus}/valid --subwords 0 "
             "--num_hidden 8 --beam_size 2 --test_batch_size 2",
+            "transformer": f"train_transformer --train {corpus}/train --valid {corpus}/valid "
+            "--subwords 0 --num_units 16 --hidden_size 8 --num_heads 2 --num_layers 1 "
+            "--beam_size 2 --test_batch_size 2",
             "bert": f"finetune_bert --train {reviews}/train.tsv --valid {reviews}/valid.tsv "
             f"--bert_model {model} --lr 0.01 --dev_batch_size 2",
             "pretrain": f"pretrain_bert --train {corpus}/train.txt --valid {corpus}/valid.txt "

@@ -91,10 +91,10 @@ def test_replicas_that_differ_stop_the_run_unsaved(run, monkeypatch):
 def test_a_full_disk_costs_no_checkpoint(run, monkeypatch):
     save, limits = RunFolder.save_checkpoint, resource.getrlimit(resource.RLIMIT_FSIZE)
 
-    def with_little_room(self, step, record):
+    def with_little_room(self, step, *rest):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096 if step.updates == 4 else -1, limits[1]))
         try:
-            save(self, step, record)
+            save(self, step, *rest)
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

@@ -11,7 +11,7 @@ import mxnet as mx
 import pytest
 
 from gluon_mp.tasks.translation import datasets
-from gluon_mp.tasks.translation.flags import parse_flags
+from gluon_mp.tasks.translation.gnmt import parse_flags
 
 from support.commands import events
 from support.corpora import WORDS, pairs, write_pairs
@@ -43,7 +43,8 @@ def test_its_weights_give_its_loss_and_translations(run, shared, off_cpu_0):
 
 def test_weights_are_not_paired_with_a_newly_learnt_vocabulary(run):
     run.train("gnmt", "--save_dir first")
-    said = run.train("gnmt", "--model_parameters first/valid_best.params", 2).err
+    shutil.copy("first/valid_best.params", ".")
+    said = run.train("gnmt", "--model_parameters valid_best.params", 2).err
     assert "needs its --src_vocab" in said
 
 
@@ -85,7 +86,7 @@ def iwslt(tmp_path, monkeypatch):
 
 def test_the_published_command_line(run, iwslt, downloads_from):
     server = downloads_from(iwslt)
-    assert "mxnet-cu117" in run(f"train_gnmt {PUBLISHED}", status=2).err
+    assert "install_cuda" in run(f"train_gnmt {PUBLISHED}", status=2).err
     smaller = "--num_hidden 4 --epochs 3 --log_interval 1 --save_dir run --tgt_max_len 5"
     others = "--num_buckets 3 --bucket_ratio 0.5 --validate_on_test_data True --lp_k 4"
     line = f"train_gnmt {PUBLISHED.removesuffix('--gpu 0')} {smaller} {others} --recipe gluonnlp"

@@ -127,7 +127,7 @@ def test_it_learns_and_scores_as_sacrebleu_does(run, corpus):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        ("--gpus 0,1,2,3", "CPU build.*mxnet-cu117.*--cpu_contexts 4"),
+        ("--gpus 0,1,2,3", "CUDA build.*install_cuda.*--cpu_contexts 4"),
         ("--gpus 0,0", "different GPU numbers"),
         ("--gpu 0 --cpu_contexts 2", "only one of"),
         ("--dtype float16", "needs --gpus"),

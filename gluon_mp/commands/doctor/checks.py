@@ -95,7 +95,7 @@ def _same_search(job: Job, patient: Translator) -> Verdict:
             try:
                 next(search)
             except StopIteration as finished:
-                return finished.value
+                return [hypotheses[0].ids for hypotheses in finished.value]
 
     twin = Translator(_ON_THE_CPU, _FIT_ROWS)
     set_weights(twin.net, get_weights(patient.net))

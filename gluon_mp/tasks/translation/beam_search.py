@@ -2,11 +2,15 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import mxnet as mx
 import numpy as np
 
 from gluon_mp.models.seq2seq import Stepper
+from gluon_mp.training.flags import at_least, at_most
+
+WIDEST_BEAM = 1000
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,18 @@ class Search:
         return ((self.lp_k + length) / (self.lp_k + 1)) ** self.lp_alpha
 
 
+class Hypothesis(NamedTuple):
+    ids: list[int]  # Without bos and eos.
+    score: float  # The log-probability, with that of eos, over the length penalty.
+
+
+def check_search(flags: object) -> None:
+    at_least(flags, 1, "beam_size")
+    at_least(flags, 0, "lp_alpha", "lp_k")
+    at_most(flags, WIDEST_BEAM, "beam_size")
+    at_most(flags, 10, "lp_alpha")
+
+
 def beam_search(
     model: Stepper,
     source: np.ndarray,
@@ -30,11 +46,11 @@ def beam_search(
     search: Search,
     bos: int,
     eos: int,
-) -> Generator[None, None, list[list[int]]]:
-    """Returns each sentence's best ids, without bos and eos. Yields before each wait."""
+) -> Generator[None, None, list[list[Hypothesis]]]:
+    """Returns each sentence's hypotheses, the best first. Yields before each wait."""
     beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
     decoding = model.start(source, lengths, context)
-    best: list[list[int]] = [[] for _ in limits]
+    found: list[list[Hypothesis]] = [[] for _ in limits]
 
     # By (unfinished sentence, beam). A sentence starts with one beam.
     sentences = np.arange(len(limits))
@@ -63,9 +79,14 @@ def beam_search(
 
         going = alive.any(axis=1) & (step < limits[sentences])
         for row in np.flatnonzero(~going):
-            best[sentences[row]] = [int(word) for word in history[row, 0, 1:] if word != eos]
+            # A beam wider than the vocabulary has empty places.
+            filled = max(1, np.isfinite(scores[row]).sum())
+            found[sentences[row]] = [
+                Hypothesis([word for word in words if word != eos], score)
+                for words, score in zip(history[row, :filled, 1:].tolist(), scores[row].tolist())
+            ]
         if not going.any():
-            return best
+            return found
         kept = None if going.all() else np.flatnonzero(going)
         decoding = model.select(decoding, (rows * width + parents)[going].ravel(), kept)
         sentences, totals, scores = sentences[going], totals[going], scores[going]

@@ -1,19 +1,21 @@
-"""The flags of `train_gnmt`, and the defaults that each recipe gives them."""
+"""The flags that `train_gnmt` and `train_transformer` share."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, Protocol
 
 import tyro
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.interop.gnmt_params import shape_flags
-from gluon_mp.models.weights import read_params
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, fractions, parse
+from gluon_mp.tasks.translation.beam_search import check_search
+from gluon_mp.tasks.translation.scores import BleuTokenizer
+from gluon_mp.training.averaging import Averaging
+from gluon_mp.training.flags import TrainingFlags, at_least, at_most, fractions
 from gluon_mp.training.settings import Free
+
+# Far beyond any published model. Above them, a run would only fill the memory.
+MOST_UNITS, MOST_LAYERS = 8192, 200
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class DataFlags(TableFlags):
     encoding: Free[str] = "utf-8"
     """Of your files."""
     subwords: int = 8000
-    """The most SentencePiece subwords for each language. 0 splits on spaces."""
+    """The most SentencePiece subwords in a vocabulary. 0 splits on spaces."""
+    vocabulary: Literal["separate", "joint"] = "separate"
+    """joint is one for both languages. A Transformer then has one embedding too."""
     min_freq: int = 1
     """With --subwords 0, rarer words are unknown."""
     src_vocab: Path | None = None
@@ -51,6 +55,7 @@ class DataFlags(TableFlags):
 
     def __post_init__(self) -> None:
         at_least(self, 0, "subwords")
+        at_most(self, 1_000_000, "subwords")
         at_least(self, 1, "min_freq")
         if self.dataset and self.train:
             raise UserError("Give --train or --dataset, not both.")
@@ -69,34 +74,20 @@ class DataFlags(TableFlags):
 
 @dataclass(frozen=True)
 class ModelFlags:
-    """The model and its schedule. A resume needs the same values."""
+    """Each command extends these."""
 
-    recipe: Literal["residual", "gluonnlp"] = "residual"
-    """gluonnlp is the model, schedule and defaults of GluonNLP's script."""
-    num_hidden: int = 256
-    """Units of each layer."""
-    num_layers: int = 2
-    """Layers of the encoder, and of the decoder."""
-    num_bi_layers: int = 1
-    """How many encoder layers are bidirectional."""
+    model_parameters: Annotated[Path | None, tyro.conf.arg(aliases=["--init_from"])] = None
+    """Start from this run folder, a weights file in one, or GluonNLP's GNMT .params."""
     label_smoothing: float = 0.1
     """The probability that training spreads over all words."""
-    lr_update_factor: float | None = None
-    """Multiply the rate by this after each epoch of the last third, in place of a linear fall."""
-    model_parameters: Path | None = None
-    """Start from this .params file, with --src_vocab and --tgt_vocab."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "num_hidden", "num_layers")
-        at_least(self, 0, "num_bi_layers", "lr_update_factor")
         fractions(self, "label_smoothing")
-        if self.num_bi_layers > self.num_layers:
-            raise UserError("--num_bi_layers cannot be more than --num_layers.")
 
 
 @dataclass(frozen=True)
 class ValidationFlags:
-    """Decoding and scoring."""
+    """Decoding, scoring and the choice of the best model."""
 
     beam_size: int = 4
     """Hypotheses per sentence."""
@@ -104,16 +95,28 @@ class ValidationFlags:
     """The length penalty is ((lp_k + length) / (lp_k + 1)) ** lp_alpha."""
     lp_k: float = 5
     """See --lp_alpha."""
-    bleu_tokenizer: Literal["13a", "none", "intl", "char", "zh"] | None = None
-    """sacreBLEU's. Default: none for tokenised text (--subwords 0, GluonNLP's sets), else 13a."""
+    metric: Literal["bleu", "chrf", "loss"] = "bleu"
+    """What chooses the best model."""
+    bleu_tokenizer: BleuTokenizer | None = None
+    """sacreBLEU's. Default: none for tokenised text, zh or char for Asian scripts, else 13a."""
+    num_averages: Free[int] = 1
+    """End by averaging this many validated checkpoints. If that validates best, it is the model."""
+    average: Free[Literal["last", "best"]] = "last"
+    """Which checkpoints."""
+    average_checkpoint: Free[bool] = False
+    """Makes 5 the default of --num_averages."""
     test_batch_size: Free[int] = 64
     """Sentences that a device decodes at once."""
     validate_on_test_data: tyro.conf.FlagConversionOff[bool] = False
     """Also score the test set after each epoch."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "beam_size", "test_batch_size")
-        at_least(self, 0, "lp_alpha", "lp_k")
+        check_search(self)
+        at_least(self, 1, "num_averages", "test_batch_size")
+
+    @property
+    def averaging(self) -> Averaging:
+        return Averaging(self.num_averages, self.average == "best")
 
 
 @dataclass(frozen=True)
@@ -128,46 +131,12 @@ class BucketFlags:
     """No effect. For larger batches of short sentences, use --max_tokens."""
 
 
-@dataclass(frozen=True)
-class Flags:
-    """Train a GNMT translation model. The defaults shown are the residual recipe's."""
-
-    data: DataFlags = DataFlags()
-    model: ModelFlags = ModelFlags()
-    update: UpdateFlags = UpdateFlags(lr=0.003, dropout=0.2)
-    run: RunFlags = RunFlags(epochs=10)
-    validation: ValidationFlags = ValidationFlags()
-    devices: DeviceFlags = DeviceFlags()
-    gluonnlp: Free[BucketFlags] = BucketFlags()
-
-
-_GLUONNLP = Flags(
-    data=DataFlags(subwords=0, src_max_len=50, tgt_max_len=50),
-    model=ModelFlags("gluonnlp", num_hidden=128, label_smoothing=0, lr_update_factor=0.5),
-    update=UpdateFlags(lr=0.001, dropout=0.2, clip=5.0),
-    run=RunFlags(epochs=40),
-    validation=ValidationFlags(test_batch_size=32),
-)
-_DEMO = Flags(
-    model=ModelFlags(num_hidden=96),
-    update=UpdateFlags(lr=0.005, dropout=0.1),
-    run=RunFlags(epochs=4, log_interval=25),
-)
-
-
-def parse_flags(argv: Sequence[str]) -> Flags:
-    """Twice, because some flags choose the defaults of the others."""
-    given = parse("train_gnmt", argv, Flags)
-    saved = given.model.model_parameters
-    shape = shape_flags(read_params(saved), saved) if saved else {}
-    gluonnlp = "gluonnlp" in (given.model.recipe, shape.get("recipe"))
-    defaults = _GLUONNLP if gluonnlp else _DEMO if given.data.is_demo else Flags()
-    defaults = replace(defaults, model=replace(defaults.model, **shape))
-    if given.data.is_demo:
-        defaults = replace(defaults, run=_DEMO.run)
-    if given.data.dataset in ("WMT2014BPE", "WMT2016BPE"):
-        defaults = replace(defaults, data=replace(defaults.data, subwords=0))
-    if given.update.max_tokens is None:
-        batch_size = 128 if gluonnlp else 64
-        defaults = replace(defaults, update=replace(defaults.update, batch_size=batch_size))
-    return parse("train_gnmt", argv, Flags, defaults)
+class TranslationFlags(TrainingFlags, Protocol):
+    @property
+    def data(self) -> DataFlags: ...
+    @property
+    def model(self) -> ModelFlags: ...
+    @property
+    def validation(self) -> ValidationFlags: ...
+    @property
+    def gluonnlp(self) -> BucketFlags: ...

@@ -1,60 +1,55 @@
-"""GNMT as a task of the training loop, with the log lines and files of GluonNLP's script."""
+"""Translation as a task of the training loop, with the log lines and files of GluonNLP's."""
 
 import dataclasses
 import functools
 import math
-from pathlib import Path
 
 import numpy as np
-import sacrebleu
 
+from gluon_mp.base.console import log
+from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.data.text import as_file, file_digest
-from gluon_mp.interop import gnmt_params as weights
-from gluon_mp.models.gnmt import GNMT, Architecture
-from gluon_mp.models.weights import get_weights, place_weights, write_params
+from gluon_mp.interop.gnmt_params import import_params
+from gluon_mp.models.gnmt import GNMT
+from gluon_mp.models.weights import place_weights
+from gluon_mp.tasks.translation import stored
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search
 from gluon_mp.tasks.translation.data import prepare
-from gluon_mp.tasks.translation.flags import Flags
+from gluon_mp.tasks.translation.flags import TranslationFlags
 from gluon_mp.tasks.translation.parallel import Pair
+from gluon_mp.tasks.translation.recipe import Recipe
+from gluon_mp.tasks.translation.scores import Scorer, suitable_tokenizer
+from gluon_mp.tasks.translation.start import Start, find_start
 from gluon_mp.tasks.translation.translator import Translator
+from gluon_mp.tasks.translation.vocabulary import one_line
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.schedules import Schedule, fall_by_epoch, linear_fall, scaled, warm_up
 from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Report
-
-WARMUP_UPDATES = 100
 
 
 class TranslationTask:
-    def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        model, validation, saved = flags.model, flags.validation, flags.model.model_parameters
-        self._flags, self._job = flags, job
-        data = self._data = prepare(flags, job.workers, folder)
-        self._residual = model.recipe == "residual"
-        sizes = (model.num_hidden, model.num_layers, model.num_bi_layers)
-        shape = Architecture(data.source.size, data.target.size, *sizes, self._residual)
-        self.net = GNMT(job.kernels, shape, flags.update.dropout or 0.0)
-        first = (
-            weights.import_params(self.net, saved)
-            if saved
-            else weights.draw(self.net, flags.update.seed)
-        )
-        place_weights(self.net, first, job.contexts)
-        self.optimizer = create_optimizer(
-            flags.update.optimizer, beta2=0.98 if self._residual else 0.999
-        )
-        self.schedule = _schedule(flags)
-        self.objective = functools.partial(word_losses, self.net, model.label_smoothing)
+    def __init__(
+        self, flags: TranslationFlags, recipe: Recipe, job: Job, folder: RunFolder
+    ) -> None:
+        for warning in recipe.warnings:
+            log.warning(warning)
+        validation, saved = flags.validation, flags.model.model_parameters
+        self._flags, self._recipe, self._job = flags, recipe, job
+        data = self._data = prepare(flags, job.workers, folder, recipe.cuts_long_pairs)
+        self.net = recipe.network(job.kernels, data.source.size, data.target.size)
+        start = find_start(saved) if saved else None
+        place_weights(self.net, self._first_weights(start), job.contexts)
+        self.optimizer, self.schedule = recipe.optimizer, recipe.schedule
+        self.objective = functools.partial(word_losses, self.net, flags.model.label_smoothing)
         self.lengths = np.column_stack([data.train.first.lengths, data.train.second.lengths])
 
-        limit = (3, 10) if self._residual else (0, max(flags.data.tgt_max_len, 0) + 100)
-        search = Search(validation.beam_size, validation.lp_alpha, validation.lp_k, *limit)
+        beam = validation.beam_size, validation.lp_alpha, validation.lp_k
+        search = Search(*beam, *recipe.length_limit)
         self._translator = Translator(self.net, data.source, data.target, search)
-        tokenizer = validation.bleu_tokenizer or ("none" if data.tokenised else "13a")
-        self._bleu = sacrebleu.BLEU(tokenize=tokenizer, force=True)
-        self.description = self._describe(tokenizer)
+        tokenizer = validation.bleu_tokenizer or job.workers.decide(lambda: self._tokenizer(folder))
+        self._scorer = Scorer(tokenizer)
+        self.description = self._describe(tokenizer, start)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         train = self._data.train
@@ -82,7 +77,7 @@ class TranslationTask:
             report.lines.append(f"[Epoch {epoch}] {_scores(split, report.metrics[split])}")
         report.files_if_best = {
             "best_valid_out.txt": report.files[f"epoch{epoch}_valid_out.txt"],
-            "valid_best.params": self._write_params,
+            **self._recipe.files_if_best(self.net),
         }
         return report
 
@@ -101,47 +96,59 @@ class TranslationTask:
         report.results += scores
         return report
 
+    def _first_weights(self, start: Start | None) -> Tensors:
+        if start is None:
+            return self._recipe.draw(self.net, self._flags.update.seed)
+        if start.run and not start.is_params:
+            return start.run.weights()
+        assert isinstance(self.net, GNMT)  # The other command has refused a .params file.
+        return import_params(self.net, start.weights_file)
+
+    def _tokenizer(self, folder: RunFolder) -> str:
+        """A resume keeps its own, or its scores could not be compared with the best so far."""
+        if run := folder.resumed():
+            return str(run["settings"]["bleu_tokenizer"])
+        return suitable_tokenizer([target for _, target in self._data.valid], self._data.tokenised)
+
     def _evaluate(self, pairs: list[Pair]) -> tuple[Metrics, list[str]]:
         batch_size = self._flags.validation.test_batch_size
-        translations = self._translator.translate([s for s, _ in pairs], self._job, batch_size)
-        references = [[target for _, target in pairs]]
-        metrics = {
-            "loss": self._translator.loss(pairs, self._job, batch_size),
-            "bleu": self._bleu.corpus_score(translations, references).score,
-            "chrf": sacrebleu.CHRF().corpus_score(translations, references).score,
-        }
-        return metrics, translations
+        return self._translator.evaluate(pairs, self._job, batch_size, self._scorer)
 
-    def _write_params(self, path: Path) -> None:
-        write_params(path, weights.to_gluonnlp(self.net, get_weights(self.net)))
-
-    def _describe(self, bleu_tokenizer: str) -> Description:
-        flags, data = self._flags, self._data
-        record, vocabularies = self._translator.describe()
+    def _describe(self, bleu_tokenizer: str, start: Start | None) -> Description:
+        data, validation = self._data, self._flags.validation
+        record, vocabularies = stored.describe(
+            self.net, (data.source, data.target), self._translator.search, data.languages
+        )
         files: Files = {**vocabularies}
         for name, pairs in (("val_gt.txt", data.valid), ("test_gt.txt", data.test)):
             if pairs:
-                files[name] = as_file(" ".join(target.split()) for _, target in pairs)
-        settings, saved = {"bleu_tokenizer": bleu_tokenizer}, flags.model.model_parameters
-        digests = data.digests | ({"model_parameters": file_digest(saved)} if saved else {})
+                files[name] = as_file(one_line(target) for _, target in pairs)
+        started_from = {"model_parameters": file_digest(start.weights_file)} if start else {}
+        return Description(
+            model=record,
+            files=files,
+            settings={"bleu_tokenizer": bleu_tokenizer},
+            data=data.digests | started_from,
+            notes=self._notes(),
+            log_file=f"{self._recipe.command}.log",
+            score=validation.metric,
+            lower_is_better=validation.metric == "loss",
+            scores_start=start is not None,
+            averaging=validation.averaging,
+        )
 
-        chrf = sacrebleu.CHRF()
-        for metric in (self._bleu, chrf):
-            metric.corpus_score([""], [[""]])  # A signature needs the number of references.
+    def _notes(self) -> list[str]:
+        data, signatures = self._data, self._scorer.signatures()
         notes = [f"{reason}: {count:,}" for reason, count in data.train.counts.items()]
-        notes.append(f"Vocabularies: {data.source.size:,} source, {data.target.size:,} target")
-        notes.append(f"BLEU: {self._bleu.get_signature()}; chrF: {chrf.get_signature()}")
-        if idle := [k for k, v in dataclasses.asdict(flags.gluonnlp).items() if v is not None]:
+        notes += [
+            *data.first_example,
+            f"Vocabularies: {data.source.size:,} source, {data.target.size:,} target",
+            f"BLEU: {signatures['bleu']}; chrF: {signatures['chrf']}",
+        ]
+        buckets = dataclasses.asdict(self._flags.gluonnlp)
+        if idle := [name for name, value in buckets.items() if value is not None]:
             notes.append(f"No effect, as batches are cut from sorted rows: --{', --'.join(idle)}")
-        return Description(record, files, settings, digests, notes, "train_gnmt.log", "bleu")
-
-
-def _schedule(flags: Flags) -> Schedule:
-    factor = flags.model.lr_update_factor
-    parts = [linear_fall(lambda total: total / 2) if factor is None else fall_by_epoch(factor)]
-    if flags.model.recipe == "residual":
-        parts.append(warm_up(lambda total: min(WARMUP_UPDATES, total / 4)))
-    return scaled(flags.update.lr, *parts)
+        return notes
 
 
 def _scores(split: str, metrics: Metrics) -> str:

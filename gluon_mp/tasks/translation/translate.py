@@ -1,32 +1,91 @@
 """The `translate` command."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from gluon_mp.data.text import as_file, check_output, read_lines, write_output
+from gluon_mp.base.console import Progress
+from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.job import Job
+from gluon_mp.data.arrivals import as_they_arrive, is_stream
+from gluon_mp.data.corpus import chunks
+from gluon_mp.data.text import as_file, check_output, input_name, open_output, read_lines
+from gluon_mp.tasks.translation.parallel import Pair
+from gluon_mp.tasks.translation.predictor import DecodingFlags
 from gluon_mp.tasks.translation.translator import Translator
-from gluon_mp.training.flags import at_least, parse
+from gluon_mp.tasks.translation.vocabulary import one_line
+from gluon_mp.training.flags import parse
 from gluon_mp.training.inference_flags import InferenceFlags
+
+_BATCHES_AT_ONCE = 32  # Their lines are sorted by length together.
 
 
 @dataclass(frozen=True)
-class Flags(InferenceFlags):
-    """Translate lines with a trained model: one line out for each line in, in order."""
+class Flags(DecodingFlags, InferenceFlags):
+    """Translate lines with a trained model: one line out for each line in, as they arrive."""
 
     input: Path | None = None
     """Default: standard input."""
-    beam_size: int | None = None
-    """Default: the run's."""
+    scores: bool = False
+    """Write each translation's score and a tab before it."""
+    nbest: int | None = None
+    """Write this many lines for each: its number from 1, the score and a translation."""
 
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("translate", argv, Flags)
-    at_least(flags, 1, "beam_size")
-    check_output(flags.output, flags.input)
+    if flags.references and flags.nbest is not None:
+        raise UserError("--references scores given translations. It does not go with --nbest.")
+    for source in (flags.input, flags.references):
+        check_output(flags.output, source)
     job = flags.job()
-    translator = Translator.load(flags.model, job)
-    if flags.beam_size:
-        translator.search = replace(translator.search, beam_size=flags.beam_size)
-    lines = list(read_lines(flags.input, flags.encoding))
-    write_output(flags.output, as_file(translator.translate(lines, job, flags.batch_size)))
+    translator = Translator.load(flags.model, job, flags.checkpoint)
+    nbest = 1 if flags.nbest is None else flags.nbest
+    translator.search = flags.applied_to(translator.search, nbest)
+
+    streaming, first = is_stream(flags.input), 1
+    in_groups = as_they_arrive if streaming else chunks
+    label = None if streaming else "Translating"  # A bar would mix with what is being typed.
+    with open_output(flags.output) as output, Progress(label, "lines") as progress:
+        for pairs in in_groups(_pairs(flags), _BATCHES_AT_ONCE * flags.batch_size):
+            output.write(as_file(_answers(translator, job, flags, pairs, first)))
+            output.flush()
+            first += len(pairs)
+            progress.advance(len(pairs))
+
+
+def _pairs(flags: Flags) -> Iterator[Pair]:
+    """Each line, and its given translation or nothing."""
+    lines = read_lines(flags.input, flags.encoding)
+    if not flags.references:
+        yield from zip(lines, itertools.repeat(""))
+        return
+    both = itertools.zip_longest(lines, read_lines(flags.references, flags.encoding))
+    for number, (source, target) in enumerate(both, 1):
+        if source is not None and target is not None:
+            yield source, target
+        elif (source or target or "").strip():
+            names = [input_name(flags.input), flags.references]
+            short, long = names if source is None else names[::-1]
+            raise UserError(
+                f"{long} has a line {number}, and {short} has not. Each line of one must "
+                "translate the same line of the other."
+            )
+
+
+def _answers(
+    translator: Translator, job: Job, flags: Flags, pairs: list[Pair], first: int
+) -> Iterator[str]:
+    if flags.references:
+        scores = translator.score(pairs, job, flags.batch_size, first)
+        yield from (f"{score:.4f}\t{one_line(text)}" for score, (_, text) in zip(scores, pairs))
+        return
+    lines = [line for line, _ in pairs]
+    found = translator.nbest(lines, job, flags.batch_size, flags.nbest or 1, first=first)
+    for number, translations in enumerate(found, first):
+        for text, score in translations:
+            if flags.nbest:
+                yield f"{number}\t{score:.4f}\t{text}"
+            else:
+                yield f"{score:.4f}\t{text}" if flags.scores else text

@@ -1,7 +1,9 @@
 """Between text and ids: SentencePiece subwords, or words as GluonNLP keeps them."""
 
+import hashlib
 import io
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +15,9 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import even_sample
 from gluon_mp.data.text import read_lines
 
+_BYTES = 256
+_BREAKS = re.compile(r"[\t\r\n]")  # SentencePiece has no piece for a tab.
+
 
 class Words:
     """Tokens between spaces. `data` is the JSON of a `gluonnlp.Vocab`."""
@@ -23,13 +28,13 @@ class Words:
         vocab = gluonnlp.Vocab.from_json(data.decode("utf-8-sig"))
         self.data, self._tokens = data, list(vocab.idx_to_token)
         self._ids = {token: index for index, token in enumerate(self._tokens)}
-        self.size, self._unknown = len(self._tokens), self._ids[vocab.unknown_token]
+        self.size, self.unknown = len(self._tokens), self._ids[vocab.unknown_token]
         # Taken out, so that the text "<eos>" does not end a sentence.
         self.eos = self._ids.pop(vocab.eos_token)
         self.bos = self._ids.pop(vocab.bos_token, self.eos)
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        find, unknown = self._ids.get, self._unknown
+        find, unknown = self._ids.get, self.unknown
         return [[find(word, unknown) for word in line.split()] for line in lines]
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -44,17 +49,27 @@ class Subwords:
     def __init__(self, data: bytes) -> None:
         self.data, self._model = data, sentencepiece.SentencePieceProcessor(model_proto=data)
         self.size, self.bos, self.eos = len(self._model), self._model.bos_id(), self._model.eos_id()
+        self.unknown = self._model.unk_id()
         if min(self.bos, self.eos) < 0:
             raise ValueError("it has no begin or end token")
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        return self._model.encode(lines)
+        return self._model.encode([_BREAKS.sub(" ", line) for line in lines])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self._model.decode(list(ids)).split())
+        return one_line(self._model.decode(list(ids)))
 
 
 Vocabulary = Words | Subwords
+
+
+def one_line(text: str) -> str:
+    """With single spaces between words. A no-break or ideographic space is text, and stays."""
+    return " ".join(filter(None, re.split(r"[ \t]", " ".join(text.splitlines()))))
+
+
+def checksum_of(vocabulary: Vocabulary) -> str:
+    return hashlib.sha256(vocabulary.data).hexdigest()
 
 
 def open_vocabulary(data: bytes, source: object = "The vocabulary") -> Vocabulary:
@@ -93,18 +108,32 @@ def learn_words(lines: Iterable[str], min_freq: int) -> bytes:
     return _as_json(counts, min_freq=min_freq)
 
 
-def learn_subwords(lines: Iterable[str], size: int) -> bytes:
-    """At most `size`: fewer if the text has no more, and more only to hold its alphabet."""
-    sample = even_sample(line[:1000] for line in lines)  # SentencePiece would skip a long line.
+def learn_subwords(lines: Iterable[str], size: int, verbatim: bool = True) -> bytes:
+    """At most `size`: fewer if the text has no more, and more only to hold its alphabet.
+
+    If `verbatim`, every character of the text comes back as it was. Otherwise variants such as
+    full-width letters are one, and the rarest characters may be unknown, which suits a source.
+    """
+    characters: set[str] = set()
+
+    def noted(line: str) -> str:
+        characters.update(line)
+        return line[:1000]  # SentencePiece would skip a long line.
+
+    sample = even_sample(noted(_BREAKS.sub(" ", line)) for line in lines)
     alphabet = len(set().union(*sample))
+    is_small = alphabet < max(size / 2, _BYTES)
+    in_bytes = verbatim and not (is_small and alphabet == len(characters))  # For the rare ones.
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sample),
         model_writer=model,
         model_type="bpe",
-        vocab_size=max(size, alphabet + 16),
+        vocab_size=max(size, alphabet + 16 + _BYTES * in_bytes),
         hard_vocab_limit=False,
-        character_coverage=1.0 if alphabet < size / 2 else 0.9995,
+        character_coverage=1.0 if is_small else 0.9995,
+        byte_fallback=in_bytes,
+        normalization_rule_name="identity" if verbatim else "nmt_nfkc",
         minloglevel=2,
     )
     return model.getvalue()

@@ -1,0 +1,100 @@
+"""A trained translation model, for `translate`, `evaluate` and `gluon_mp.load`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.job import Job
+from gluon_mp.data.flags import TableFlags
+from gluon_mp.models.weights import set_weights
+from gluon_mp.tasks.translation.beam_search import WIDEST_BEAM, Search, check_search
+from gluon_mp.tasks.translation.parallel import ParallelText
+from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer
+from gluon_mp.tasks.translation.stored import StoredModel
+from gluon_mp.tasks.translation.translator import Translator
+from gluon_mp.training import inference_flags
+from gluon_mp.training.flags import at_least, at_most
+
+
+@dataclass(frozen=True)
+class DecodingFlags:
+    beam_size: int | None = None
+    """Hypotheses per sentence. Default: the run's."""
+    lp_alpha: float | None = None
+    """The length penalty is ((lp_k + length) / (lp_k + 1)) ** lp_alpha. Default: the run's."""
+    lp_k: float | None = None
+    """See --lp_alpha. Default: the run's."""
+    max_length: int | None = None
+    """The most tokens in a translation. Default: the run's limit, by the source's length."""
+    checkpoint: tuple[str, ...] = ()
+    """In place of the best model: an update's number, last, or a file. Several are averaged."""
+    references: Path | None = None
+    """A given translation for each line of --input, to be scored."""
+
+    def applied_to(self, search: Search, nbest: int = 1) -> Search:
+        """The beam widens to hold `nbest`, unless its size is given."""
+        check_search(self)
+        at_least(self, 1, "max_length")
+        at_most(self, 10_000, "max_length")
+        widest = self.beam_size or WIDEST_BEAM
+        if not 1 <= nbest <= widest:
+            raise UserError(f"--nbest must be from 1 to --beam_size ({widest}), not {nbest}.")
+        given: dict[str, Any] = {"lp_alpha": self.lp_alpha, "lp_k": self.lp_k}
+        given["beam_size"] = self.beam_size or max(search.beam_size, nbest)
+        if self.max_length:
+            given |= {"length_ratio": 0, "extra_length": self.max_length}
+        return replace(search, **{name: v for name, v in given.items() if v is not None})
+
+
+@dataclass(frozen=True)
+class EvaluateFlags(DecodingFlags, TableFlags, inference_flags.EvaluateFlags):
+    src_lang: str | None = None
+    """The source files' ending, or the source column's name. Default: the run's."""
+    tgt_lang: str | None = None
+    """The same for the target."""
+    bleu_tokenizer: BleuTokenizer | None = None
+    """sacreBLEU's. Default: the run's."""
+
+
+class Predictor:
+    evaluate_flags = EvaluateFlags
+
+    def __init__(self, path: Path, job: Job, batch_size: int) -> None:
+        self._stored, self._translator = StoredModel(path), Translator.load(path, job)
+        self._job, self._batch_size = job, batch_size
+
+    def translate(self, lines: list[str]) -> list[str]:
+        for number, line in enumerate(lines):
+            if not isinstance(line, str):
+                raise TypeError(f"Line {number} is {line!r}, and not a string.")
+        return self._translator.translate(lines, self._job, self._batch_size, label=None)
+
+    def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
+        translator, stored = self._translator, self._stored
+        translator.search = flags.applied_to(stored.search)
+        if flags.checkpoint:
+            set_weights(translator.net, stored.weights(flags.checkpoint))
+        scorer = Scorer(flags.bleu_tokenizer or stored.settings["bleu_tokenizer"])
+        pairs = list(_labelled_text(flags, stored.languages))
+        metrics, _ = translator.evaluate(pairs, self._job, self._batch_size, scorer)
+        return metrics | {f"{name}_signature": text for name, text in scorer.signatures().items()}
+
+
+def _labelled_text(flags: EvaluateFlags, trained: Sequence[str] | None) -> ParallelText:
+    if flags.references:
+        return ParallelText((flags.input, flags.references), ("", ""), flags.encoding)
+    source, target = trained or (None, None)
+    source, target = flags.src_lang or source, flags.tgt_lang or target
+    if not source or not target:
+        raise UserError(
+            f"{flags.model} does not record its languages. Give --src_lang and --tgt_lang, or the "
+            "source as --input and its translation as --references."
+        )
+    if flags.input.name.removesuffix(".gz").endswith(f".{source}"):
+        raise UserError(
+            f"--input {flags.input} is one language. Give its translation as --references, or "
+            f"leave out .{source} to read both files."
+        )
+    return ParallelText.find(flags.input, (source, target), flags.encoding, flags)

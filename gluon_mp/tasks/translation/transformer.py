@@ -1,0 +1,176 @@
+"""The `train_transformer` command: its flags and recipes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+import tyro
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.core.optimizers import create_optimizer
+from gluon_mp.models.transformer import Architecture, Transformer, draw
+from gluon_mp.ops.kernels import Kernels
+from gluon_mp.tasks.translation import flags as shared
+from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
+from gluon_mp.tasks.translation.recipe import Recipe
+from gluon_mp.tasks.translation.train import parse_with, starting_model, train
+from gluon_mp.training import flags as training
+from gluon_mp.training.flags import RunFlags, at_least, at_most, parse, refuse_left_out
+from gluon_mp.training.schedules import inverse_square_root, linear_fall, scaled, warm_up
+from gluon_mp.training.settings import Free
+
+COMMAND = "train_transformer"
+WARMUP_UPDATES, WEIGHT_DECAY = 400, 0.2
+_SHAPE = ("num_units", "hidden_size", "num_layers", "num_heads", "norm", "vocabulary")
+_LEFT_OUT = {
+    "scaled": "is not needed: attention is always scaled.",
+    "magnitude": "is not needed: the initial weights follow from --num_units.",
+    "average_start": "is not offered. Average whole checkpoints with --num_averages.",
+    "bleu": "is --bleu_tokenizer here: 13a, intl, or none for tokens as given.",
+    "full": "is not offered. Give the test set that you want as --test.",
+}
+
+
+@dataclass(frozen=True)
+class ModelFlags(shared.ModelFlags):
+    """The model and its schedule. A resume needs the same values."""
+
+    label_smoothing: Annotated[float, tyro.conf.arg(aliases=["--epsilon"])] = 0.1
+    """The probability that training spreads over all words."""
+    recipe: Literal["small", "base"] = "small"
+    """small suits a small corpus. base is the paper's model, schedule and defaults."""
+    num_units: int = 256
+    """Units of the embeddings and of attention."""
+    hidden_size: int = 512
+    """Units inside a feed-forward layer."""
+    num_layers: int = 3
+    """Layers of the encoder, and of the decoder."""
+    num_heads: int = 4
+    """Heads of each attention."""
+    norm: Literal["pre", "post"] = "pre"
+    """Whether LayerNorm comes before each sublayer, or after it as in the paper."""
+    warmup_steps: int | None = None
+    """Updates until the peak rate. Default: 400, or a quarter of a short run."""
+    weight_decay: float | None = None
+    """Default: 0.2 with adamw, else 0."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        at_least(self, 1, "num_units", "hidden_size", "num_layers", "num_heads")
+        at_least(self, 0, "warmup_steps", "weight_decay")
+        at_most(self, shared.MOST_UNITS, "num_units")
+        at_most(self, 8 * shared.MOST_UNITS, "hidden_size")
+        at_most(self, shared.MOST_LAYERS, "num_layers")
+        at_most(self, 100, "weight_decay")
+
+
+@dataclass(frozen=True)
+class UpdateFlags(training.UpdateFlags):
+    """What an update is. A resume needs the same values."""
+
+    accumulate: Annotated[Free[int], tyro.conf.arg(aliases=["--num_accumulated"])] = 1
+    """Batches in one update. Only its product with the batch's size decides the result."""
+
+
+@dataclass(frozen=True)
+class Flags:
+    """Train a Transformer translation model. The defaults shown are the small recipe's."""
+
+    data: DataFlags = DataFlags(subwords=5000)
+    model: ModelFlags = ModelFlags()
+    update: UpdateFlags = UpdateFlags(max_tokens=1280, optimizer="adamw", lr=0.002, dropout=0.15)
+    run: RunFlags = RunFlags(epochs=10)
+    validation: ValidationFlags = ValidationFlags(num_averages=3)
+    devices: DeviceFlags = DeviceFlags()
+    gluonnlp: Free[BucketFlags] = BucketFlags()
+
+
+_BASE = Flags(
+    data=DataFlags(subwords=37000, vocabulary="joint"),
+    model=ModelFlags(
+        recipe="base",
+        num_units=512,
+        hidden_size=2048,
+        num_layers=6,
+        num_heads=8,
+        norm="post",
+        warmup_steps=4000,
+    ),
+    update=UpdateFlags(max_tokens=25000, lr=(512 * 4000) ** -0.5, clip=0, dropout=0.1),
+    run=RunFlags(max_updates=100_000, valid_interval=1500),
+    validation=ValidationFlags(lp_alpha=0.6, num_averages=5),
+)
+_DEMO = Flags(
+    model=ModelFlags(num_units=64, hidden_size=128, num_layers=2),
+    update=replace(Flags().update, max_tokens=512, lr=0.004, dropout=0.05),
+    run=RunFlags(epochs=4, log_interval=50),
+)
+
+
+def main(argv: Sequence[str]) -> None:
+    flags = parse_flags(argv)
+    train(argv, flags, recipe_of(flags))
+
+
+def parse_flags(argv: Sequence[str]) -> Flags:
+    refuse_left_out(argv, _LEFT_OUT)
+    given = parse(COMMAND, argv, Flags)
+    start = starting_model(COMMAND, given)
+    trained = start.run.settings if start and start.run else {}
+    base = "base" in (given.model.recipe, trained.get("recipe"))
+    defaults = _BASE if base else _DEMO if given.data.is_demo else Flags()
+    if given.data.is_demo:
+        defaults = replace(defaults, run=_DEMO.run)
+    shape = {name: trained[name] for name in _SHAPE if trained}
+    flags = parse_with(COMMAND, argv, given, defaults, start, shape)
+    if flags.model.num_units % flags.model.num_heads:
+        raise UserError(
+            f"--num_units {flags.model.num_units} must be a multiple of --num_heads "
+            f"{flags.model.num_heads}."
+        )
+    return flags
+
+
+def recipe_of(flags: Flags) -> Recipe:
+    model, update, base = flags.model, flags.update, flags.model.recipe == "base"
+
+    def network(kernels: Kernels, source_words: int, target_words: int) -> Transformer:
+        sizes = model.num_units, model.hidden_size, model.num_layers, model.num_heads
+        form = model.norm == "pre", flags.data.vocabulary == "joint"
+        shape = Architecture(source_words, target_words, *sizes, *form)
+        return Transformer(kernels, shape, update.dropout or 0.0)
+
+    def warm(total: int) -> float:
+        return min(WARMUP_UPDATES, total / 4) if model.warmup_steps is None else model.warmup_steps
+
+    # To other optimizers it is a penalty in the gradient, where this much would stop all learning.
+    usual_decay = WEIGHT_DECAY if update.optimizer.lower() == "adamw" else 0.0
+    decay = usual_decay if model.weight_decay is None else model.weight_decay
+    epsilon = 1e-9 if base else 1e-8
+    return Recipe(
+        COMMAND,
+        network,
+        draw,
+        create_optimizer(update.optimizer, wd=decay, beta2=0.98, epsilon=epsilon),
+        scaled(update.lr, warm_up(warm), (inverse_square_root if base else linear_fall)(warm)),
+        length_limit=(1, 50) if base else (3, 10),
+        warnings=tuple(_other_meanings(flags)),
+    )
+
+
+def _other_meanings(flags: Flags) -> Iterator[str]:
+    """Two flags of GluonNLP's script, whose usual values are far from any that suit ours."""
+    update, model = flags.update, flags.model
+    if (update.batch_size or 0) >= 1000:
+        yield (
+            f"--batch_size {update.batch_size} counts sentences here. GluonNLP's counted tokens "
+            "for each GPU: give their sum over the GPUs as --max_tokens."
+        )
+    if update.lr >= 0.1 and "adam" in update.optimizer.lower():
+        peak = update.lr / math.sqrt(model.num_units * (model.warmup_steps or WARMUP_UPDATES))
+        yield (
+            f"--lr is the peak rate here, and {update.lr:g} is too high for Adam. GluonNLP's was a "
+            f"factor: that one is --lr {peak:.2g}."
+        )
