@@ -11,14 +11,15 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
+from gluon_mp.core.clipping import global_norm
+from gluon_mp.core.refusals import DIVERGING
 from gluon_mp.ops.kernels import Operator
 
-# These keep state, or draw noise, once per call and not per replica.
-DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
 # MXNet's test stubs, and one for matrices only.
 _NOT_GENERAL = {"test", "ccsgd", "groupadagrad"}
 # The most tensors that `multi_adamw_update` takes. `multi_sgd_update` takes a few more.
 _AT_ONCE = 50
+_LAMB_AT_ONCE = 45
 _BERT_ADAM = "gluonnlp.optimizer.bert_adam.BERTAdam"
 
 
@@ -135,6 +136,58 @@ class AdamW(Adam):
         return rate * root / (1 - self.beta1**count), self.epsilon * root, rate * decay, 0.0
 
 
+class LAMB(AdamW):
+    """AdamW, with each matrix's step scaled to the rate times its norm (You et al. 2020).
+
+    MXNet's own depends on the hardware. Its norms are 2.7% low on CPUs. It also scales vectors,
+    and so makes a full step of the rounding noise that is all the gradient of a key's bias.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(bias_correction=True, **settings)
+
+    def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
+        if not isinstance(index, tuple | list):
+            super().update_multi_precision(index, weight, grad, state)
+            return
+        vectors, matrices = list[Any](), list[Any]()
+        for tensor in zip(index, weight, grad, state):
+            (vectors if tensor[1].ndim == 1 else matrices).append(tensor)
+        if vectors:
+            super().update_multi_precision(*zip(*vectors))
+        for start in range(0, len(matrices), _LAMB_AT_ONCE):
+            self._scale_together(*zip(*matrices[start : start + _LAMB_AT_ONCE]))
+
+    def update(self, index: int, weight: NDArray, grad: NDArray, state: Any) -> None:
+        if weight.ndim == 1:
+            super().update(index, weight, grad, state)
+            return
+        self._update_count(index)
+        count, decay = self._index_update_count[index], self._get_wd(index)
+        step = mx.nd.lamb_update_phase1(weight, grad, *state, t=count, wd=decay, **self._settings())
+        norms = global_norm([weight]), global_norm([step])
+        ratio = norms[0] / norms[1] if all(norms) else 1
+        mx.nd.sgd_update(weight, step, lr=self._get_lr(index) * ratio, out=weight)
+
+    def _scale_together(self, indices: Any, weights: Any, grads: Any, states: Any) -> None:
+        """For GPUs, where this operator's norms are right."""
+        self._update_count(indices)
+        inputs = [array for w, g, state in zip(weights, grads, states) for array in (w, g, *state)]
+        settings = {
+            "num_tensors": len(indices),
+            "step_count": list(map(self._index_update_count.get, indices)),
+            "learning_rates": _listed(self._get_lrs(indices)),
+            "wds": _listed(self._get_wds(indices)),
+        }
+        mxnet_private.invoke(
+            "_multi_lamb_update", inputs, settings | self._settings(), out=inputs[::4]
+        )
+
+    def _settings(self) -> dict[str, float]:
+        own = {"epsilon": self.epsilon, "rescale_grad": self.rescale_grad}
+        return own | self._shared_settings()
+
+
 def create_optimizer(name: str, *, wd: float = 0.0, **adam: float) -> mx.optimizer.Optimizer:
     """`adam` holds the settings that only Adam and its variants take. The loop sets the rate."""
     name = name.lower()
@@ -142,11 +195,13 @@ def create_optimizer(name: str, *, wd: float = 0.0, **adam: float) -> mx.optimiz
         return AdamW(bias_correction=name == "adamw", wd=wd, **adam)
     if name == "adam":
         return Adam(wd=wd, **adam)
+    if name == "lamb":
+        return LAMB(wd=wd, **adam)
     stock = {n for n, kind in mx.optimizer.Optimizer.opt_registry.items() if kind not in DIVERGING}
     known = sorted({*stock, "adamw", "bertadam"} - _NOT_GENERAL)
     if name not in known:
         raise UserError(f"--optimizer {name} is not one of {', '.join(known)}.")
-    return mx.optimizer.create(name, wd=wd, **(adam if name == "lamb" else {}))
+    return mx.optimizer.create(name, wd=wd)
 
 
 def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
@@ -158,10 +213,10 @@ def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
     kind = type(optimizer)
     if kind is mx.optimizer.Adam:
         optimizer.__class__ = Adam  # Not a copy, because its owner may go on setting its rate.
-    if kind in (mx.optimizer.Adam, Adam, AdamW):
+    if kind in (mx.optimizer.Adam, Adam, AdamW, LAMB):
         optimizer.aggregate_num = sys.maxsize  # These make their own batches.
     elif kind is mx.optimizer.SGD or f"{kind.__module__}.{kind.__name__}" == _BERT_ADAM:
-        optimizer.aggregate_num = _AT_ONCE  # LAMB is at its limit already.
+        optimizer.aggregate_num = _AT_ONCE  # MXNet's LAMB is at its limit already.
 
 
 def use_kernel(optimizer: mx.optimizer.Optimizer, kernel: Operator) -> None:

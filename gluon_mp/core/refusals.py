@@ -8,7 +8,9 @@ import mxnet as mx
 from mxnet.gluon import Parameter, Trainer
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.core.optimizers import DIVERGING
+
+# These keep state, or draw noise, once per call and not per replica.
+DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
 
 
 def check_array_mode() -> None:

@@ -59,6 +59,14 @@ def test_links_that_hold_no_tree_lead_to_the_device_store(run, standin):
     assert len(found["updates"]) == 2 and len({process for process, *_ in log["link"]}) == 1
 
 
+def test_lamb_updates_as_many_tensors_as_bert_base_has_in_few_calls(run, standin, corpus):
+    line = f"pretrain_bert --train {corpus}/train.txt --from_scratch --num_layers 12 --num_units 8"
+    line += f" --max_len 16 --optimizer lamb --max_updates 3 --reports {FOUR}"
+    found, log = dispatch({"lamb": line}, standin)["lamb"]
+    calls = [update["calls"] for update in found["updates"]]
+    assert 0 < calls[2] - calls[1] <= 200 and not log["bad_launch"]
+
+
 def test_translate_and_predict_dispatch(run, standin):
     Path("rows.txt").write_text("good film\n" * 9)
     lines = {
