@@ -52,10 +52,7 @@ class Examples:
     @classmethod
     def of(cls, stream: Stream, vocabulary: Vocabulary, recipe: Recipe, flag: str) -> "Examples":
         if not stream.counts[vocabulary.ordinary].any():
-            raise UserError(
-                f"{flag} has no token that the vocabulary knows, so there is nothing to guess. "
-                "Check --encoding, and that the model is for this language."
-            )
+            raise _nothing_to_guess(flag)
         room = recipe.max_len - sum(vocabulary.tokenizer.frame(recipe.pairs))
         rows = (document_rows if recipe.pairs else packed_rows)(stream, room)
         if recipe.pairs and not rows.spans_documents():
@@ -78,6 +75,8 @@ class Examples:
                 "--train fills only one row, so none can be held out for validation. Give more "
                 "text, a lower --max_len, or --valid."
             )
+        if not self.vocabulary.is_ordinary[held.stream.ids[held.starts[0] :]].any():
+            raise _nothing_to_guess("The held-out end of --train")
         alike = self.vocabulary, self.recipe
         return Examples(train, *alike), Examples(held, *alike)
 
@@ -89,6 +88,13 @@ class Examples:
         wrapped, types = vocabulary.tokenizer.wrap(*(text.tolist() for text in texts))
         ids = np.array(wrapped, np.int32)
         return Example(ids, types, *self.recipe.masking.apply(ids, vocabulary, random), is_random)
+
+
+def _nothing_to_guess(text: str) -> UserError:
+    return UserError(
+        f"{text} has no token that the vocabulary knows, so there is nothing to guess. Check "
+        "--encoding, and that the model is for this language."
+    )
 
 
 def collate(examples: Sequence[Example], pairs: bool, multiple: int = 1) -> Batch:

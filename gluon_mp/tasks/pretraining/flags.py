@@ -18,6 +18,7 @@ from gluon_mp.training.flags import (
     named_flags,
     parse,
     refuse_left_out,
+    with_our_names,
 )
 from gluon_mp.training.settings import Free
 
@@ -108,32 +109,25 @@ class ScratchFlags:
 
 @dataclass(frozen=True)
 class GluonNLPFlags:
-    """For command lines of GluonNLP's run_pretraining.py."""
+    """For command lines of GluonNLP's run_pretraining.py.
+
+    Its --num_steps, --ckpt_dir, --ckpt_interval, --dataset_name and --total_batch_size_eval
+    work too.
+    """
 
     model: str | None = None
     """--bert_model, and --from_scratch unless there is --pretrained."""
     pretrained: bool = False
     """Start from the weights of --model."""
-    dataset_name: str | None = None
-    """--bert_dataset."""
     total_batch_size: int | None = None
     """--batch_size times --accumulate."""
-    total_batch_size_eval: int | None = None
-    """--dev_batch_size."""
-    num_steps: int | None = None
-    """--max_updates."""
-    ckpt_dir: Path | None = None
-    """--save_dir."""
-    ckpt_interval: int | None = None
-    """--checkpoint_interval."""
     comm_backend: Literal["device", "nccl", "horovod", "dist_sync_device"] | None = None
     """--kvstore."""
     raw: bool = False
     """No effect: the input is always text."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "total_batch_size", "total_batch_size_eval", "ckpt_interval")
-        at_least(self, 0, "num_steps")
+        at_least(self, 1, "total_batch_size")
 
 
 @dataclass(frozen=True)
@@ -159,6 +153,13 @@ _DEMO_FROM_SCRATCH = replace(
     scratch=ScratchFlags(from_scratch=True, size="tiny", num_units=64, num_heads=2),
     update=replace(_DEMO.update, lr=4e-3),
 )
+_OUR_NAMES = {
+    "num_steps": "max_updates",
+    "ckpt_dir": "save_dir",
+    "ckpt_interval": "checkpoint_interval",
+    "dataset_name": "bert_dataset",
+    "total_batch_size_eval": "dev_batch_size",
+}
 _LEFT_OUT = {
     "phase2 phase1_num_steps": "is not needed. For a second phase, start a new run with the "
     "first one's folder as --bert_model, and a larger --max_len.",
@@ -175,7 +176,7 @@ _LEFT_OUT = {
 def parse_flags(argv: Sequence[str]) -> Flags:
     """A model from scratch that is like no other has an empty `bert_model`."""
     refuse_left_out(argv, _LEFT_OUT)
-    named = named_flags(argv)
+    argv, named = with_our_names(argv, _OUR_NAMES), named_flags(argv)
     has_model = bool({"bert_model", "model", "pretrained"} & named)
     defaults = None
     if not {"train", "data"} & named:
@@ -200,19 +201,12 @@ def _in_our_names(flags: Flags) -> Flags:
         raise UserError("Give --pretrained or --from_scratch, not both.")
     if (total := theirs.total_batch_size) and total % accumulate:
         raise UserError(f"--total_batch_size {total} must be a multiple of --accumulate.")
-    groups: dict[str, dict[str, Any]] = {
-        "data": {"dev_batch_size": theirs.total_batch_size_eval},
-        "start": {"bert_model": theirs.model, "bert_dataset": theirs.dataset_name},
-        "scratch": {"from_scratch": True if theirs.model and not theirs.pretrained else None},
-        "update": {"batch_size": total and total // accumulate},
-        "run": {
-            "max_updates": theirs.num_steps,
-            "save_dir": theirs.ckpt_dir,
-            "checkpoint_interval": theirs.ckpt_interval,
-        },
-        "devices": {"kvstore": theirs.comm_backend and theirs.comm_backend.removesuffix("_device")},
-    }
-    for group, values in groups.items():
-        given = {name: value for name, value in values.items() if value is not None}
-        flags = replace(flags, **{group: replace(getattr(flags, group), **given)})
+    if theirs.model:
+        scratch = replace(flags.scratch, from_scratch=not theirs.pretrained)
+        flags = replace(flags, start=replace(flags.start, bert_model=theirs.model), scratch=scratch)
+    if total:
+        flags = replace(flags, update=replace(flags.update, batch_size=total // accumulate))
+    if theirs.comm_backend:
+        kvstore: Any = theirs.comm_backend.removesuffix("_device")
+        flags = replace(flags, devices=replace(flags.devices, kvstore=kvstore))
     return flags

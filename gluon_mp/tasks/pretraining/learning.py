@@ -26,10 +26,11 @@ class Frequencies:
         for start in range(0, len(held), 2**20):  # bincount makes a copy.
             counts -= np.bincount(held[start : start + 2**20], minlength=len(counts))
         counts *= vocabulary.is_ordinary
-        smoothed = counts + 1  # For the words that only validation has.
-        self._losses = np.log(smoothed[vocabulary.ordinary].sum() / smoothed)
-        self._commonest = counts.argmax()
-        self.training_loss = float(counts @ self._losses / max(counts.sum(), 1))
+        shares, self._commonest = counts / max(counts.sum(), 1), counts.argmax()
+        self.training_loss = float(-shares[counts > 0] @ np.log(shares[counts > 0]))
+        # After Good and Turing: new tokens are as likely as those that were seen once.
+        new = (np.sum(counts == 1) + 1) / (counts.sum() + 1)
+        self._losses = -np.log((1 - new) * shares + new / len(vocabulary.ordinary))
 
     def metrics(self, words: np.ndarray) -> dict[str, float]:
         return {
@@ -64,12 +65,10 @@ def filled_in(examples: Examples, guesses: Sequence[Sequence[int]]) -> Iterator[
     for row in rows[:: -(-len(rows) // _SHOWN_ROWS)]:
         example = examples.draw(row, *FIXED)
         tokens = list(map(vocabulary.spell, example.ids))
-        for step, guess in zip(example.chosen, map(vocabulary.spell, guesses[row])):
-            # A word that was left as it is makes a guess look better than it is.
-            if example.shown[step] != example.ids[step]:
-                tokens[step] = (
-                    f"[{guess}]" if guess == tokens[step] else f"[{guess}|{tokens[step]}]"
-                )
+        for step, guess in zip(example.chosen, guesses[row]):
+            if example.shown[step] != example.ids[step]:  # Else the model could read it.
+                wrong = f"{vocabulary.spell(guess)}|" * int(guess != example.ids[step])
+                tokens[step] = f"[{wrong}{tokens[step]}]"
         start = max(1, example.chosen[0] - _SHOWN_TOKENS // 3)
         yield _spelt(tokens[start : start + _SHOWN_TOKENS])
 

@@ -25,8 +25,11 @@ class Vocabulary:
         return len(self.is_ordinary)
 
     def spell(self, token: int) -> str:
-        """A model may have more outputs than its tokenizer has tokens."""
-        return self.tokenizer.whole.id_to_token(token) or f"<{token}>"
+        """As WordPiece writes it, whatever the tokenizer."""
+        if token >= len(self):  # A model may have more outputs than its tokenizer has tokens.
+            return f"<{token}>"
+        text = self.tokenizer.whole.decode([token], skip_special_tokens=False).strip()
+        return f"##{text.removeprefix('##')}" if self.continues_word[token] else text
 
 
 def _continue_words(tokens: list[str], tokenizer: tokenizers.Tokenizer) -> list[bool]:
