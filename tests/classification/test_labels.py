@@ -1,6 +1,7 @@
 """Labels as people write them: the right classes, lists or scores, or the flag that settles it."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,14 @@ def test_goemotions(shared):
 def test_a_label_unseen_in_training_is_named(run, save):
     save("dev.tsv", "text\tlabel\ncat\tgood\ndog\tGood\n")
     assert "dev.tsv, line 3: the label 'Good'" in run.train("bert", "--valid dev.tsv", 2).err
+
+
+def test_the_files_first_row_and_counts_are_shown_also_if_held_out(run, save, tiny_bert):
+    save("a.csv", "text,label\n" + "".join(f"cat {n},{1 - n % 2}\n" for n in range(4)))
+    line = f"finetune_bert --train a.csv --bert_model {tiny_bert} --max_updates 0 --reports"
+    said = run(f"{line} --seed 3").err
+    assert "cat 0" in Path("output_dir/valid_predictions.tsv").read_text()
+    assert "Text (column text): cat 0" in said and "0 (2), 1 (2)" in said
 
 
 def test_suspicious_rows_get_a_warning(run, save):

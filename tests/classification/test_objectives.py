@@ -101,7 +101,7 @@ def test_a_model_that_always_says_the_majority_is_called_out(run, save):
     for said in (
         "Text (column text): the cat",
         "$fraud^$ (4), ok (36)",
-        "accuracy 0.9000, F1 of '$fraud^$' 0.0000, MCC 0.0000",
+        "accuracy 0.9000, F1 of '$fraud^$' 0.0000, MCC 0.0000, macro F1 0.4737",
         "predicts one class, 'ok'",
         "does not beat always predicting the majority class, 'ok' (0.9000)",
     ):

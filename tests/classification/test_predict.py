@@ -121,6 +121,11 @@ def test_standard_input(predict, save, monkeypatch, content):
         assert predict("--input -").out == expected
 
 
+def test_lines_that_are_split_as_a_table_get_a_warning(predict, save):
+    said = predict(f"--input {save('a', 'costs 1,000 a day')}").err
+    assert "'000 a day' is not read" in said and "--separator tab" in said
+
+
 def test_a_bad_row_far_down_leaves_no_output(predict, save):
     save("a.tsv", "text\n" + "\n" * 2500 + "cat\n" * 20 + "a\tb\n")
     assert "line 2522" in predict("--input a.tsv --output out.tsv", 2).err

@@ -22,6 +22,7 @@ class Splits(NamedTuple):
     valid: dict[str, Examples]  # By the prefix of its metrics. The first chooses the model.
     test: dict[str, Examples]  # By the file for its predictions.
     labels: Labels
+    whole: Examples  # The training file, with the rows that are held out.
     task: glue.GlueTask | None = None
 
 
@@ -30,20 +31,20 @@ def read_splits(flags: Flags) -> Splits:
     if data.task_name:
         return _read_glue(glue.find_task(data.task_name), flags)
     multi = data.label_type == "multi"
-    train = read_training(data.train or DEMO_FILE, data, data.encoding, data.label_column, multi)
-    labels = find_labels(train, data.label_type)
+    whole = read_training(data.train or DEMO_FILE, data, data.encoding, data.label_column, multi)
+    labels = find_labels(whole, data.label_type)
 
     def read(path: Path, optional: bool) -> Examples:
         classes = labels.classes or []
-        return read_scored(path, data, data.encoding, train.columns, classes, optional=optional)
+        return read_scored(path, data, data.encoding, whole.columns, classes, optional=optional)
 
     if data.valid:
-        valid = read(data.valid, optional=False)
+        train, valid = whole, read(data.valid, optional=False)
     else:
-        train, valid = hold_out(train, labels, flags.update.seed)
+        train, valid = hold_out(whole, labels, flags.update.seed)
         log.info(f"There is no --valid, so {len(valid.texts):,} rows of --train are held out.")
     test = {"test_predictions.tsv": read(data.test, optional=True)} if data.test else {}
-    return Splits(train, {"": valid}, test, labels)
+    return Splits(train, {"": valid}, test, labels, whole)
 
 
 def hold_out(train: Examples, labels: Labels, seed: int) -> tuple[Examples, Examples]:
@@ -77,4 +78,5 @@ def _read_glue(task: glue.GlueTask, flags: Flags) -> Splits:
         if (folder / f"test{end}.tsv").exists():
             test[f"{task.name}{submitted}.tsv"] = read(f"test{end}")
     train = valid[""] if flags.run.max_updates == 0 else read("train")
-    return Splits(train, valid, test, Labels(list(task.classes) if task.classes else None), task)
+    labels = Labels(list(task.classes) if task.classes else None)
+    return Splits(train, valid, test, labels, train, task)

@@ -50,7 +50,7 @@ class DataFlags(TableFlags):
         if self.data_dir and not self.task_name:
             raise UserError("--data_dir needs --task_name. For your own files, use --train.")
         if (self.valid or self.test) and not self.train:
-            raise UserError("--valid and --test need --train. To label a file, use predict.py.")
+            raise UserError("--valid and --test need --train. To label a file, use predict.")
 
     @property
     def is_demo(self) -> bool:
@@ -70,7 +70,7 @@ class ValidationFlags(ScoringFlags):
 
 @dataclass(frozen=True)
 class Flags:
-    """Fine-tune BERT or RoBERTa to label or score texts, or pairs of texts."""
+    """Fine-tune BERT or its kin to label or score texts, or pairs of texts."""
 
     data: DataFlags = DataFlags()
     model: ModelFlags = ModelFlags()

@@ -10,6 +10,8 @@ from gluon_mp.base.console import Progress, log
 from gluon_mp.data.flags import PredictionFlags, listed
 from gluon_mp.data.results import as_tsv, write_table
 from gluon_mp.data.rows import Row, look_ahead
+from gluon_mp.data.table import Table
+from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification import columns, matching
 from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
 from gluon_mp.tasks.classification.classifier import Classifier
@@ -36,6 +38,8 @@ def predict_table(
     table.doubt_first_row()
     read = " and ".join(map(table.name_of, texts))
     log.info(f"{table.name} ({table.header_note}). Text: column {read}.")
+    if not table.header and not flags.texts:
+        _warn_of_unread_prose(table, [*texts, *kept], labels)
 
     header = ["index", *answers]
     for name in map(table.name_of, kept):
@@ -60,6 +64,16 @@ def predict_table(
             log.info(f"Rows truncated to {classifier.model.card.max_len} tokens: {truncated:,}")
 
     write_table(output, header, results(), flags.output_format)
+
+
+def _warn_of_unread_prose(table: Table, read: list[int], labels: Labels) -> None:
+    """Plain lines, such as `it costs 1,000 a day`, may look like a table with no header."""
+    unread = {cell for at in range(table.width) if at not in read for cell in table.column(at)}
+    if prose := sorted(cell for cell in unread - set(labels.classes or []) if " " in cell):
+        table.warn(
+            f"{table.name} has {table.width} columns, so {excerpt(prose[0], 40)!r} is not read. If "
+            "each line is one text, give --separator tab. To choose columns, give --text_columns."
+        )
 
 
 def predictions_file(examples: Examples, labels: Labels, outputs: np.ndarray) -> bytes:

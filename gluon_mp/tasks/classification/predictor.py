@@ -12,6 +12,7 @@ from gluon_mp.tasks.classification.classifier import Classifier
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import Texts, read_scored
 from gluon_mp.tasks.classification.predictions import predict_table
+from gluon_mp.tasks.classification.review import weaknesses
 from gluon_mp.training import inference_flags
 from gluon_mp.training.task import Metrics
 
@@ -65,7 +66,10 @@ class Predictor:
         examples = read_scored(flags.input, flags, flags.encoding, trained, classes, asked=asked)
         targets = classifier.labels.targets(examples)
         log.info(examples.summary())
-        return classifier.score(classifier.outputs(examples.texts)[0], targets)
+        outputs, _ = classifier.outputs(examples.texts)
+        for weakness in weaknesses(classifier.labels, outputs, targets):
+            log.warning(weakness)
+        return classifier.score(outputs, targets)
 
     def _row(self, index: int, given: object) -> Texts:
         row = tuple(given) if isinstance(given, list | tuple) else (given,)

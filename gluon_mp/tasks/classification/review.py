@@ -1,9 +1,6 @@
 """What a user needs to judge a run: the data as understood, and where the best model errs."""
 
 import functools
-import warnings
-from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -11,14 +8,16 @@ from gluon_mp.data.results import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification import metrics
 from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
+from gluon_mp.tasks.classification.confusion import draw_confusion
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.training.task import Files
 
-_LISTED = 30  # Classes, in a note or a plot.
+_COMMONEST, _RAREST = 25, 5  # The classes that a note lists, if there are more.
 
 
-def as_understood(train: Examples, labels: Labels, targets: np.ndarray) -> list[str]:
+def as_understood(train: Examples, labels: Labels) -> list[str]:
+    targets = labels.targets(train)
     first, columns = labels.names(targets[0]), train.columns
     notes = [f"First example, from {train.place(0)} ({train.header_note}):"]
     notes += [
@@ -33,15 +32,11 @@ def as_understood(train: Examples, labels: Labels, targets: np.ndarray) -> list[
         return [*notes, f"Scores: from {spread}"]
     counts = labels.counts(targets)
     named = [f"{excerpt(name, 40)} ({count:,})" for name, count in zip(labels.classes, counts)]
-    if len(named) > _LISTED:
-        order = np.argsort(-counts, kind="stable")
-        named = [
-            *(named[at] for at in order[: _LISTED - 5]),
-            "...",
-            *(named[at] for at in order[-5:]),
-        ]
+    if len(named) > _COMMONEST + _RAREST:
+        named = [named[at] for at in np.argsort(-counts, kind="stable")]
+        named[_COMMONEST:-_RAREST] = ["..."]
     kind = "labels, any number on a row" if labels.multi else "classes"
-    return [*notes, f"{len(counts):,} {kind}, with their training rows: {', '.join(named)}"]
+    return [*notes, f"{len(counts):,} {kind}, with their rows: {', '.join(named)}"]
 
 
 def weaknesses(labels: Labels, outputs: np.ndarray, targets: np.ndarray) -> list[str]:
@@ -50,23 +45,24 @@ def weaknesses(labels: Labels, outputs: np.ndarray, targets: np.ndarray) -> list
         error, spread = metrics.score(outputs, targets)["rmse"], float(targets.std())
         said = (
             f"The model's error (RMSE {error:.4g}) is no lower than that of always predicting the "
-            f"mean ({spread:.4g}). Try more --epochs or another --lr."
+            f"mean ({spread:.4g}). Train with more --epochs or another --lr."
         )
         return [said] if error >= spread > 0 else []
     hits, claimed, true = metrics.tallies(outputs, targets)
-    cure = "Try --class_weights balanced, more --epochs or another --lr."
-    if labels.multi:
-        return [] if claimed.any() else [f"The model gives no validation row a label. {cure}"]
     found = []
-    if np.count_nonzero(claimed) == 1 < np.count_nonzero(true):
+    if labels.multi and not claimed.any():
+        found.append("The model gives no row a label.")
+    if not labels.multi and np.count_nonzero(claimed) == 1 < np.count_nonzero(true):
         only = labels.classes[claimed.argmax()]
-        found.append(f"The model predicts one class, {only!r}, for every validation row. {cure}")
-    if hits.sum() <= true.max() < len(targets):
+        found.append(f"The model predicts one class, {only!r}, for every row.")
+    if not labels.multi and hits.sum() <= true.max() < len(targets):
         found.append(
             f"The model's accuracy ({hits.sum() / len(targets):.4f}) does not beat always "
             f"predicting the majority class, {labels.classes[true.argmax()]!r} "
-            f"({true.max() / len(targets):.4f}). See valid_classes.tsv for each class's recall."
+            f"({true.max() / len(targets):.4f})."
         )
+    if found:
+        found[-1] += " Train with --class_weights balanced, more --epochs or another --lr."
     return found
 
 
@@ -90,35 +86,5 @@ def review_files(
     files["valid_classes.tsv"] = as_tsv(["class", *table], zip(labels.classes, *table.values()))
     if labels.multi:
         return files, {}
-    draw = functools.partial(_draw_confusion, labels.classes, targets, outputs.argmax(axis=1))
+    draw = functools.partial(draw_confusion, labels.classes, targets, outputs.argmax(axis=1))
     return files, {"confusion.png": draw}
-
-
-def _draw_confusion(
-    classes: Sequence[str], true: np.ndarray, predicted: np.ndarray, path: Path
-) -> None:
-    from matplotlib.figure import Figure  # Slow to import.
-
-    wrong = true != predicted
-    errors = np.bincount([*true[wrong], *predicted[wrong]], minlength=len(classes))
-    shown = np.sort(np.argsort(-errors, kind="stable")[:_LISTED])
-    counts = (true == shown[:, None]).astype(int) @ (predicted[:, None] == shown).astype(int)
-    shares = counts / np.maximum(np.bincount(true, minlength=len(classes))[shown], 1)[:, None]
-
-    side = 4 + 0.25 * len(shown)
-    figure = Figure(figsize=(side + 1, side), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    figure.colorbar(image, label="Share of the true class", shrink=0.7)
-    names, places = [excerpt(classes[at], 28) for at in shown], range(len(shown))
-    axes.set_xticks(places, names, rotation=45, ha="right", parse_math=False)
-    axes.set_yticks(places, names, parse_math=False)
-    part = f": the {len(shown)} most confused of {len(classes):,} classes"
-    title = "Validation rows" + part * (len(shown) < len(classes))
-    axes.set(xlabel="Predicted", ylabel="True", title=title)
-    for row, column in zip(*np.nonzero(counts)):
-        colour = "white" if shares[row, column] > 0.5 else "black"
-        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # Of a script it lacks.
-        figure.savefig(path, format="png")

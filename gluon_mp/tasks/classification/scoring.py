@@ -15,15 +15,13 @@ _CHOICES = {
 }
 _LISTED = {"class": 2, "multi": 2, "score": 3}  # How many of those a line of GluonNLP's form has.
 _WORDS = {
-    "class": {"loss": "loss", "accuracy": "accuracy", "f1": "macro F1", "mcc": "MCC"},
-    "multi": {"loss": "loss", "micro_f1": "micro F1", "macro_f1": "macro F1"},
-    "score": {
-        "loss": "loss",
-        "pearson": "Pearson",
-        "spearman": "Spearman",
-        "rmse": "RMSE",
-        "mae": "MAE",
-    },
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "mcc": "MCC",
+    "pearson": "Pearson",
+    "spearman": "Spearman",
+    "rmse": "RMSE",
+    "mae": "MAE",
 }
 
 
@@ -58,21 +56,19 @@ class Scoring:
         return ",".join(f"{names.get(name, name)}:{metrics[name]:.4f}" for name in self._listed)
 
     def in_words(self, metrics: Metrics) -> str:
-        words = _WORDS[self._labels.kind]
-        words = words | {"f1": f"F1 of {self._positive!r}"} if self._positive else words
-        return ", ".join(f"{word} {metrics[name]:.4f}" for name, word in words.items())
+        words = _WORDS | {"f1": f"F1 of {self._positive!r}"}
+        shown = [name for name in metrics if name != "f1" or self._positive]  # Else it is macro F1.
+        return ", ".join(f"{words.get(name, name)} {metrics[name]:.4f}" for name in shown)
 
-    def notes(self, targets: np.ndarray) -> list[str]:
-        note = f"The best model has the {'lowest' if self.lower_is_better else 'highest'} "
-        note += f"validation {self.chosen}; see --metric."
-        if self._positive and self._labels.classes:
-            share = np.mean(targets == self._labels.classes.index(self._positive))
-            note += f" f1 is that of the class {self._positive!r}"
-            if share > 0.75 and not self._given:
-                note += (
-                    f", which {share:.0%} of the rows have. For a rare class, give --positive_label"
-                )
-            note += "."
-        elif self._labels.kind == "class":
-            note += " f1 is the mean over the classes."
-        return [note]
+    def note(self, targets: np.ndarray) -> str:
+        best = "lowest" if self.lower_is_better else "highest"
+        note = f"The best model has the {best} validation {self.chosen}; see --metric."
+        if self._labels.kind != "class":
+            return note
+        if not self._positive:
+            return f"{note} f1 is the mean over the classes."
+        note += f" f1 is that of the class {self._positive!r}"
+        share = np.mean(targets == (self._labels.classes or []).index(self._positive))
+        if share > 0.75 and not self._given:
+            note += f", which {share:.0%} of the rows have. For a rare class, give --positive_label"
+        return f"{note}."

@@ -25,6 +25,7 @@ from gluon_mp.tasks.classification.data import read_splits
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.predictions import predictions_file
+from gluon_mp.tasks.classification.scale import Scale
 from gluon_mp.tasks.classification.scoring import Scoring
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
@@ -33,13 +34,13 @@ from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
 class ClassificationTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job = flags, job
-        train, self._valid, self._test, self._labels, self._glue = read_splits(flags)
+        train, self._valid, self._test, self._labels, whole, self._glue = read_splits(flags)
         self._targets = self._labels.targets(train)
         for examples in (*self._valid.values(), *self._test.values()):
             self._labels.targets(examples)  # A bad label should not wait for an epoch.
         self._scoring = Scoring(flags.validation, self._labels, self._glue and self._glue.metrics)
         self._weights = losses.class_weights(flags.data.class_weights, self._labels, self._targets)
-        self._scale = losses.Scale(*job.workers.decide(lambda: self._choose_scale(folder)))
+        self._scale = Scale(*job.workers.decide(lambda: self._choose_scale(folder)))
 
         parts = {"valid": self._valid.values(), "test": self._test.values()}
         digests = {name: digest([one.digest() for one in part]) for name, part in parts.items()}
@@ -54,10 +55,10 @@ class ClassificationTask(FineTuningTask):
         head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
         super().__init__(flags, job, folder, digests, head, labels.classes, asdict(own))
         self._classifier = Classifier(self._model)
-        if not (self._resumed or self._model.card.new_head) and self._scale != losses.Scale():
+        if not (self._resumed or self._model.card.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
         self._load_corpus(lambda counts: self._tokenise(train, counts))
-        self.description = self._describe(train)
+        self.description = self._describe(whole)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         corpus, multiple = self._corpus, self._job.kernels.multiple
@@ -100,35 +101,37 @@ class ClassificationTask(FineTuningTask):
         report = Report(files=tables, plots=plots)
         for weakness in review.weaknesses(labels, outputs, targets):
             log.warning(weakness)
+        written = [*tables, *plots] if "plots" in self._flags.run.reports else tables
         report.lines.append(
             f"The model of epoch {epoch + 1} is kept, for its {scoring.chosen}. (GluonNLP's line "
-            f"below counts from 0.) To see where it errs: {', '.join(tables)}."
+            f"below counts from 0.) To see where it errs: {', '.join(written)}."
         )
         if self._flags.data.is_demo and labels.kind == "class":
-            for (text,), (label, chance) in zip(
-                rows.texts[::2], answer_cells(labels, outputs[::2])
-            ):
+            answers = answer_cells(labels, outputs[::2])
+            for (text,), (label, chance) in zip(rows.texts[::2], answers):
                 report.results.append(f"{label:9} {chance:.2f}  {text}")
         valid = self._classifier.score(outputs, targets) | valid  # An older run has fewer metrics.
         best = f"Best model at epoch {epoch}. Validation metrics:{scoring.listed(valid)}"
         report.results.append(best)
         for name, examples in self._test.items():
-            outputs = self._outputs(examples)
-            report.files[name] = (
-                glue.submission(labels.classes, outputs)
-                if self._glue
-                else predictions_file(examples, labels, outputs)
-            )
-            if examples.labels:
-                report.metrics["test"] = self._classifier.score(outputs, labels.targets(examples))
-                report.results.append(f"Test metrics:{scoring.listed(report.metrics['test'])}")
+            self._add_test(report, name, examples)
         return report
 
-    def _choose_scale(self, folder: RunFolder) -> losses.Scale:
+    def _add_test(self, report: Report, name: str, examples: Examples) -> None:
+        labels, outputs = self._labels, self._outputs(examples)
+        if self._glue:
+            report.files[name] = glue.submission(labels.classes, outputs)
+        else:
+            report.files[name] = predictions_file(examples, labels, outputs)
+        if examples.labels:
+            report.metrics["test"] = self._classifier.score(outputs, labels.targets(examples))
+            report.results.append(f"Test metrics:{self._scoring.listed(report.metrics['test'])}")
+
+    def _choose_scale(self, folder: RunFolder) -> Scale:
         if run := folder.resumed():
-            return losses.Scale(*run["model"]["learnt_scale"])
+            return Scale(*run["model"]["learnt_scale"])
         as_they_are = self._labels.classes or self._glue or self._flags.run.max_updates == 0
-        return losses.Scale() if as_they_are else losses.Scale.of(self._targets)
+        return Scale() if as_they_are else Scale.of(self._targets)
 
     def _go_on_from_its_scores(self) -> None:
         weights, scale = get_weights(self.net), self._scale
@@ -145,20 +148,19 @@ class ClassificationTask(FineTuningTask):
         return self._classifier.outputs(examples.texts)[0]
 
     def _write_params(self, path: Path) -> None:
-        ours = get_weights(self.net)
-        write_params(
-            path,
-            gluonnlp_params.export_params(
-                ours, self.net.shape, self._start.tokens, self._start.ids
-            ),
-        )
+        weights, start = get_weights(self.net), self._start
+        theirs = gluonnlp_params.export_params(weights, self.net.shape, start.tokens, start.ids)
+        write_params(path, theirs)
 
-    def _describe(self, train: Examples) -> Description:
+    def _describe(self, whole: Examples) -> Description:
         labels, others = self._labels, (*self._valid.values(), *self._test.values())
-        notes = review.as_understood(train, labels, self._targets)
-        notes += losses.notes(labels, self._weights, self._scale)
-        notes += self._scoring.notes(self._targets)
-        notes += [examples.summary() for examples in others if examples.path != train.path]
+        notes = review.as_understood(whole, labels)
+        if self._weights is not None:
+            notes.append(losses.weights_note(labels, self._weights))
+        if self._scale != Scale():
+            notes.append(self._scale.note())
+        notes.append(self._scoring.note(self._targets))
+        notes += [examples.summary() for examples in others if examples.path != whole.path]
         for examples in others:
             if truncated := self._start.tokenizer.encode(examples.texts).truncated:
                 notes.append(f"Rows of {examples.path.name} truncated to --max_len: {truncated:,}")
