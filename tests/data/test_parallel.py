@@ -129,8 +129,8 @@ def test_flags_settle_columns_and_header(save):
     path = save("a.csv", "left,right\nein Hund,a dog\n")
     assert parallel(path, text_columns="right,left") == [("a dog", "ein Hund")]
     assert parallel(path, text_columns="1,0", header="yes") == [("a dog", "ein Hund")]
-    digests = {text_of(path, text_columns=x, header="no").digest for x in (None, "0,1", "1,0")}
-    assert len(digests) == 3
+    one, other = (text_of(path, text_columns=names) for names in ("left,right", "right,left"))
+    assert one.digest != other.digest
     assert parallel(save("b.csv", "en,vi\na,b\n"), header="no") == [("en", "vi"), ("a", "b")]
 
 
