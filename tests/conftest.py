@@ -133,6 +133,16 @@ def tiny_bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def teachable_bert(tmp_path_factory):
+    """Its tokens start as their words' embeddings, so a few updates teach it to tell them apart."""
+    weights = {
+        name: values if "word_" in name or "Norm.weight" in name else values / 20
+        for name, values in pretrained.random_weights().items()
+    }
+    return pretrained.write_model(tmp_path_factory.mktemp("models") / "teachable", weights)
+
+
+@pytest.fixture(scope="session")
 def references(tmp_path_factory):
     return tmp_path_factory.mktemp("references")
 

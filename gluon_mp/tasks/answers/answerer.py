@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gluon_mp.base.console import Progress
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.rows import look_ahead
 from gluon_mp.encoders.model import Model, log_softmax
@@ -17,6 +18,7 @@ from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.offsets import is_usable
 from gluon_mp.tasks.answers.reading import Question
 from gluon_mp.tasks.answers.rows import Row, Windowing
+from gluon_mp.training.flags import at_least
 from gluon_mp.training.task import Metrics
 
 _CHUNK = 512  # Questions. Enough to find batches of one length among them.
@@ -55,8 +57,11 @@ class Choosing:
 
     def but(self, flags: SpanFlags) -> "Choosing":
         """A threshold implies --version_2, without which it would have no effect."""
+        at_least(flags, 1, "max_answer_length")
         chosen = replace(self, max_answer_length=flags.max_answer_length or self.max_answer_length)
         if (threshold := flags.null_score_diff_threshold) is not None:
+            if not np.isfinite(threshold):
+                raise UserError("--null_score_diff_threshold must be a finite number.")
             chosen = replace(chosen, version_2=True, null_score_diff_threshold=threshold)
         return replace(chosen, version_2=chosen.version_2 or flags.version_2)
 

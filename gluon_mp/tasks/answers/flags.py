@@ -1,9 +1,7 @@
 """The flags of `finetune_squad`."""
 
-import math
 from dataclasses import dataclass, replace
 
-from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
@@ -45,11 +43,6 @@ class SpanFlags:
     null_score_diff_threshold: float | None = None
     """There is no answer if its score beats the best span's by more. Default: as in training,
     or 0."""
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "max_answer_length")
-        if not math.isfinite(self.null_score_diff_threshold or 0):
-            raise UserError("--null_score_diff_threshold must be a finite number.")
 
 
 @dataclass(frozen=True)

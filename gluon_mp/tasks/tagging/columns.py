@@ -105,16 +105,13 @@ class Columns:
 
     def _sentence(self, rows: list[list[str]], start: int) -> Iterator[Sentence]:
         if rows:
-            tags = None if self._tag is None else [row[self._tag].strip() for row in rows]
+            tags = [] if self._tag is None else [row[self._tag].strip() for row in rows]
             yield Sentence([row[self._word] for row in rows], tags, start)
 
     def _if_here(self, column: str | None, is_alike: bool) -> str | None:
-        is_position = column in map(str, range(-self.width, self.width))
-        return (
-            column
-            if column and (column.lower() in self._names or is_position and is_alike)
-            else None
-        )
+        """A name applies to any file that has it, and a position only to a file that is alike."""
+        positions = map(str, range(-self.width, self.width)) if is_alike else ()
+        return column if column and column.lower() in (*self._names, *positions) else None
 
     def _find(self, flag: str, asked: str | None, usual: tuple[str, ...], default: int) -> int:
         if asked is None:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import listed
 from gluon_mp.data.records import is_json, parse_records, read_records
@@ -21,6 +22,7 @@ from gluon_mp.tasks.tagging.sentences import Choice, Sentence, Sentences, split_
 InputFormat = Literal["conll", "jsonl", "text"]
 NO_CHOICE = Choice()
 _SAMPLE = 2000  # Lines, from which a file's layout is found.
+_LONGEST_SENTENCE = 300  # Words, that anyone would write.
 _STARTS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:')
 
 
@@ -105,6 +107,8 @@ def read_sentences(
     found = Sentences(file.name, file.layout, [row for row in file if row.words], file.width)
     if not found.rows:
         raise UserError(f"{file.name} has no sentences.")
+    if len(found.rows) == 1 and found.width and len(found.rows[0].words) > _LONGEST_SENTENCE:
+        log.warning(f"{file.name} has no blank line between its words, so it is one sentence.")
     if need_tags and not found.are_tagged:
         raise UserError(
             f"{file.name} has no tags (it was read as {file.layout}). Put a tab and a tag after "

@@ -1,0 +1,139 @@
+"""`finetune_tagger`, and what is done with its models."""
+
+import json
+from pathlib import Path
+
+import mxnet as mx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gluon_mp
+from gluon_mp.encoders.windows import best_windows, windows
+
+from support import spans
+from support.commands import ROOT, events, finish, start
+
+
+@pytest.fixture
+def learnt(run, teachable_bert):
+    recipe = "--max_updates 60 --valid_interval 60 --log_interval 60 --lr 0.01 --dropout 0"
+    return run.reference("tagger", f"--bert_model {teachable_bert} {recipe}")
+
+
+def cells(text):
+    return [[tuple(row.split("\t")) for row in one.splitlines()] for one in text.split("\n\n")[:-1]]
+
+
+@given(st.integers(1, 60), st.integers(1, 20), st.integers(1, 30))
+def test_every_token_has_a_window_that_holds_it(tokens, room, step):
+    cut = windows(tokens, room, step)
+    assert all(0 < len(window) <= room for window in cut)
+    assert all(at in cut[best] for at, best in enumerate(best_windows(np.arange(tokens), cut)))
+
+
+def test_it_learns_and_tags_every_word_of_a_long_sentence(run, learnt, save):
+    assert events(learnt, "valid")[-1]["f1"] == 1
+    sentences = [sum(spans.tagged(40, seed=5), []), *spans.tagged(3, seed=6)]
+    save("long.conll", spans.as_conll(sentences))
+    assert cells(run(f"predict --model {learnt} --input long.conll").out) == sentences
+
+
+def test_words_come_back_as_written_whatever_the_tokenizer_makes_of_them(run, learnt, save):
+    words = ["=1+1", "\u200b", "", "Ünï", "-" * 300, "two words", "[SEP]", "a\tb", "cat"]
+    save("odd.jsonl", spans.as_jsonl([{"words": words}, {"words": []}, {"words": ["red"]}]))
+    out = run(f"predict --model {learnt} --input odd.jsonl").out
+    written = [line.rpartition("\t")[0] for line in out.splitlines()]
+    assert written == [*(word.replace("\t", " ") for word in words), "", "", "red", ""]
+
+
+def test_the_loss_is_the_mean_over_words_each_counted_once(run, save):
+    """Against the probabilities that `load` gives. Of two tags, one tells the other's."""
+    sentences = [[(w, "B-X" if t != "O" else t) for w, t in one] for one in spans.tagged(6, 1, 15)]
+    sentences[0].append(("a-b-c", "B-X"))
+    save("two.conll", spans.as_conll(sentences))
+    run.train("tagger", "--train two.conll --valid two.conll --lr 0 --dropout 0 --batch_size 99")
+    found = gluon_mp.load("run").predict([[word for word, _ in one] for one in sentences])
+    chances = [
+        chance if tag == true else 1 - chance
+        for one, tagged in zip(sentences, found)
+        for (_, true), tag, chance in zip(one, tagged.tags, tagged.probabilities, strict=True)
+    ]
+    for event in ("train", "valid"):
+        assert events("run", event)[0]["loss"] == pytest.approx(-np.log(chances).mean(), rel=1e-5)
+
+
+def test_evaluate_load_and_an_export_agree_with_the_run(run, span_sets):
+    folder = run.reference("tagger")
+    run(f"export_bert --model {folder} --output exported")
+    rows = cells((folder / "valid_predictions.conll").read_text())
+    for model in (folder, "exported"):
+        scores = json.loads(run(f"evaluate --model {model} --input {span_sets}/valid.conll").out)
+        assert scores == pytest.approx({k: events(folder, "valid")[-1][k] for k in scores})
+        assert {"f1", "accuracy"} < scores.keys()
+        texts = [" ".join(word for word, _, _ in one) for one in rows]
+        found = gluon_mp.load(model, [mx.cpu(1), mx.cpu(2)]).predict(texts)
+        assert [one.tags for one in found] == [[tag for _, _, tag in one] for one in rows]
+
+
+def test_load_gives_entities(learnt):
+    model = gluon_mp.load(learnt)
+    found, empty = model.predict(["the red dog good sleeps", ""])
+    assert found.entities == [("colour", "red", 1, 2), ("pet", "dog good", 2, 4)]
+    assert empty.tags == []
+    with pytest.raises(TypeError, match=r"texts\[0\] must be a string or a list of words"):
+        model.predict([[1, 2]])
+
+
+def test_it_shows_what_it_understood_and_warns_of_one_class(run, save):
+    save("pos.conll", "the DET\ncat NOUN\nfilm NOUN\n\n" + "dog NOUN\nfilm NOUN\n\n" * 20)
+    save("dev.conll", "the DET\ncat noun\nruns VERB\n")
+    save("test.conll", "cat _\n\ndog _\n")
+    flags = "--train pos.conll --valid dev.conll --test test.conll --epochs 3 --lr 0.05"
+    err = run.train("tagger", flags).err
+    assert "from line 1, as word/tag: the/DET cat/NOUN film/NOUN" in err
+    assert "2 tags, with their training words: NOUN (42), DET (1)" in err
+    assert "dev.conll has tags that the model lacks: VERB (1)" in err
+    assert "predicts one class, 'NOUN'" in err
+    assert events("run", "valid")[-1]["accuracy"] == 1 / 3 and not events("run", "test")
+    assert Path("run/test_predictions.conll").read_text() == "cat\tNOUN\n\ndog\tNOUN\n\n"
+
+
+def test_gluonnlps_flags_and_a_held_out_tenth(run, span_sets, tiny_bert):
+    data = span_sets / "train.conll"
+    line = f"finetune_tagger --train-path {data} --test-path={data} --bert-model {tiny_bert}"
+    err = run(
+        f"{line} --seq-len 20 --batch-size 99 --num-epochs 1 --learning-rate 0.01 --reports"
+    ).err
+    assert "Held out: " in err and "updates in all: 1;" in err
+    assert json.loads(Path("output_dir/run.json").read_text())["settings"]["max_len"] == 20
+    assert events("output_dir", "test")
+    assert "--save_dir" in run(f"{line} --save-checkpoint-prefix x", status=2).err
+
+
+def test_a_run_goes_on_from_a_trained_head(run, learnt):
+    assert "is kept" in run.train("tagger", f"--bert_model {learnt} --only_inference").err
+    assert events("run", "valid")[0]["f1"] == 1
+
+
+def test_tags_of_another_kind_are_not_scored(run, learnt, save):
+    save("numbers.jsonl", '{"tokens": ["the", "cat"], "ner_tags": [0, 1]}')
+    line = f"evaluate --model {learnt} --input numbers.jsonl"
+    assert "--tag_names" in run(line, status=2).err
+    assert json.loads(run(f"{line} --tag_names O,B-pet").out)["f1"] == 1
+
+
+@pytest.mark.hub
+def test_a_model_from_the_hub_needs_no_training(run, save):
+    text = "My O\nname O\nis O\nWolfgang B-PER\nand O\nI O\nlive O\nin O\nNew B-LOC\nYork I-LOC\n\n"
+    save("a.conll", text)
+    assert run("predict --model dslim/bert-base-NER --input a.conll").out == text.replace(" ", "\t")
+    assert json.loads(run("evaluate --model dslim/bert-base-NER --input a.conll").out)["f1"] == 1
+
+
+@pytest.mark.hub
+def test_the_demonstration(tmp_path):
+    out, err = finish(start("", [ROOT / "scripts/finetune_tagger.py"], cwd=tmp_path), seconds=900)
+    assert "model-written, model-labelled" in err.splitlines()[0] and "Warning" not in err
+    assert "->  PER " in out and events(tmp_path / "output_dir", "valid")[-1]["f1"] > 0.8

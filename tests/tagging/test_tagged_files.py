@@ -1,0 +1,129 @@
+"""Files of words and tags, as users have them."""
+
+import json
+
+import pytest
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.tasks.tagging.reading import SentenceFile, read_sentences
+from gluon_mp.tasks.tagging.sentences import Choice
+
+EXPECTED = [(["#", "Ada", "left"], ["O", "B-PER", "O"]), (["#go", '"'], ["B-ORG", "O"])]
+CLEAN = '#\tO\nAda\tB-PER\nleft\tO\n\n#go\tB-ORG\n"\tO\n\n'
+RECORDS = [{"id": 7, "tokens": words, "ner_tags": tags} for words, tags in EXPECTED]
+CONLLU = "".join(
+    "\t".join([*line.split(), *"_____"]) + "\n" if line[:1].isdigit() else line + "\n"
+    for line in [
+        *["# newdoc", "# text = Don't", "1-2 Don't _ _ _", "1 Do do AUX VB", "2 n't not PART RB"],
+        *["2.1 it it PRON _", "", "# sent_id = 2", "1 # # SYM NN"],
+    ]
+)
+
+
+def read(path, trained=(), **asked):
+    found = read_sentences(path, "utf-8", Choice(**asked), Choice(*trained))
+    return [(row.words, row.tags) for row in found.rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.conll", CLEAN),
+        ("a.txt", CLEAN.replace("\t", "  ").rstrip()),
+        ("a.tsv", "\ufeffWord\tTag\r\n" + CLEAN.replace("\n", " \r\n")),
+        ("a.bio", "\n\n" + CLEAN.replace("\n\n", "\n\t\n\n")),
+        ("eng.train", "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NN I-NP ")),
+        ("a.conll", "# id 1\tdomain=en\n" + CLEAN.replace("\n\n", "\n\n# text = a b\n")),
+        ("a.iob2", '1\t#\tO\n2\tAda\tB-PER\n3\tleft\tO\n\n1\t#go\tB-ORG\n2\t"\tO\n'),
+        ("a.jsonl", "\n\n".join(map(json.dumps, RECORDS))),
+        ("a.json", json.dumps(RECORDS, indent=1)),
+        ("piped", "\n".join(json.dumps({"Words": w, "Tags": " ".join(t)}) for w, t in EXPECTED)),
+    ],
+)
+def test_any_form_gives_the_same_sentences(save, name, content):
+    assert read(save(name, content)) == EXPECTED
+
+
+def test_conllu_has_words_and_no_ranges_empty_nodes_or_comments(save):
+    path = save("a.conllu", CONLLU)
+    assert read(path) == [(["Do", "n't"], ["AUX", "PART"]), (["#"], ["SYM"])]
+    assert read(path, word="lemma", tag="XPOS")[0] == (["do", "not"], ["VB", "RB"])
+
+
+def test_a_models_columns_apply_where_the_file_has_them(save):
+    assert read(save("a.conllu", CONLLU), (None, "xpos", None, 10))[0][1] == ["VB", "RB"]
+    assert read(save("b.conll", CLEAN), (None, "xpos", None, 10)) == EXPECTED
+    assert read(save("c.conll", "a N x\nb V y\n"), (None, "1", None, 3))[0][1] == ["N", "V"]
+    assert read(save("d.conll", "a N x y\nb V y z\n"), (None, "1", None, 3))[0][1] == ["y", "z"]
+
+
+def test_numbers_get_their_names(save):
+    path = save("a.jsonl", '{"tokens": ["a", 5], "ner_tags": [1, 0]}')
+    assert read(path, tag_names="O,B-X") == [(["a", "5"], ["B-X", "O"])]
+    with pytest.raises(UserError, match="line 1 has the tag 1, and --tag_names names only 0 to 0"):
+        read(path, tag_names="O")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("a.conll", CLEAN + "lost\n", r"line 8 \(lost\) has 1 of the columns"),
+        ("a.conll", "B-PER Ada\nO left\n", "--word_column 1 --tag_column 0"),
+        ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose one with --tag_column"),
+        ("a.conll", "Ada\nleft\n", "has no tags"),
+        ("a.conll", "Ada\t_\nleft\t_\n", "has no tags"),
+        ("a.conll", "\n\n", "has no sentences"),
+        ("a.tsv", "a very good long film\tpos\nnot a good film\tneg\n", "use finetune_bert"),
+        ("a.csv", "word,tag\nAda,B-PER\n", "is a table"),
+        ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words in tokens and 1 tags"),
+        ("a.jsonl", '{"text": "a b", "label": [[0, 1, "X"]]}', "must be a list with a string"),
+        ("a.jsonl", '{"toks": ["a"], "tags": ["O"]}', "--word_column"),
+        ("a.jsonl", '{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a"]}', "line 2: tags is miss"),
+    ],
+)
+def test_a_fault_is_named(save, name, content, said):
+    with pytest.raises(UserError, match=said):
+        read(save(name, content))
+
+
+def words_of(path, form=None):
+    file = SentenceFile(path, "utf-8", Choice(), Choice(), tagged=False, form=form)
+    return [sentence.words for sentence in file]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Ada left early .\n\nShe ran\n", [["Ada", "left", "early", "."], [], ["She", "ran"]]),
+        ("Ada\nleft\n\nShe\n", [["Ada", "left"], ["She"]]),
+        ("Ada\nleft\n\n", [["Ada", "left"]]),
+        ("Ada B-PER\nleft O\n", [["Ada", "left"]]),
+        ("我在北京工作\n他也在这里\n", [list("我在北京工作"), list("他也在这里")]),
+        ('{"text": "Ada left"}\n{"text": null}\n', [["Ada", "left"], []]),
+        ("", []),
+    ],
+)
+def test_a_file_to_predict_has_words_or_sentences_on_its_lines(save, content, expected):
+    assert words_of(save("input.txt", content)) == expected
+
+
+def test_where_it_could_have_either_a_flag_decides(save):
+    path = save("input.txt", "Ada\nleft\n")
+    with pytest.raises(UserError, match="--input_format conll"):
+        words_of(path)
+    assert words_of(path, "conll") == [["Ada", "left"]]
+    assert words_of(path, "text") == [["Ada"], ["left"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "sentences", "tags"),
+    [
+        ("wnut17/wnut17train.conll", 3394, 13),
+        ("wnut17/emerging.dev.conll", 1009, 13),
+        ("wnut17/emerging.test.annotated", 1287, 13),
+        ("ud_partut/en_partut-ud-train.conllu", 1781, 17),
+    ],
+)
+def test_real_files_have_their_published_sizes(shared, name, sentences, tags):
+    found = read_sentences(shared / "data" / name, "utf-8", Choice())
+    assert (len(found.rows), len(found.tag_counts())) == (sentences, tags)
