@@ -75,13 +75,13 @@ def set_fresh(weights: Iterable[NDArray], fresh: bool) -> None:
         weight._fresh_grad = fresh
 
 
-def batch_norms(net: Block) -> list[str]:
-    """The names of the layers that normalize by their batch's own statistics."""
+def batch_norms(net: Block) -> list[Block]:
+    """The layers that normalize by their batch's own statistics."""
     blocks: list[Block] = []
     net.apply(blocks.append)
     return [
-        block.name
-        for block in blocks
+        block
+        for block in dict.fromkeys(blocks)
         if hasattr(block, "running_mean")
         and not getattr(block, "_kwargs", {}).get("use_global_stats")
     ]

@@ -81,14 +81,14 @@ class Replica:
         self._passes = 0
         self._earlier: list[NDArray] = []
 
-    def backward(self, heads: list[NDArray], head_grads: list[NDArray]) -> None:
+    def backward(self, heads: list[NDArray], head_grads: list[NDArray], retain: bool) -> None:
         with self._lock:
             with autograd.pause():
                 if self._passes:
                     self._set_aside()
                 zero(self._adding if self._passes else self._adding + self._summing)
             mxnet_private.set_fresh(self._weights.values(), False)
-            autograd.backward(heads, head_grads)
+            autograd.backward(heads, head_grads, retain)
             self._passes += 1
             stale = mxnet_private.stale(self._weights)
             self.unused &= stale

@@ -40,14 +40,19 @@ class Reduction:
 
     The gradient is that of sums, so one term needs no count until the end. Several must be
     weighed against each other in the backward pass, which therefore waits for `reduce` unless
-    `begin` was given their counts.
+    `begin` was given their counts. `after_pass` hears of every forward and backward pass.
     """
 
-    def __init__(self, trainer: mx.gluon.Trainer, buckets: Sequence[Bucket] = ()) -> None:
+    def __init__(
+        self,
+        trainer: mx.gluon.Trainer,
+        buckets: Sequence[Bucket] = (),
+        after_pass: Callable[[mx.Context], None] = lambda _: None,
+    ) -> None:
         self.params = mxnet_private.trainer_parameters(trainer)
         check_trainer(trainer, self.params)
         self.contexts = self.params[0].list_ctx()
-        self._trainer = trainer
+        self._trainer, self._after_pass = trainer, after_pass
         self._store = mxnet_private.start_kvstore(trainer)
         nd.waitall()
         self.workers = workers_behind(self._store)
@@ -69,9 +74,15 @@ class Reduction:
         self._gradients.begin()
         self._scale = loss_scale
         if counts is not None:
-            self._counts = self._count_everywhere({name: int(counts[name]) for name in counts})
+            own = {name: int(count) for name, count in counts.items()}
+            self._counts = self._count_everywhere(own, ahead=True)
 
-    def add(self, returned: Terms) -> None:
+    def add(self, returned: Terms, *, shares_nodes: bool = False) -> None:
+        """`shares_nodes` says that another recorded graph may still need some of this one's.
+
+        Graphs on one context share the nodes of frozen parameters and constants, and a backward
+        pass clears those unless it retains its graph.
+        """
         terms = {name: Term(*pair) for name, pair in pairs_of(returned).items()}
         found = {term.losses.context for term in terms.values()}
         if len(found) > 1 or not found <= self._gradients.replicas.keys():
@@ -79,10 +90,11 @@ class Reduction:
                 f"A shard's losses are on {', '.join(map(str, found))}. They must be on one of "
                 f"the model's contexts, {self.contexts}."
             )
+        self._after_pass(_context(terms))
         if self._counts is None and isinstance(returned, Mapping):
             self._waiting.append(terms)
         else:
-            self._backward(terms)
+            self._backward(terms, shares_nodes)
 
     def reduce(self, note: Callable[[], Any] = lambda: None) -> Totals:
         """Leave the sum on every context. Then all workers hear each other's `note()`."""
@@ -92,9 +104,10 @@ class Reduction:
                 for terms in self._done + self._waiting
             )
             if self._counts is None:
-                self._counts = self._count_everywhere(own)
+                self._counts = self._count_everywhere(own, ahead=False)
             while self._waiting:
-                self._backward(self._waiting.pop(0))
+                terms = self._waiting.pop(0)
+                self._backward(terms, _context(terms) in map(_context, self._waiting))
             replicas = self._gradients.replicas.values()
             with autograd.pause():
                 for replica in replicas:
@@ -128,7 +141,7 @@ class Reduction:
         """For each context, arrays that hold all its gradients once."""
         return [replica.arrays for replica in self._gradients.replicas.values()]
 
-    def _backward(self, terms: dict[str, Term]) -> None:
+    def _backward(self, terms: dict[str, Term], shares_nodes: bool) -> None:
         counts = self._counts or {}
         unit = _unit(counts)
         with autograd.pause():
@@ -137,12 +150,13 @@ class Reduction:
                 for name, term in terms.items()
             ]
         heads = [term.losses for term in terms.values()]
-        self._gradients.replicas[heads[0].context].backward(heads, weights)
+        self._gradients.replicas[_context(terms)].backward(heads, weights, retain=shares_nodes)
+        self._after_pass(_context(terms))
         for term in terms.values():
             term.forget_graph()
         self._done.append(terms)
 
-    def _count_everywhere(self, own: dict[str, int]) -> dict[str, int]:
+    def _count_everywhere(self, own: dict[str, int], ahead: bool) -> dict[str, int]:
         """The terms' counts on all workers, or nothing if there is only one term to weigh."""
         if self.workers.size == 1:
             return own if len(own) > 1 else {}
@@ -153,7 +167,8 @@ class Reduction:
             self._exchanged = own, _add_counts(self.workers.gather(own))
         counts = self._exchanged[1]
         if counts and self._several_terms is None:
-            self._several_terms = len(counts) > 1
+            # A dict may gain a term later, as with heads that take turns.
+            self._several_terms = len(counts) > 1 or not (ahead or UNNAMED in counts)
         return counts if len(counts) > 1 else {}
 
     def _sums(self, names: Iterable[str]) -> dict[str, float]:
@@ -202,6 +217,10 @@ class Reduction:
                 f"{cause}. If its memory is full, resume with "
                 "the same updates in more pieces (accumulate)."
             ) from error
+
+
+def _context(terms: dict[str, Term]) -> mx.Context:
+    return next(iter(terms.values())).losses.context
 
 
 def _add_counts(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:

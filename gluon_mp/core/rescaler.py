@@ -8,7 +8,6 @@ from typing import Any
 
 import mxnet as mx
 from mxnet import autograd, nd  # noqa: F401  The example uses `nd`.
-from mxnet.gluon import Parameter
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
@@ -75,7 +74,11 @@ class LossRescaler:
         with self._lock:
             self._begin()
         is_named = isinstance(losses, Mapping) and mask is None
-        self._reduction.add(losses if is_named else (losses, mask))
+        # A pool of threads may take two shards of one context at once.
+        shares_nodes = threading.current_thread() is not threading.main_thread() and any(
+            param.grad_req == "null" for param in self._reduction.params
+        )
+        self._reduction.add(losses if is_named else (losses, mask), shares_nodes=shares_nodes)
 
     def allreduce_grads(self) -> tuple[float, int]:
         """Leave the mean gradient on every context. Returns the mean loss and the token count."""
@@ -102,25 +105,26 @@ class LossRescaler:
         self._updates += 1
         return totals.loss, totals.tokens
 
-    def save(
-        self, path: str | os.PathLike[str], extra: Any = None, *, net: mx.gluon.Block | None = None
-    ) -> None:
-        """Write the weights, the optimizer's state and any JSON value to one file, atomically.
-
-        With `net`, they have the names that a TrainStep gives them, and either loads the file.
-        """
+    def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
+        """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
         scale = None if self.loss_scale == 1 else LossScale(self.loss_scale)
         progress = step_state.Progress(self._updates, None, scale)
-        tensors, record = step_state.capture(self._trainer, self._named(net), progress)
-        record |= {"extra": extra, "by_position": net is None}
+        params = step_state.names_by_position(self._reduction.params)
+        tensors, record = step_state.capture(self._trainer, params, progress)
+        record |= {"extra": extra, "by_position": True}
         write_tensors(Path(path), step_state.FORMAT, tensors, record)
 
-    def load(self, path: str | os.PathLike[str], *, net: mx.gluon.Block | None = None) -> Any:
+    def load(self, path: str | os.PathLike[str]) -> Any:
         """Restore what `save` wrote, on whatever contexts the Trainer has. Returns its `extra`."""
         tensors, record = read_tensors(Path(path), step_state.FORMAT)
-        if net is None and not record.get("by_position"):
-            raise UserError(f"{path} names its weights by their place in a block. Pass net=.")
-        params = self._named(None if record.get("by_position") else net)
+        params = step_state.names_by_position(self._reduction.params)
+        if not record.get("by_position"):
+            if "positions" not in record:
+                raise UserError(
+                    f"{path} names its weights by their place in a block, which a Trainer does not "
+                    "know. Load it with a TrainStep, and save it again."
+                )
+            params = {record["positions"].get(name, name): params[name] for name in params}
         progress = step_state.restore(self._trainer, params, tensors, record)
         self._updates = progress.updates
         if progress.loss_scale:
@@ -142,11 +146,6 @@ class LossRescaler:
                 "step() with rescaler.allreduce_grads(), and then call trainer.update(1)."
             )
         return self._reduced_tokens is None
-
-    def _named(self, net: mx.gluon.Block | None) -> dict[str, Parameter]:
-        if net is None:
-            return step_state.names_by_position(self._reduction.params)
-        return mxnet_private.named_parameters(net)
 
     def _read_statistics(self) -> list[bytes]:
         return [param.list_data()[0].asnumpy().tobytes() for param in self._watched]

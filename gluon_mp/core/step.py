@@ -10,7 +10,6 @@ from typing import Any
 import mxnet as mx
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import step_state
 from gluon_mp.core.clipping import warn_if_not_finite
@@ -59,6 +58,7 @@ class TrainStep:
         allow_unused: bool = False,
     ) -> None:
         check_pieces(accumulate=accumulate, shards=shards)
+        norms = mxnet_private.batch_norms(net)
         updater = self._updater = Updater(
             net,
             optimizer,
@@ -68,14 +68,14 @@ class TrainStep:
             loss_scale=loss_scale,
             allow_unused=allow_unused,
             threads=bool(getattr(loss_fn, "thread_safe", False)),
+            averaged=norms if shards else (),
         )
         self.trainer = updater.trainer
         self._loss_fn, self._accumulate = loss_fn, accumulate
         self._axis, self._shards = batch_axis, shards
         self._unreduced: set[str] = set()  # The terms that have had several losses in a shard.
-        is_cut = len(updater.contexts) * updater.workers.size * accumulate > 1
-        if is_cut and shards is None and (names := mxnet_private.batch_norms(net)):
-            warn_of_batch_norm(names[0])
+        if norms and not shards and len(updater.contexts) * updater.workers.size * accumulate > 1:
+            warn_of_batch_norm(norms[0].name)
 
     @property
     def updates(self) -> int:
@@ -119,13 +119,12 @@ class TrainStep:
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
         """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
         tensors, record = self._updater.capture()
-        write_tensors(Path(path), step_state.FORMAT, tensors, {**record, "extra": extra})
+        record |= {"extra": extra, "positions": step_state.positions(self._updater.params)}
+        write_tensors(Path(path), step_state.FORMAT, tensors, record)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Restore what `save` wrote, on whatever contexts this step has. Returns its `extra`."""
         tensors, record = read_tensors(Path(path), step_state.FORMAT)
-        if record.get("by_position"):
-            raise UserError(f"For a TrainStep, write {path} with rescaler.save(..., net=net).")
         self._updater.restore(tensors, record)
         if record["seed"] is not None:
             self._updater.seed = record["seed"]
@@ -144,12 +143,16 @@ class TrainStep:
         with mx.autograd.pause():
             shard = batch.on(context, rows)
         returned = self._loss_fn(*shard)
+        self._check(returned, rows.stop - rows.start)
+        return returned
+
+    def _check(self, returned: Terms, rows: int) -> None:
         for name, (losses, _) in pairs_of(returned).items():
             if losses.size > 1:
                 self._unreduced.add(name)
-            elif rows.stop - rows.start > 1 and name not in self._unreduced:
+            elif rows > 1 and name not in self._unreduced:
                 raise ValueError(
-                    f"loss_fn returned one {name} for {rows.stop - rows.start} rows. Return the "
+                    f"loss_fn returned one {name} for {rows} rows. Return the "
                     "losses unreduced, not summed or averaged: a mean of means depends on how the "
                     "batch is cut."
                 )
@@ -160,4 +163,3 @@ class TrainStep:
                 "memory. Set loss_fn.counts to a function from the batch to {name: count}.",
                 stacklevel=1,
             )
-        return returned

@@ -103,6 +103,12 @@ def names_by_position(params: Iterable[Parameter]) -> dict[str, Parameter]:
     return {f"{at}.{re.sub('[0-9]+', '', param.name)}": param for at, param in ordered}
 
 
+def positions(params: Mapping[str, Parameter]) -> dict[str, str]:
+    """From each parameter's name by position to its name in `params`."""
+    names = {param: name for name, param in params.items()}
+    return {position: names[param] for position, param in names_by_position(names).items()}
+
+
 def _check_shapes(tensors: Tensors, replicas: dict[str, list[NDArray]]) -> None:
     for name in sorted(replicas.keys() | tensors.keys(), reverse=True):  # Weights first.
         saved = tensors[name].shape if name in tensors else "missing"

@@ -36,6 +36,9 @@ class Term:
             return to_context((self._real * factor).astype(dtype), context)
 
     def forget_graph(self) -> None:
+        """Also in the caller's array, which would keep a retained graph's memory."""
+        bare = self.losses.detach()
+        self.losses.handle, bare.handle = bare.handle, self.losses.handle
         self.losses = self.losses.detach()
 
     @property

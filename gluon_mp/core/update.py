@@ -21,6 +21,7 @@ from gluon_mp.core.loss_scale import MINIMUM, LossScale
 from gluon_mp.core.optimizers import aggregate, use_kernel
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
+from gluon_mp.core.running_statistics import RunningStatistics
 from gluon_mp.core.terms import Terms
 from gluon_mp.ops.kernels import PLAIN, Kernels
 
@@ -35,7 +36,10 @@ class StepResult(NamedTuple):
 
 
 class Updater:
-    """What TrainStep and the commands' loop share. Its arguments are TrainStep's."""
+    """What TrainStep and the commands' loop share. Most arguments are TrainStep's.
+
+    `averaged` are BatchNorm layers whose running statistics move by the mean over the shards.
+    """
 
     def __init__(
         self,
@@ -49,6 +53,7 @@ class Updater:
         allow_unused: bool = False,
         threads: bool = False,
         kernels: Kernels = PLAIN,
+        averaged: Sequence[mx.gluon.Block] = (),
     ) -> None:
         self.params = mxnet_private.named_parameters(net)
         params = list(self.params.values())
@@ -63,7 +68,8 @@ class Updater:
         self._kernels = kernels
         store, buckets = _store_and_buckets(kvstore, params)
         self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=store, update_on_kvstore=False)
-        self._reduction = Reduction(self.trainer, buckets)
+        self._statistics = RunningStatistics(averaged)
+        self._reduction = Reduction(self.trainer, buckets, self._statistics.collect)
         self.workers = self._reduction.workers
         self._threads = DeviceThreads(len(self.contexts), self.workers.rank) if threads else None
         self._max_norm, self._allow_unused = max_norm, allow_unused
@@ -109,6 +115,7 @@ class Updater:
         if applied:
             # One pass over the gradients divides, clips and updates. Stale ones are the unused.
             self.trainer.update(totals.divisor / factor, ignore_stale_grad=bool(totals.unused))
+            self._statistics.keep_mean(self.workers, totals.shards)
             if self._scale:
                 self._scale.record_success(scale)
         else:
@@ -124,7 +131,10 @@ class Updater:
         return step_state.capture(self.trainer, self.params, progress)
 
     def restore(self, tensors: Tensors, record: dict[str, Any]) -> None:
-        progress = step_state.restore(self.trainer, self.params, tensors, record)
+        params = self.params
+        if record.get("by_position"):  # A LossRescaler's file.
+            params = step_state.names_by_position(params.values())
+        progress = step_state.restore(self.trainer, params, tensors, record)
         self.updates = progress.updates
         if self.seed is not None and progress.seed is not None:
             self.seed = progress.seed
@@ -141,6 +151,7 @@ class Updater:
         reduction = self._reduction
         try:
             reduction.begin(scale, counts)
+            self._statistics.begin()
             self._run(shards)
             return reduction.reduce(
                 lambda: [global_norm(reduction.gradients[0], self._kernels), *note]

@@ -17,14 +17,11 @@ from support.models import (
     sgd,
     tagged,
     tagger,
+    trainer_of,
     weights,
 )
 
 pytestmark = pytest.mark.usefixtures("strict_contexts")
-
-
-def trainer_of(net, optimizer):
-    return gluon.Trainer(net.collect_params(), optimizer, update_on_kvstore=False)
 
 
 @pytest.mark.parametrize("grad_req", ["write", "add"])

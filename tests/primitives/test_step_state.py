@@ -1,3 +1,5 @@
+import json
+
 import mxnet as mx
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from gluon_mp import TrainStep, initialize
 from gluon_mp.base import storage
 from gluon_mp.core import step_state
 
+from support.commands import ROOT
 from support.models import (
     assert_close,
     column,
@@ -111,3 +114,26 @@ def test_a_transposed_view_is_stored_by_value(tmp_path):
     kind, view = storage.Format("test"), np.arange(6.0).reshape(2, 3).T
     storage.write_tensors(tmp_path / "file", kind, {"view": view}, None)
     np.testing.assert_array_equal(storage.read_tensors(tmp_path / "file", kind)[0]["view"], view)
+
+
+@pytest.mark.parametrize(
+    ("contexts", "dropout", "curve"),
+    [(2, 0.3, "later_losses"), (3, 0.0, "later_losses_without_dropout")],
+)
+def test_a_released_file_follows_its_curve(contexts, dropout, curve):
+    stored = ROOT / "tests/stored/step-1"
+    net, loss_fn = tagger(cpus(contexts), dropout, seed=1)
+    step = TrainStep(net, mx.optimizer.Adam(0.01), loss_fn, max_norm=1.0, loss_scale=1)
+    step.load(stored / "state.safetensors")
+    assert (step.updates, step.loss_scale) == (4, 64)
+    losses = [step(*tagged(7, update)).loss for update in range(4, 8)]
+    assert losses == pytest.approx(json.loads((stored / "expected.json").read_text())[curve])
+
+
+def test_no_optimizer_state_is_made_or_stored_before_the_first_update(tmp_path, monkeypatch):
+    monkeypatch.delattr(mx.optimizer.Optimizer, "create_state_multi_precision")
+    _, step = adam_step(cpus(2))
+    step.save(tmp_path / "state")
+    step.load(tmp_path / "state")
+    tensors, _ = storage.read_tensors(tmp_path / "state", step_state.FORMAT)
+    assert list(tensors) == ["weights/weight"]

@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, gluon, nd
 
-from gluon_mp import initialize
+from gluon_mp import TrainStep, initialize
 
 
 def cpus(count, first=1):
@@ -63,21 +63,51 @@ def assert_replicas_equal(net):
             np.testing.assert_array_equal(other, first)
 
 
-def plain_loop(net, loss_fn, batches, optimizer, max_norm=None):
-    """No part of gluon_mp: the mean loss, a NumPy norm, and Trainer.step. On cpu(0)."""
+def on_cpu_0(batch):
+    if isinstance(batch, dict):
+        return {name: on_cpu_0(part) for name, part in batch.items()}
+    if isinstance(batch, tuple | list):
+        return [on_cpu_0(part) for part in batch]
+    return nd.array(batch, dtype=batch.dtype) if isinstance(batch, np.ndarray) else batch
+
+
+def plain_loop(net, loss_fn, batches, optimizer, max_norm=None, ignore_stale_grad=False):
+    """No part of gluon_mp: the sum of the means, a NumPy norm, and Trainer.step. On cpu(0)."""
     trainer, results = gluon.Trainer(net.collect_params(), optimizer), []
     for batch in batches:
+        net.collect_params().zero_grad()
         with autograd.record():
-            losses, mask = loss_fn(*(nd.array(array, dtype=array.dtype) for array in batch))
-            loss = (losses * nd.array(mask)).sum() / nd.array(mask).sum()
+            terms = loss_fn(*on_cpu_0(batch))
+            loss = sum(
+                (losses * nd.array(mask)).sum() / nd.array(mask).sum()
+                for losses, mask in (terms.values() if isinstance(terms, dict) else [terms])
+            )
         loss.backward()
         grads = [p.grad() for p in net.collect_params().values() if p.grad_req != "null"]
         norm = np.sqrt(sum((grad.asnumpy().astype(float) ** 2).sum() for grad in grads))
         for grad in grads:
             grad *= min(1, (max_norm or np.inf) / norm)
-        trainer.step(1)
+        trainer.step(1, ignore_stale_grad)
         results.append((loss.asscalar(), norm))
     return results
+
+
+def assert_like_plain_loop(build, batches, contexts, optimizer=None, **settings):
+    """`build(contexts)` gives a net and its loss function. Returns the TrainStep."""
+    optimizer = optimizer or sgd
+    (reference, reference_loss), (net, loss_fn) = build(mx.cpu()), build(contexts)
+    stale = settings.get("allow_unused", False)
+    expected = plain_loop(reference, reference_loss, batches, optimizer(), 0.5, stale)
+    step = TrainStep(net, optimizer(), loss_fn, max_norm=0.5, **settings)
+    found = [step(*batch) for batch in batches]
+    np.testing.assert_allclose([(r.loss, r.grad_norm) for r in found], expected, rtol=1e-4)
+    assert_close(weights(net), weights(reference))
+    assert_replicas_equal(net)
+    return step
+
+
+def trainer_of(net, optimizer):
+    return gluon.Trainer(net.collect_params(), optimizer, update_on_kvstore=False)
 
 
 def sgd(rate=0.1, momentum=0.9):

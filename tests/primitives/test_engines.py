@@ -1,0 +1,57 @@
+"""The primitives between processes, with each engine."""
+
+import json
+import shlex
+import sys
+import threading
+from pathlib import Path
+
+import mxnet as mx
+import pytest
+from programs import habits
+
+from gluon_mp.cluster.pmi import find_mpich
+from gluon_mp.comm import workers
+
+from support.commands import PROGRAMS, finish, start
+from support.jobs import assert_one_contexts_updates
+from support.models import assert_close, plain_loop, sgd, weights
+
+
+@pytest.mark.filterwarnings("ignore:The terms' weights")
+@pytest.mark.parametrize("store", ["mpi", pytest.param("object", marks=pytest.mark.slow)])
+def test_habits_on_processes(run, store):
+    program = shlex.join([sys.executable, str(PROGRAMS / "habits.py"), store])
+    run(f"launch --processes 2 -- {program}")
+    (found, refusal), other = (json.loads(Path(f"rank{rank}").read_text()) for rank in (0, 1))
+    assert other == [found, refusal] and "Every process passes the whole batch" in refusal
+    assert_close(found, habits.results("device", with_own_trainer=store == "object"))
+    net, loss_fn = habits.two_terms(mx.cpu())
+    plain_loop(net, loss_fn, habits.BATCHES, sgd(), 0.5)
+    assert_close({name: found[f"two_losses/{name}"] for name in weights(net)}, weights(net))
+
+
+@pytest.mark.slow
+def test_a_job_that_mpiexec_starts(tmp_path, mpiexec):
+    job = start("updates --kvstore mpi", [PROGRAMS / "toy_job.py"], before=mpiexec, cwd=tmp_path)
+    assert_one_contexts_updates(finish(job).out, workers=2, contexts=1)
+
+
+@pytest.fixture
+def mpiexec():
+    """The wheel's, with two processes that meet in shared memory."""
+    library = Path(find_mpich()).resolve()
+    settings = ["MPIR_CVAR_CH4_NETMOD=ucx", "UCX_TLS=self,sysv", "MPIR_CVAR_CH4_CMA_ENABLE=0"]
+    return ["env", *settings, library.parents[1] / "bin/mpiexec.gforker", "-n", "2"]
+
+
+def test_a_long_wait_says_for_whom(monkeypatch):
+    said, heard = [], threading.Event()
+    monkeypatch.setattr(workers, "_LONG_WAIT", 0.01)
+    monkeypatch.setattr(workers, "print", lambda m, **_: (said.append(m), heard.set()), False)
+    monkeypatch.setenv(workers.TIMEOUT_VARIABLE, "600")
+    second = workers.Workers()
+    second.rank, second.size = 1, 3
+    with second.waiting():
+        heard.wait(20)
+    assert said == ["Rank 1 is waiting for one of ranks 0, 2, for up to 600 s (--timeout)."]
