@@ -43,6 +43,7 @@ def call(
     """Inputs that are None are left out. `outputs` holds names with spaces between."""
     pairs = inputs.items() if isinstance(inputs, Mapping) else inputs
     names, arrays = zip(*(pair for pair in pairs if pair[1] is not None))
-    numbers = {name: repr(float(value)) for name, value in settings.items()}
-    named = {"operator": operator, "inputs": " ".join(names), "outputs": outputs}
-    return invoke(f"_gluon_mp_{operator}", arrays, named | numbers)
+    numbers = (f"{name} {float(value)!r}" for name, value in settings.items())
+    # One attribute, because MXNet copies them all whenever it asks the library anything.
+    lines = operator, " ".join(names), outputs, " ".join(numbers)
+    return invoke(f"_gluon_mp_{operator}", arrays, {"call": "\n".join(lines)})

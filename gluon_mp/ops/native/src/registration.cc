@@ -2,6 +2,8 @@
 #include <mxnet/op_attr_types.h>
 
 #include <algorithm>
+#include <iterator>
+#include <sstream>
 
 #include "operator.h"
 
@@ -27,49 +29,64 @@ std::map<std::string, Kind>& kinds() {
   return registered;
 }
 
-// The caller names the operator, its inputs and its outputs. Its other attributes are numbers.
+// From lines of words: the operator, its inputs, its outputs, and its settings with their values.
 struct Node {
-  explicit Node(const Attributes& attributes) : kind(kinds().at(attributes.at("operator"))) {
-    for (const auto& [key, value] : attributes) {
-      if (key == "inputs" || key == "outputs") {
-        std::istringstream words(value);
-        for (std::string name; words >> name;) (key == "inputs" ? inputs : outputs).push_back(name);
-      } else if (key != "operator" && key.rfind("__", 0)) {  // Underscores mark MXNet's own.
-        settings[key] = std::stod(value);
-      }
+  explicit Node(const std::string& text) {
+    std::istringstream lines(text);
+    std::vector<Names> parts;
+    for (std::string line; std::getline(lines, line);) {
+      std::istringstream words(line);
+      parts.emplace_back(std::istream_iterator<std::string>(words),
+                         std::istream_iterator<std::string>());
+    }
+    parts.resize(4);
+    kind = &kinds().at(parts[0].at(0)), inputs = parts[1], outputs = parts[2];
+    for (size_t i = 0; i < parts[3].size(); i += 2) {
+      std::istringstream(parts[3].at(i + 1)) >> settings[parts[3][i]];
     }
   }
 
-  const Kind& kind;
+  const Kind* kind;
   Names inputs, outputs;
   std::map<std::string, double> settings;
 };
+
+// MXNet asks about each node of a graph dozens of times for each batch.
+std::shared_ptr<const Node> node_of(const Attributes& attributes) {
+  constexpr size_t kMostKnown = 4096;  // Adam's settings are new at every update.
+  thread_local std::unordered_map<std::string, std::shared_ptr<const Node>> known;
+  const std::string& text = attributes.at("call");
+  if (auto found = known.find(text); found != known.end()) return found->second;
+  if (known.size() == kMostKnown) known.clear();
+  return known.emplace(text, std::make_shared<Node>(text)).first->second;
+}
 
 bool among(const Names& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
 ext::MXReturnValue count_arrays(const Attributes& attributes, int* inputs, int* outputs) {
-  Node node(attributes);
-  *inputs = node.inputs.size(), *outputs = node.outputs.size();
+  auto node = node_of(attributes);
+  *inputs = node->inputs.size(), *outputs = node->outputs.size();
   return ext::MX_SUCCESS;
 }
 
 ext::MXReturnValue changed_inputs(const Attributes& attributes, std::vector<int>* places) {
-  Node node(attributes);
-  for (size_t i = 0; i < node.inputs.size(); ++i) {
+  auto node = node_of(attributes);
+  for (size_t i = 0; i < node->inputs.size(); ++i) {
     // MXNet makes no room for the gradient of a changed input, and dropout's bank is large.
-    bool is_bank = node.inputs[i] == "bank";
-    if (is_bank || among(node.kind.signature.changed, node.inputs[i])) places->push_back(i);
+    bool is_bank = node->inputs[i] == "bank";
+    if (is_bank || among(node->kind->signature.changed, node->inputs[i])) places->push_back(i);
   }
   return ext::MX_SUCCESS;
 }
 
 ext::MXReturnValue infer_types(const Attributes& attributes, std::vector<int>* in,
                                std::vector<int>* out) {
+  static const Names integers = {"ids", "labels", "lengths"};
   auto assign = [](const Names& names, std::vector<int>& types) {
     for (size_t i = 0; i < names.size(); ++i) {
-      bool integer = among({"ids", "labels", "lengths"}, names[i]);
+      bool integer = among(integers, names[i]);
       int wanted = integer ? ext::kInt32 : ext::kFloat32;
       if (types[i] != -1 && types[i] != wanted) {
         fail(names[i] + " must be " + (integer ? "int32." : "float32."));
@@ -77,30 +94,31 @@ ext::MXReturnValue infer_types(const Attributes& attributes, std::vector<int>* i
       types[i] = wanted;
     }
   };
-  Node node(attributes);
-  assign(node.inputs, *in);
-  assign(node.outputs, *out);
+  auto node = node_of(attributes);
+  assign(node->inputs, *in);
+  assign(node->outputs, *out);
   return ext::MX_SUCCESS;
 }
 
 ext::MXReturnValue infer_shapes(const Attributes& attributes, Shapes* in, Shapes* out) {
-  Node node(attributes);
-  Call call(node.settings);
+  auto node = node_of(attributes);
+  Call call(node->settings);
   for (size_t i = 0; i < in->size(); ++i) {
-    call.gives(node.inputs[i], Shape((*in)[i].begin(), (*in)[i].end()));
-    if ((*in)[i].empty() || !call.arrays[i].size()) fail(node.inputs[i] + " is empty.");
+    call.gives(node->inputs[i], Shape((*in)[i].begin(), (*in)[i].end()));
+    if ((*in)[i].empty() || !call.arrays[i].size()) fail(node->inputs[i] + " is empty.");
   }
-  node.kind.create()->shapes(call);
+  node->kind->create()->shapes(call);
   if (call.arrays.size() != in->size() + out->size()) fail("The number of outputs is wrong.");
   for (size_t i = 0; i < out->size(); ++i) {
-    const Shape& shape = call.shape(node.outputs[i]);
+    const Shape& shape = call.shape(node->outputs[i]);
     (*out)[i].assign(shape.begin(), shape.end());
   }
   return ext::MX_SUCCESS;
 }
 
 // The interface does not say whether backward may follow, or which gradients are wanted and must
-// add up. So this notes both on the way from MXNet's engine to the interface.
+// add up. So this notes both on the way from MXNet's engine to the interface. Operators cannot be
+// registered directly: the wheels are built by GCC 4.8, whose maps and functions differ from ours.
 thread_local bool recording;
 thread_local const mxnet::OpReqType* requests;
 
@@ -117,13 +135,14 @@ void listen_to(const std::string& name) {
 
 class State : public ext::CustomStatefulOp {
  public:
-  explicit State(const Attributes& attributes) : node_(attributes), own_(node_.kind.create()) {}
+  explicit State(const Attributes& attributes)
+      : node_(node_of(attributes)), own_(node_->kind->create()) {}
 
   ext::MXReturnValue Forward(Tensors* in, Tensors* out, const ext::OpResource&) override {
-    Call call(node_.settings);
+    Call call(node_->settings);
     call.recording = recorded_ = recording;
-    take(call, node_.inputs, in->data());
-    take(call, node_.outputs, out->data());
+    take(call, node_->inputs, in->data());
+    take(call, node_->outputs, out->data());
     own_->forward(call);
     return ext::MX_SUCCESS;
   }
@@ -131,8 +150,8 @@ class State : public ext::CustomStatefulOp {
   // It gets the outputs' gradients, the inputs and the outputs.
   ext::MXReturnValue Backward(Tensors* in, Tensors* out, const ext::OpResource&) override {
     if (!recorded_) fail("The forward pass was not recorded.");
-    const Names &inputs = node_.inputs, &outputs = node_.outputs;
-    Call call(node_.settings);
+    const Names &inputs = node_->inputs, &outputs = node_->outputs;
+    Call call(node_->settings);
     take(call, outputs, in->data(), "d ");
     take(call, inputs, in->data() + outputs.size());
     take(call, outputs, in->data() + outputs.size() + inputs.size());
@@ -141,7 +160,7 @@ class State : public ext::CustomStatefulOp {
       void* data = requests[i] == mxnet::kNullOp ? nullptr : (*out)[i].data_ptr;
       Array gradient = {"d " + inputs[i], call.shape(inputs[i]), data,
                         requests[i] == mxnet::kAddTo};
-      if (data && !gradient.add && !among(node_.kind.signature.differentiable, inputs[i])) {
+      if (data && !gradient.add && !among(node_->kind->signature.differentiable, inputs[i])) {
         std::fill_n(static_cast<float*>(data), gradient.size(), 0);
       }
       call.arrays.push_back(gradient);
@@ -159,7 +178,7 @@ class State : public ext::CustomStatefulOp {
     }
   }
 
-  Node node_;
+  std::shared_ptr<const Node> node_;
   std::unique_ptr<Operator> own_;
   bool recorded_ = false;
 };
