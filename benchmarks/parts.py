@@ -1,5 +1,7 @@
-"""The clip, the sampler and beam search, ours or GluonNLP's, and the speed of matrix products."""
+"""Contenders that do not train: parts.py FUNCTION [ARGUMENTS]"""
 
+import functools
+import json
 import sys
 import warnings
 from pathlib import Path
@@ -8,27 +10,37 @@ import numpy as np
 
 import gluon_mp
 from gluon_mp.cluster.devices import reuse_freed_memory
+from gluon_mp.cluster.job import Job
+from gluon_mp.comm.workers import Workers
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.text import read_lines
-from gluon_mp.models.bert import Architecture, Classifier
-from gluon_mp.models.gnmt import Memory
+from gluon_mp.models.bert import Architecture
+from gluon_mp.models.bert_heads import Classifier
+from gluon_mp.models.graph import Graph
+from gluon_mp.models.seq2seq import Decoding, Stepper
 from gluon_mp.models.weights import place_weights
+from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.ops.dropout import NO_NOISE
+from gluon_mp.ops.kernels import PLAIN
 from gluon_mp.tasks.translation.translator import Translator
-from gluon_mp.training.inference_flags import InferenceFlags
 
 from turns import serve
+from workload import SCORER
 
-import gluonnlp  # isort: skip  After gluon_mp, which sets MXNet's threads.
-import mxnet as mx  # isort: skip
+import mxnet as mx  # isort: skip  After gluon_mp, which sets its threads.
+
+BEAMS, BATCH, SENTENCES_PER_TURN = 4, 32, 128
 
 
-def clip(ours):
-    net = Classifier(Architecture("bert", 30522, 512, 2, 768, 3072, 12, 12, 1e-12, 0, 2))
+def clip(side):
+    import gluonnlp
+
+    net = Classifier(PLAIN, Architecture("bert", 30522, 512, 2, 768, 3072, 12, 12, 1e-12, 0), 2)
     place_weights(net, None, [mx.cpu()])
     params = list(net.collect_params().values())
     for param in params:
-        mx.nd.random.normal(out=param.grad())
-    function = gluon_mp.clip_grad_global_norm if ours else gluonnlp.utils.clip_grad_global_norm
+        param.grad()[:] = 1
+    function = (gluon_mp if side == "ours" else gluonnlp.utils).clip_grad_global_norm
 
     def work(turn):
         function(params, 1000 / (turn + 1))  # Falling, so that each turn has to scale.
@@ -39,59 +51,88 @@ def clip(ours):
     return work
 
 
-def sampler(ours):
+def sampler(side):
+    import gluonnlp
+
     random = np.random.default_rng(0)
     source = random.gamma(4, 7, 4_500_000).astype(np.int32).clip(1, 100)
     pairs = np.column_stack([source, (source + random.integers(-5, 6, len(source))).clip(1, 100)])
-    if ours:
+    if side == "ours":
         return lambda _: sum(map(len, gluon_mp.BucketSampler(pairs, 128)))
     listed = list(map(tuple, pairs.tolist()))
     return lambda _: sum(map(len, gluonnlp.data.FixedBucketSampler(listed, 128, shuffle=True)))
 
 
-def beam(ours, run, source):
-    translator, job = Translator.load(Path(run), [mx.cpu()]), InferenceFlags(Path(run)).job()
-    lines, net, search = list(read_lines(Path(source))), translator.net, translator.search
+def predict(path):
+    model, turns = gluon_mp.load(SCORER), json.loads(Path(path).read_text())
+    return lambda turn: len(model.predict(turns[turn % len(turns)]))
 
-    def advance(words, states):
-        log_p, attention, layers = net.advance(words, *states[:2], Memory(*states[2]))
-        return log_p, [attention, layers, states[2]]
+
+def beam(run, source):
+    job, lines = _job("auto"), list(read_lines(Path(source)))
+    translator = Translator.load(Path(run), job)
+    return lambda turn: len(translator.translate(_some(lines, turn), job, BATCH))
+
+
+def their_beam(run, source, kernels):
+    """GluonNLP's search, on our hybridized model and our sorted batches."""
+    import gluonnlp
+
+    translator, lines = Translator.load(Path(run), _job(kernels)), list(read_lines(Path(source)))
+    net, search, words = translator.net, translator.search, translator.source
+    stepper, names = Stepper(net), ("keys", "values", "lengths")
+
+    def decode(last, **arrays):
+        memory = {name: arrays.pop(name) for name in names}
+        hidden, state = net.decode(last, Decoding(memory, arrays), 1, NO_NOISE)
+        return {"log_p": mx.sym.log_softmax(net.output(hidden.reshape((-3, 0)))), **state}
+
+    def advance(graph, last, state):
+        found = graph(mx.cpu(), last=last.astype(np.int32).expand_dims(1), **state)
+        return found.pop("log_p"), state | found
 
     scorer = gluonnlp.model.BeamSearchScorer(search.lp_alpha, search.lp_k)
-    theirs = gluonnlp.model.BeamSearchSampler(4, advance, translator.target.eos, scorer, 100)
+    step = functools.partial(advance, Graph(net, decode))
+    bos, eos = translator.target.bos, translator.target.eos
+
+    @functools.cache
+    def for_sources_of(length):
+        limit = search.length_ratio * length + search.extra_length
+        return gluonnlp.model.BeamSearchSampler(BEAMS, step, eos, scorer, limit)
 
     def work(turn):
-        some = lines[turn % 7 :: 7][:128]
-        if ours:
-            return len(translator.translate(some, job, 32))
-        ids = Sequences.of(
-            [[*row, translator.source.eos] for row in translator.source.encode(some)]
-        )
-        for rows in gluon_mp.BucketSampler(ids.lengths, 32, shuffle=False):
-            memory, layers = net.encode(
-                *gluon_mp.split_batch(ids.padded(np.array(rows)), mx.cpu())[0]
-            )
-            first = mx.nd.full(len(rows), translator.target.bos)
-            theirs(first, [mx.nd.zeros_like(layers[0][0]), layers, list(memory)])[0].asnumpy()
-        return len(some)
+        ids = Sequences.of([[*row, words.eos] for row in words.encode(_some(lines, turn))])
+        for rows in gluon_mp.BucketSampler(ids.lengths, BATCH, shuffle=False):
+            padded, lengths = ids.padded(np.array(rows))
+            memory, state = stepper.start(padded, lengths, mx.cpu())
+            for_sources_of(padded.shape[1])(mx.nd.full(len(rows), bos), memory | state)[0].asnumpy()
+        return len(ids.lengths)
 
     return work
 
 
-def products(_, flop_per_token):
+def products(flop_per_token):
+    """The tokens that a model would train on, if it took only the time of one large product."""
+    dense = _job("auto").kernels.dense
     rows, weight = mx.nd.random.normal(shape=(2048, 768)), mx.nd.random.normal(shape=(3072, 768))
 
     def work(_):
-        for _ in range(10):
-            mx.nd.FullyConnected(rows, weight, no_bias=True, num_hidden=3072)
-        mx.nd.waitall()
-        return 10 * 2 * 2048 * 768 * 3072 / float(flop_per_token)
+        for _ in range(3):
+            dense(rows, weight, None, outputs=3072).wait_to_read()
+        return 3 * 2 * 2048 * 768 * 3072 / float(flop_per_token)
 
     return work
+
+
+def _job(kernels):
+    return Job(Workers(), [mx.cpu()], kernels=choose_kernels(kernels, mx.cpu()))
+
+
+def _some(lines, turn):
+    return lines[turn % 7 :: 7][:SENTENCES_PER_TURN]
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     reuse_freed_memory()
-    part, side, *arguments = sys.argv[1:]
-    serve(globals()[part](side == "ours", *arguments))
+    serve(globals()[sys.argv[1]](*sys.argv[2:]))

@@ -1,156 +1,164 @@
 """Runs gluon_mp and its peers in alternation, and prints medians and ratios. Run it alone."""
 
 import argparse
+import functools
+import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-from gluon_mp import BucketSampler
 from gluon_mp.base.environment import usable_cores
-from gluon_mp.data.corpus import Sequences
-from gluon_mp.data.text import read_lines
-from gluon_mp.encoders.tokenizer import Tokenizer, read_tokenizer
-from gluon_mp.interop.hub import Pretrained
-from gluon_mp.tasks.classification import glue
-from gluon_mp.tasks.translation.vocabulary import Words, learn_words
 
-from turns import compete
-from workload import MINILM, UNITS
+import prepare
+from turns import CLOCK_VARIABLE, compete
 
 HERE = Path(__file__).parent
-GROUPS = ("gnmt", "bert", "scaling", "clip", "sampler", "beam")
-
-
-def save_workload(path, first, second, batch_size, words, labels=()):
-    rows = np.arange(len(first))
-    (first, first_lengths), (second, second_lengths) = (
-        Sequences.of(s).padded(rows) for s in (first, second)
-    )
-    lengths = np.column_stack([first_lengths, second_lengths])
-    batches = BucketSampler(lengths, batch_size, last_batch="discard").batches(0)
-    labels = np.array(labels, np.int32)
-    np.savez(
-        path,
-        first=first,
-        second=second,
-        lengths=lengths,
-        batches=batches,
-        words=words,
-        labels=labels,
-    )
-    return lengths
-
-
-def prepare_gnmt(path, folder):
-    """Returns the FLOP per real token of the matrix products, forward and backward."""
-    texts = [list(read_lines(folder / f"train.{language}")) for language in ("de", "en")]
-    source, target = (Words(learn_words(lines, min_freq=2)) for lines in texts)
-    sources = [[*ids, source.eos] for ids in source.encode(texts[0])]
-    targets = [[target.bos, *ids, target.eos] for ids in target.encode(texts[1])]
-    lengths = save_workload(path, sources, targets, 128, [source.size, target.size])
-    tokens = (lengths - [0, 1]).sum(axis=0)
-    return 6 * np.average([29 * UNITS**2, 24 * UNITS**2 + UNITS * target.size], weights=tokens)
-
-
-def prepare_bert(path, folder):
-    rows = glue.read_split(glue.find_task("MRPC"), folder / "train.tsv")
-    encoded = Tokenizer(read_tokenizer(Pretrained(MINILM), "bert")[0], 128).encode(rows.texts)
-    save_workload(path, encoded.ids, encoded.types, 32, [30522], list(map(int, rows.labels)))
-    return 6 * 5 * 12 * 384**2  # Five layers: we compute the sixth for one token only.
+PAIRS_PER_TURN = 256
 
 
 def script(name, *arguments, python=sys.executable, threads=None):
     return [python, HERE / name, *arguments], {"OMP_NUM_THREADS": str(threads)} if threads else {}
 
 
-def report(title, unit, commands, rounds):
-    contenders = compete(commands, rounds)
-    print(
-        f"\n{title}\n\n| | {unit} | First row's ratio to it (range) | Peak MB |\n|---|---|---|---|"
-    )
-    first = next(iter(contenders.values()))
-    for name, contender in contenders.items():
-        ratios = first.ratios(contender)
-        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
-        speed = f"{contender.speed:,.{0 if contender.speed > 100 else 1}f}"
-        print(
-            f"| {name} | {speed} | {ratio * (contender is not first)} | {contender.peak:,.0f} |",
-            flush=True,
-        )
+class Comparisons:
+    """Each public method prints one."""
+
+    def __init__(self, flags, folder):
+        self._flags, self._folder = flags, folder
+        self._workload = functools.cache(self._prepare)
+
+    def gnmt(self):
+        self._training("gnmt", "GNMT on Multi30k, batch 128", self._gluonnlp("gnmt"))
+
+    def transformer(self):
+        self._training("transformer", "Transformer on Multi30k, batch 96", {})
+
+    def minilm(self):
+        self._training("minilm", "MiniLM on MRPC, batch 32", self._gluonnlp("minilm"))
+
+    def masked_lm(self):
+        more = {"PyTorch, scoring masked places only": self._torch("masked_lm", "masked_only")}
+        self._training("masked_lm", "BERT-Tiny on WikiText-2, 32 rows of 128", more)
+
+    def predict(self):
+        texts, path = prepare.sentence_pairs(self._flags.data).texts, self._folder / "pairs.json"
+        starts = range(0, len(texts) - PAIRS_PER_TURN, PAIRS_PER_TURN)
+        path.write_text(json.dumps([texts[start : start + PAIRS_PER_TURN] for start in starts]))
+        commands = {
+            "gluon_mp": script("parts.py", "predict", path),
+            "Transformers": script("with_torch.py", "predict", path, python=self._flags.peers),
+        }
+        self._report("predict with MiniLM on MRPC, batch 32", "Pairs/s", commands)
+
+    def beam(self):
+        run, source = self._flags.gnmt_run or self._train_gnmt(), self._multi30k("val.de")
+        commands = {
+            "gluon_mp": script("parts.py", "beam", run, source),
+            "BeamSearchSampler": script("parts.py", "their_beam", run, source, "auto"),
+            "The same, on plain kernels": script("parts.py", "their_beam", run, source, "plain"),
+        }
+        self._report("Beam search with GNMT, beam 4, batch 32", "Sentences/s", commands)
+
+    def processes(self):
+        alone = functools.partial(self._ours, "gnmt", threads=1)
+        commands = {
+            "Two processes of one job": alone("--processes", 2),
+            "Two runs that share nothing": (*alone(), 2),
+            "The same, with half the batch each": (*alone("--share", 0.5), 2),
+            "Two processes, with dist_sync": alone("--processes", 2, "--kvstore", "dist_sync"),
+        }
+        self._report("GNMT, with one thread in each process", "Tokens/s", commands)
+
+    def contexts(self):
+        commands = {"Four": self._ours("gnmt", "--cpu_contexts", 4), "One": self._ours("gnmt")}
+        self._report("GNMT on CPU contexts", "Tokens/s", commands, most_rounds=3)
+
+    def clip(self):
+        self._report("Clipping BERT-base's gradients", "Clips/s", _both_sides("clip"))
+
+    def sampler(self):
+        title = "One epoch of 4.5M pairs, with the sampler's set-up"
+        self._report(title, "Rows/s", _both_sides("sampler"), most_rounds=1)
+
+    def _prepare(self, name):
+        path = self._folder / f"{name}.npz"
+        return path, getattr(prepare, name)(path, self._flags.data)
+
+    def _ours(self, name, *flags, threads=None):
+        return script("with_gluon_mp.py", self._workload(name)[0], *flags, threads=threads)
+
+    def _torch(self, name, *variant):
+        path = self._workload(name)[0]
+        return script("with_torch.py", "train", path, *variant, python=self._flags.peers)
+
+    def _gluonnlp(self, name):
+        threads = 1 if self._flags.cpu_time else usable_cores()
+        command = script("with_gluonnlp.py", self._workload(name)[0], threads=threads)
+        return {"GluonNLP's parts": command}
+
+    def _training(self, name, title, more):
+        path, flop = self._workload(name)
+        commands = {"gluon_mp": self._ours(name), "PyTorch": self._torch(name)} | more
+        commands["Matrix products alone"] = script("parts.py", "products", flop)
+        if self._flags.plain:
+            commands["--kernels plain"] = self._ours(name, "--kernels", "plain")
+        self._report(title, "Tokens/s", commands)
+        subprocess.run([sys.executable, HERE / "operators.py", path], check=True)
+
+    def _multi30k(self, name):
+        return self._flags.data / "multi30k/tok" / name
+
+    def _train_gnmt(self):
+        """Until its translations have a real length."""
+        run = self._folder / "run"
+        flags = ["--train", self._multi30k("train"), "--valid", self._multi30k("val")]
+        flags += ["--src_lang", "de", "--tgt_lang", "en", "--subwords", 0, "--min_freq", 2]
+        flags += ["--epochs", 1, "--save_dir", run]
+        command = [sys.executable, "-m", "gluon_mp", "train_gnmt", *map(str, flags)]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        return run
+
+    def _report(self, title, unit, commands, most_rounds=sys.maxsize):
+        contenders = compete(commands, min(self._flags.rounds, most_rounds))
+        print(f"\n{title}\n\n| | {unit} | First row's ratio to it (range) | Peak MB |")
+        print("|---|---|---|---|")
+        first = next(iter(contenders.values()))
+        for name, contender in contenders.items():
+            ratios = first.ratios(contender)
+            ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
+            speed = f"{contender.speed:,.{0 if contender.speed > 100 else 1}f}"
+            cells = name, speed, "" if contender is first else ratio, f"{contender.peak:,.0f}"
+            print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def against_peers(title, path, flop, flags):
-    commands = {
-        "gluon_mp": script("with_gluon_mp.py", path),
-        "PyTorch": script("with_torch.py", path, python=flags.peers),
-        "GluonNLP's parts": script("with_gluonnlp.py", path),
-        "GluonNLP's parts, all cores": script("with_gluonnlp.py", path, threads=usable_cores()),
-        "Matrix products alone": script("parts.py", "products", "ours", flop),
-    }
-    report(title, "Tokens/s", commands, flags.rounds)
-    subprocess.run([sys.executable, HERE / "operators.py", path], check=True)
-
-
-def scaling(path, rounds):
-    def ours(*arguments, **threads):
-        return script("with_gluon_mp.py", path, *arguments, **threads)
-
-    two, one = ours("step", 2, 2, threads=1), ours(threads=1)
-    report("GNMT, one thread per process", "Tokens/s", {"Two processes": two, "One": one}, rounds)
-    report("GNMT, contexts", "Tokens/s", {"Four contexts": ours("step", 4), "One": ours()}, rounds)
-    report("GNMT, loop", "Tokens/s", {"TrainStep": ours(), "Bare loop": ours("bare")}, rounds)
-
-
-def train_briefly(folder, data):
-    command = ["--train", data / "train", "--src_lang", "de", "--tgt_lang", "en", "--subwords", 0]
-    command += ["--min_freq", 2, "--epochs", 1, "--save_dir", folder]
-    subprocess.run([sys.executable, "-m", "gluon_mp", "train_gnmt", *map(str, command)], check=True)
-    return folder
+def _both_sides(part):
+    sides = {"gluon_mp": "ours", "GluonNLP": "theirs"}
+    return {name: script("parts.py", part, side) for name, side in sides.items()}
 
 
 def main():
+    names = [name for name in vars(Comparisons) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--multi30k", type=Path, required=True, help="tokenised, as train.de")
-    parser.add_argument("--mrpc", type=Path, required=True, help="GLUE's MRPC folder")
-    parser.add_argument("--peers", required=True, help="a Python with torch and transformers")
-    parser.add_argument(
-        "--gnmt_run", type=Path, help="a model for beam search; else one is trained"
-    )
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, help="holds multi30k/tok, glue/MRPC and wikitext2")
+    add("--peers", required=True, help="a Python with benchmarks/peers.txt installed")
+    add("--only", nargs="+", choices=names, default=names)
+    add("--rounds", type=int, default=5)
+    add("--gnmt_run", type=Path, help="a model for beam search; else one is trained")
+    add("--plain", action="store_true", help="also train with --kernels plain")
+    add("--cpu_time", action="store_true", help="for a busy machine: one thread, and its CPU time")
     flags = parser.parse_args()
-
-    def part(name, title, unit, *arguments):
-        sides = {"gluon_mp": "ours", "GluonNLP": "theirs"}
-        commands = {key: script("parts.py", name, side, *arguments) for key, side in sides.items()}
-        report(title, unit, commands, min(flags.rounds, 3) if name == "sampler" else flags.rounds)
-
+    if flags.cpu_time:
+        if "processes" in flags.only:
+            parser.error("--cpu_time cannot time several processes. Leave those out, with --only.")
+        os.environ |= {"OMP_NUM_THREADS": "1", CLOCK_VARIABLE: "process_time"}
     with tempfile.TemporaryDirectory() as folder:
-        gnmt, bert = Path(folder, "gnmt.npz"), Path(folder, "bert.npz")
-        gnmt_flop = prepare_gnmt(gnmt, flags.multi30k)
-        if "gnmt" in flags.only:
-            against_peers("GNMT on Multi30k, batch 128", gnmt, gnmt_flop, flags)
-        if "bert" in flags.only:
-            against_peers("MiniLM on MRPC, batch 32", bert, prepare_bert(bert, flags.mrpc), flags)
-        if "scaling" in flags.only:
-            scaling(gnmt, flags.rounds)
-        if "clip" in flags.only:
-            part("clip", "Clipping BERT-base's gradients", "Clips/s")
-        if "sampler" in flags.only:
-            part("sampler", "One epoch of 4.5M pairs, with the sampler's set-up", "Rows/s")
-        if "beam" in flags.only:
-            run = flags.gnmt_run or train_briefly(Path(folder, "run"), flags.multi30k)
-            part(
-                "beam",
-                "Beam search, beam 4, batch 32",
-                "Sentences/s",
-                run,
-                flags.multi30k / "val.de",
-            )
+        comparisons = Comparisons(flags, Path(folder))
+        for name in flags.only:
+            getattr(comparisons, name)()
 
 
 if __name__ == "__main__":

@@ -61,23 +61,24 @@ def minilm(words):
 
 def main(path):
     workload, cross_entropy = Workload(path), gluon.loss.SoftmaxCELoss()
-    net = GNMT(*workload.words) if workload.is_gnmt else minilm(workload.words[0])
+    net = GNMT(*workload.words) if workload.translates else minilm(workload.words[0])
     net.initialize(mx.init.Normal(0.02))
     net.hybridize(static_alloc=True)
     params = net.collect_params()
     trainer = gluon.Trainer(
-        params, "adam" if workload.is_gnmt else "bertadam", {"learning_rate": 3e-5}
+        params, "adam" if workload.translates else "bertadam", {"learning_rate": 3e-5}
     )
-    lengths = workload.lengths if workload.is_gnmt else workload.lengths[:, 0]
-    size, buckets = workload.batches.shape[1], 5 if workload.is_gnmt else 10
+    lengths = workload.lengths if workload.translates else workload.lengths[:, 0]
+    size, buckets = workload.batches.shape[1], 5 if workload.translates else 10
     sampler = gluonnlp.data.FixedBucketSampler(lengths.tolist(), size, buckets, shuffle=True)
 
-    def update(*arrays):
-        arrays = list(map(nd.array, arrays))
+    def update(rows):
+        first, lengths, second, second_lengths = map(nd.array, workload.collate(rows))
         with mx.autograd.record():
-            losses = (
-                net(*arrays) if workload.is_gnmt else cross_entropy(net(*arrays[:3]), arrays[3])
-            )
+            if workload.translates:
+                losses = net(first, lengths, second, second_lengths)
+            else:
+                losses = cross_entropy(net(first, second, lengths), nd.array(workload.labels[rows]))
             loss = losses.mean()
         loss.backward()
         trainer.allreduce_grads()

@@ -1,12 +1,15 @@
-"""The same two models in PyTorch: all cores, fused optimizers, our length-sorted batches."""
+"""The same models in PyTorch: all cores, fused optimizers, our length-sorted batches."""
 
+import json
 import sys
+from pathlib import Path
 
 import torch
 from torch import nn
 
+from torch_transformer import Transformer
 from turns import serve
-from workload import DROPOUT, MINILM, SMOOTHING, UNITS, Workload
+from workload import DROPOUT, PRETRAINED, SCORER, SMOOTHING, UNITS, UNMASKED, Workload
 
 
 class GNMT(nn.Module):
@@ -40,31 +43,72 @@ class GNMT(nn.Module):
         return nn.functional.cross_entropy(logits, target.T[1:][real], label_smoothing=SMOOTHING)
 
 
-def main(path):
+def quiet_transformers():
+    """Imported late, so that it does not count in the other models' memory."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def model_and_loss(workload, variant):
+    if workload.translates:
+        net = (GNMT if workload.name == "gnmt" else Transformer)(*workload.words)
+        return net, lambda rows, *arrays: net(*arrays)
+    transformers, name = quiet_transformers(), PRETRAINED[workload.name]
+
+    def classify(rows, ids, lengths, types, _):
+        mask = torch.arange(ids.shape[1]) < lengths[:, None]
+        labels = torch.from_numpy(workload.labels[rows]).long()
+        return net(ids, attention_mask=mask, token_type_ids=types, labels=labels).loss
+
+    def fill_in(rows, ids, lengths, labels, _):
+        if variant != "masked_only":
+            return net(ids, labels=labels).loss
+        masked = labels != UNMASKED
+        return nn.functional.cross_entropy(net.cls(net.bert(ids)[0][masked]), labels[masked])
+
+    if workload.name == "minilm":
+        net = transformers.AutoModelForSequenceClassification.from_pretrained(name)
+        return net.train(), classify
+    net = transformers.BertForMaskedLM.from_pretrained(name)
+    return net.train(), fill_in
+
+
+def train(path, variant=None):
     workload = Workload(path)
-    if workload.is_gnmt:
-        loss = net = GNMT(*workload.words)
-        optimizer = torch.optim.Adam(net.parameters(), 1e-3, fused=True)
-    else:
-        import transformers
+    net, loss = model_and_loss(workload, variant)
+    kind, rate = (torch.optim.Adam, 1e-3) if workload.translates else (torch.optim.AdamW, 3e-5)
+    optimizer = kind(net.parameters(), rate, fused=True)
 
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        net = transformers.AutoModelForSequenceClassification.from_pretrained(MINILM).train()
-        optimizer = torch.optim.AdamW(net.parameters(), 3e-5, fused=True)
-
-        def loss(ids, types, lengths, labels):
-            mask = torch.arange(ids.shape[1]) < lengths[:, None]
-            return net(ids, attention_mask=mask, token_type_ids=types, labels=labels).loss
-
-    def update(*arrays):
-        loss(*(torch.from_numpy(array).long() for array in arrays)).backward()
+    def update(rows):
+        loss(rows, *(torch.from_numpy(array).long() for array in workload.collate(rows))).backward()
         nn.utils.clip_grad_norm_(net.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
 
-    serve(workload.work(update))
+    return workload.work(update)
+
+
+def predict(path):
+    """From pairs of texts to scores, in batches of 32 that are sorted by their tokens."""
+    transformers, turns = quiet_transformers(), json.loads(Path(path).read_text())
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SCORER)
+    net = transformers.AutoModelForSequenceClassification.from_pretrained(SCORER).eval()
+
+    @torch.inference_mode()
+    def work(turn):
+        pairs, scores = turns[turn % len(turns)], {}
+        encoded = tokenizer(*map(list, zip(*pairs)), truncation=True)
+        order = sorted(range(len(pairs)), key=lambda row: len(encoded["input_ids"][row]))
+        for rows in (order[start : start + 32] for start in range(0, len(order), 32)):
+            batch = {key: [values[row] for row in rows] for key, values in encoded.items()}
+            scores |= zip(rows, net(**tokenizer.pad(batch, return_tensors="pt")).logits.tolist())
+        return len(scores)
+
+    return work
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    serve({"train": train, "predict": predict}[sys.argv[1]](*sys.argv[2:]))
