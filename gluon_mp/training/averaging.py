@@ -11,16 +11,16 @@ from gluon_mp.base.formats import Tensors
 class Averaging(NamedTuple):
     """Which of the validated checkpoints a run keeps, and averages at its end."""
 
-    count: int = 1
+    checkpoints: int = 1
     best: bool = False  # Else the last.
 
-    def choose(self, validations: Sequence[Sequence[float]]) -> list[int]:
+    def choose(self, validations: Sequence[list[float]]) -> list[int]:
         """Their updates. Each validation is an update and then its scores, higher being better."""
-        if self.count < 2:
+        if self.checkpoints < 2:
             return []
         trained = [entry for entry in validations if entry[0]]
         ranked = sorted(trained, key=lambda entry: entry[1:]) if self.best else trained
-        return sorted(int(entry[0]) for entry in ranked[-self.count :])
+        return sorted(int(entry[0]) for entry in ranked[-self.checkpoints :])
 
 
 def mean_weights(each: Iterable[Tensors]) -> Tensors:

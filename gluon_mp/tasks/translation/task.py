@@ -47,7 +47,7 @@ class TranslationTask:
         beam = validation.beam_size, validation.lp_alpha, validation.lp_k
         search = Search(*beam, *recipe.length_limit)
         self._translator = Translator(self.net, data.source, data.target, search)
-        tokenizer = validation.bleu_tokenizer or job.workers.decide(lambda: self._tokenizer(folder))
+        tokenizer = job.workers.decide(lambda: self._tokenizer(folder))
         self._scorer = Scorer(tokenizer)
         self.description = self._describe(tokenizer, start)
 
@@ -106,6 +106,8 @@ class TranslationTask:
 
     def _tokenizer(self, folder: RunFolder) -> str:
         """A resume keeps its own, or its scores could not be compared with the best so far."""
+        if given := self._flags.validation.bleu_tokenizer:
+            return given
         if run := folder.resumed():
             return str(run["settings"]["bleu_tokenizer"])
         return suitable_tokenizer([target for _, target in self._data.valid], self._data.tokenised)

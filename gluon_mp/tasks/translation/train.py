@@ -60,9 +60,10 @@ def parse_with(
         changes["max_tokens"] = None
     if "epochs" in named:
         changes["max_updates"] = None
-    languages = start and start.run and start.run.languages
-    if languages and not given.data.is_demo and not named & {"src_lang", "tgt_lang"}:
-        changes["src_lang"], changes["tgt_lang"] = languages
+    if start and start.run and start.run.languages and not given.data.is_demo:
+        source, target = start.run.languages
+        if given.data.src_lang in (None, source) and given.data.tgt_lang in (None, target):
+            changes |= {"src_lang": source, "tgt_lang": target}
     flags = parse(command, argv, type(given), _changed(defaults, changes))
     found = vars(flags.model) | vars(flags.data)
     for name, needed in shape.items():
