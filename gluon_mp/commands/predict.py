@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.text import check_output
+from gluon_mp.data.output import check_output
 from gluon_mp.loading import open_predictor
 from gluon_mp.tasks.answers import predictor as answers
 from gluon_mp.tasks.classification import predictor as classification

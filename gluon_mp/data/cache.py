@@ -30,6 +30,16 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def file_digest(*paths: Path) -> str:
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(path.stat().st_size.to_bytes(8, "big"))
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                digest.update(block)
+    return digest.hexdigest()
+
+
 def cached_folder(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
     """The folder for a JSON key. One process calls `build` to fill it, and the others wait."""
     folder = cache_root() / kind / digest([_VERSION, key])[:32]

@@ -1,12 +1,10 @@
 """The flags that settle how a table is read, and what is written for it."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal, TypeVar
+from typing import Literal
 
 from gluon_mp.base.errors import UserError
-
-T = TypeVar("T")
-_Free = Annotated[T, "free"]  # A resume may change it, since the rows are compared by digest.
+from gluon_mp.base.flags import Free
 
 
 def listed(names: str | None) -> tuple[str, ...]:
@@ -17,13 +15,13 @@ def listed(names: str | None) -> tuple[str, ...]:
 class TableFlags:
     """How to read your tables."""
 
-    text_columns: _Free[str | None] = None
+    text_columns: Free[str | None] = None
     """One column, or a pair as A,B: names, or positions from 0. Default: found from the header."""
-    header: _Free[Literal["yes", "no"] | None] = None
+    header: Free[Literal["yes", "no"] | None] = None
     """Whether the tables have one. Needed only where that is ambiguous."""
-    separator: _Free[str | None] = None
+    separator: Free[str | None] = None
     """One character, or tab. Needed only where that is ambiguous."""
-    quotes: _Free[Literal["yes", "no"] | None] = None
+    quotes: Free[Literal["yes", "no"] | None] = None
     """Whether quotes can hold separators and line breaks. Needed only where that is ambiguous."""
 
     @property

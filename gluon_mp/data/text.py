@@ -1,18 +1,15 @@
-"""Lines of text from users' files, and back."""
+"""Lines of text from users' files, and how messages name and quote them."""
 
-import contextlib
 import gzip
-import hashlib
 import io
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import replacing
 
 MAX_CHARACTERS = 5_000_000
 PIECE = 2**16  # Characters.
@@ -79,42 +76,3 @@ def excerpt(text: str, length: int = 100) -> str:
     """For the console: on one line, and with no character that a terminal would act on."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:length])
     return shown + "..." * (len(text) > length)
-
-
-def as_file(lines: Iterable[str]) -> bytes:
-    return "".join(f"{line}\n" for line in lines).encode()
-
-
-@contextlib.contextmanager
-def open_output(path: Path | None) -> Iterator[BinaryIO]:
-    """For a command's result. A file appears only when it is whole. No path is standard output."""
-    if path is None or path == STANDARD_STREAM:
-        yield sys.stdout.buffer
-        sys.stdout.flush()
-        return
-    with contextlib.ExitStack() as stack:
-        # /dev/stdout may lead to a file that the shell holds open, which must not be replaced.
-        is_stream = path.is_symlink() and path.parent.match("/dev") or path.parent.name == "fd"
-        if not is_stream and (path.is_file() or not path.exists()):
-            path = stack.enter_context(replacing(path.resolve()))
-        yield stack.enter_context(path.open("wb"))
-
-
-def check_output(output: Path | None, source: Path | None) -> None:
-    """Before the work, so that none is lost."""
-    if output is None:
-        return
-    if output.is_dir() or not output.parent.is_dir():
-        raise UserError(f"--output {output} must be a file in a folder that exists.")
-    if source is not None and source.exists() and output.is_file() and output.samefile(source):
-        raise UserError(f"--output {output} is the input. Choose another file.")
-
-
-def file_digest(*paths: Path) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        digest.update(path.stat().st_size.to_bytes(8, "big"))
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                digest.update(block)
-    return digest.hexdigest()

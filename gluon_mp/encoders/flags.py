@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
-from gluon_mp.training.settings import Free
 
 FINE_TUNING_UPDATE = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
 FINE_TUNING_RUN = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)

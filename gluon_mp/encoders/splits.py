@@ -1,4 +1,4 @@
-"""The files of a command that tags words or finds answers, and the rows that it holds out."""
+"""The files of a command that fine-tunes, and the rows that it holds out."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.training.settings import Free
+from gluon_mp.base.flags import Free
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal, Protocol, TypeVar
 import tyro
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
-from gluon_mp.training.settings import Free
 
 T = TypeVar("T")
 

@@ -3,15 +3,11 @@
 import dataclasses
 import typing
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
 
-T = TypeVar("T")
-# A flag, or a group of them, that a resume may change. Flags on how to read a file are such, and
-# so are all paths, since the rows that were read are compared by their digest.
-Free = Annotated[T, "free"]
 _FREE_GROUPS = ("run", "devices")
 
 

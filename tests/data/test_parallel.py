@@ -8,9 +8,8 @@ import pytest
 
 from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.cache import digest
+from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.text import file_digest
 from gluon_mp.tasks.translation.parallel import ParallelText
 from gluon_mp.tasks.translation.vocabulary import read_vocabulary
 

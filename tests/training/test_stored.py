@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from gluon_mp.base.flags import Free
 from gluon_mp.training.flags import UpdateFlags
-from gluon_mp.training.settings import Free, settings_of
+from gluon_mp.training.settings import settings_of
 
 from support.commands import ROOT, checkpoints, events
 from support.models import assert_close

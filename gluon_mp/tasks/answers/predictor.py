@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from gluon_mp.base.console import log
-from gluon_mp.data.text import input_name, open_output
+from gluon_mp.data.output import open_output
+from gluon_mp.data.text import input_name
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.answers.answerer import Answer, Answerer, Choosing, as_json, score, weakness
 from gluon_mp.tasks.answers.flags import SpanFlags

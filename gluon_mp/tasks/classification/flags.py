@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.encoders.flags import (
@@ -14,28 +15,20 @@ from gluon_mp.encoders.flags import (
     ModelFlags,
     ScoringFlags,
 )
+from gluon_mp.encoders.splits import SplitFlags
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
-from gluon_mp.training.settings import Free
 
 
 @dataclass(frozen=True)
-class DataFlags(TableFlags):
-    """The rows. With neither --train nor --task_name, a built-in demonstration runs."""
+class DataFlags(TableFlags, SplitFlags):
+    """Tables: TSV, CSV, JSONL, .json, .xlsx or .parquet. With no data, a demonstration runs."""
 
-    train: Path | None = None
-    """A TSV, CSV, JSONL, .json, .xlsx or .parquet file."""
-    valid: Path | None = None
-    """The same. Without it, a stratified tenth of --train is held out."""
-    test: Path | None = None
-    """The same, with or without labels. The best model predicts it at the end."""
     label_column: Free[str | None] = None
     """A name or a position from 0, or A,B,C for a column of 0 and 1 for each label."""
     label_type: Literal["class", "multi", "score"] | None = None
     """multi is any number of labels on a row. Default: multi for lists, score for fractions."""
     class_weights: str | None = None
     """For the loss: balanced, or as in fraud=30,ok=1. Default: all classes weigh the same."""
-    encoding: Free[str] = "utf-8"
-    """Of your files."""
     task_name: Free[str | None] = None
     """CoLA, SST, MRPC, STS-B, QQP, MNLI, QNLI, RTE, WNLI, XNLI, LCQMC or ChnSentiCorp."""
     data_dir: Path | None = None
@@ -49,8 +42,7 @@ class DataFlags(TableFlags):
             raise UserError("Give --task_name or your own --train, --valid and --test, not both.")
         if self.data_dir and not self.task_name:
             raise UserError("--data_dir needs --task_name. For your own files, use --train.")
-        if (self.valid or self.test) and not self.train:
-            raise UserError("--valid and --test need --train. To label a file, use predict.")
+        super().__post_init__()
 
     @property
     def is_demo(self) -> bool:

@@ -3,8 +3,7 @@
 import random
 from pathlib import Path
 
-from gluon_mp.data.cache import cached_folder
-from gluon_mp.data.text import file_digest
+from gluon_mp.data.cache import cached_folder, file_digest
 
 _DOCUMENTS = 3000
 # The animal, its home, its food, and how it moves.

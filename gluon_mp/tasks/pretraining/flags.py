@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from tyro.conf import arg
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.encoders.flags import ModelFlags
 from gluon_mp.training.flags import (
@@ -20,7 +21,6 @@ from gluon_mp.training.flags import (
     refuse_left_out,
     with_our_names,
 )
-from gluon_mp.training.settings import Free
 
 
 @dataclass(frozen=True)

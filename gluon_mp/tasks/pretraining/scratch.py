@@ -11,7 +11,8 @@ import tokenizers
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import even_sample
-from gluon_mp.data.text import as_file, read_lines
+from gluon_mp.data.output import as_file
+from gluon_mp.data.text import read_lines
 from gluon_mp.encoders.source import Definition, read_definition
 from gluon_mp.interop.bert_config import architecture, resized
 from gluon_mp.interop.hub import hub_name

@@ -10,9 +10,9 @@ import numpy as np
 import tokenizers
 
 from gluon_mp.base.console import Progress
-from gluon_mp.data.cache import cached_folder, digest
+from gluon_mp.data.cache import cached_folder, digest, file_digest
 from gluon_mp.data.corpus import mapped
-from gluon_mp.data.text import ending, file_digest
+from gluon_mp.data.text import ending
 from gluon_mp.tasks.pretraining.documents import Begins, Documents, Piece
 from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 

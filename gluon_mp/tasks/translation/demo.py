@@ -8,8 +8,8 @@ English needs its own articles, agreement and do-support.
 import random
 from pathlib import Path
 
-from gluon_mp.data.cache import cached_folder
-from gluon_mp.data.text import as_file, file_digest
+from gluon_mp.data.cache import cached_folder, file_digest
+from gluon_mp.data.output import as_file
 
 LANGUAGES = ("xx", "en")
 SIZES = {"train": 8000, "valid": 200, "test": 200}

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, Protocol
 import tyro
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.translation.beam_search import check_search
 from gluon_mp.tasks.translation.scores import BleuTokenizer
 from gluon_mp.training.averaging import Averaging
 from gluon_mp.training.flags import TrainingFlags, at_least, at_most, fractions
-from gluon_mp.training.settings import Free
 
 # Far beyond any published model. Above them, a run would only fill the memory.
 MOST_UNITS, MOST_LAYERS = 8192, 200

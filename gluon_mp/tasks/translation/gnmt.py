@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop import gnmt_params
@@ -20,7 +21,6 @@ from gluon_mp.tasks.translation.start import OUR_PARAMS, Start
 from gluon_mp.tasks.translation.train import parse_with, starting_model, train
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, at_most, parse
 from gluon_mp.training.schedules import fall_by_epoch, linear_fall, scaled, warm_up
-from gluon_mp.training.settings import Free
 
 COMMAND = "train_gnmt"
 WARMUP_UPDATES = 100

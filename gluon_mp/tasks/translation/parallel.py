@@ -12,10 +12,10 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.cache import digest
+from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.table import Table, is_position
-from gluon_mp.data.text import excerpt, file_digest, read_lines
+from gluon_mp.data.text import excerpt, read_lines
 from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
 
 Pair = tuple[str, str]

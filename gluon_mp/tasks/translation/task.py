@@ -9,7 +9,8 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
-from gluon_mp.data.text import as_file, file_digest
+from gluon_mp.data.cache import file_digest
+from gluon_mp.data.output import as_file
 from gluon_mp.interop.gnmt_params import import_params
 from gluon_mp.models.gnmt import GNMT
 from gluon_mp.models.weights import place_weights

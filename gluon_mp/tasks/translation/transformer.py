@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import tyro
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.transformer import Architecture, Transformer, draw
@@ -19,7 +20,6 @@ from gluon_mp.tasks.translation.train import parse_with, starting_model, train
 from gluon_mp.training import flags as training
 from gluon_mp.training.flags import RunFlags, at_least, at_most, parse, refuse_left_out
 from gluon_mp.training.schedules import inverse_square_root, linear_fall, scaled, warm_up
-from gluon_mp.training.settings import Free
 
 COMMAND = "train_transformer"
 WARMUP_UPDATES, WEIGHT_DECAY = 400, 0.2

@@ -10,7 +10,8 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
-from gluon_mp.data.text import as_file, check_output, input_name, open_output, read_lines
+from gluon_mp.data.output import as_file, check_output, open_output
+from gluon_mp.data.text import input_name, read_lines
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.predictor import DecodingFlags
 from gluon_mp.tasks.translation.translator import Translator
