@@ -1,12 +1,15 @@
 """Files of words and tags, as users have them."""
 
 import json
+import re
 
 import pytest
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.tasks.tagging.reading import SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice
+from gluon_mp.tasks.tagging.tag_set import find_tags
 
 EXPECTED = [(["#", "Ada", "left"], ["O", "B-PER", "O"]), (["#go", '"'], ["B-ORG", "O"])]
 CLEAN = '#\tO\nAda\tB-PER\nleft\tO\n\n#go\tB-ORG\n"\tO\n\n'
@@ -31,6 +34,7 @@ def read(path, trained=(), **asked):
         ("a.conll", CLEAN),
         ("a.txt", CLEAN.replace("\t", "  ").rstrip()),
         ("a.tsv", "\ufeffWord\tTag\r\n" + CLEAN.replace("\n", " \r\n")),
+        ("a.tsv", re.sub("[^\t\n]+", r'"\g<0>"', CLEAN.replace('"', '""')) + '""\t""\n'),
         ("a.bio", "\n\n" + CLEAN.replace("\n\n", "\n\t\n\n")),
         ("eng.train", "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\t", " NN I-NP ")),
         ("a.conll", "# id 1\tdomain=en\n" + CLEAN.replace("\n\n", "\n\n# text = a b\n")),
@@ -84,6 +88,22 @@ def test_numbers_get_their_names(save):
 def test_a_fault_is_named(save, name, content, said):
     with pytest.raises(UserError, match=said):
         read(save(name, content))
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (CLEAN + "a\tb-per\n", "differ only in case or form, and each is learnt"),
+        (CLEAN + "a\tO.\n", "are not scored as entities: O. (1)"),
+        ("a 0\nb 1\n", "Name them with --tag_names"),
+        ("a O\nb B-X\n" * 200, "has no blank line"),
+    ],
+    ids=["case", "stray", "numbers", "one sentence"],
+)
+def test_a_likely_slip_gets_a_warning(save, monkeypatch, content, said):
+    monkeypatch.setattr(log, "warning", (warnings := []).append)
+    find_tags(read_sentences(save("a.conll", content), "utf-8", Choice()), ())
+    assert len(warnings) == 1 and said in warnings[0]
 
 
 def words_of(path, form=None):

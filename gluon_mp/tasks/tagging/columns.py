@@ -12,6 +12,7 @@ from gluon_mp.tasks.tagging.sentences import TAG_NAMES, WORD_NAMES, Choice, Sent
 DOCUMENT_MARK = "-DOCSTART-"
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
 _NO_WORD = re.compile(r"\d+[-.]\d+")  # The id of CoNLL-U's ranges of words, and of empty nodes.
+_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")*')
 # These are comments even where they have as many fields as a word's line.
 _COMMENT = re.compile(r"# ?[\w.:-]+( id)? =( |$)|# id \S|#(begin|end) document|# new(doc|par)\b")
 
@@ -59,7 +60,7 @@ class Columns:
         start = 0
         for number, line in enumerate(lines, 1):
             cells = self._split(line)
-            if not line.strip() or _is_mark(line) or cells == self._header:
+            if not "".join(cells).strip() or _is_mark(line) or cells == self._header:
                 yield from self._sentence(rows, start)
                 rows = []
             elif self._is_word(line, cells, number, begins=not rows):
@@ -75,13 +76,17 @@ class Columns:
         lines = [line for line in lines if not line.startswith("# ")] or lines
         lines = [line for line in lines if not is_comment(line)] or [""]
         self._tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
-        rows = list(map(self._split, lines))
+        # A quote is a word, unless a spreadsheet has put every cell in quotes.
+        self._quoted = self._tabs and all(map(_ALL_QUOTED.fullmatch, lines))
+        rows = [row for row in map(self._split, lines) if any(row)] or [[""]]
         self.width = Counter(map(len, rows)).most_common(1)[0][0]
         return [row for row in rows if len(row) == self.width]
 
     def _split(self, line: str) -> list[str]:
         """Only tabs and plain spaces divide, since other spaces can be words, or parts of them."""
         line = line.rstrip(" \t")
+        if self._quoted:
+            return [cell[1:-1].replace('""', '"') for cell in line.split("\t")]
         if self._tabs:
             return [cell.strip(" ") or cell for cell in re.split("\t+", line)]
         cells = re.split("[ \t]+", line.lstrip(" \t"))

@@ -1,5 +1,6 @@
 """The tags that a model has, and what becomes of a file's other ones."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import excerpt
-from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed
+from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
 from gluon_mp.tasks.tagging.sentences import Sentences
 
 _LISTED = 60  # Tags, in a message.
@@ -28,11 +29,19 @@ def find_tags(train: Sentences, named: Sequence[str]) -> list[str]:
             f"The tags of {train.name} are numbers, so entities cannot be scored. Name them with "
             "--tag_names, as in O,B-PER,I-PER."
         )
-    spellings = Counter(map(str.casefold, counts))
-    if twins := {tag: count for tag, count in counts.items() if spellings[tag.casefold()] > 1}:
+    spellings = Counter(map(_bare, counts))
+    if twins := {tag: count for tag, count in counts.items() if spellings[_bare(tag)] > 1}:
         log.warning(
-            f"{train.name} has tags that differ only in letter case, and each is learnt as a tag "
+            f"{train.name} has tags that differ only in case or form, and each is learnt as a tag "
             f"of its own: {counted(Counter(twins))}."
+        )
+    strays = {
+        tag: n for tag, n in counts.items() if tag.upper() != OUTSIDE and not is_prefixed(tag)
+    }
+    if strays and marks_entities(counts):
+        log.warning(
+            f"{train.name} has tags with no B- or I-, which are learnt, and are not scored as "
+            f"entities: {counted(Counter(strays))}."
         )
 
     def order(tag: str) -> tuple[bool, str, str]:
@@ -44,9 +53,9 @@ def find_tags(train: Sentences, named: Sequence[str]) -> list[str]:
 
 def fit_tags(given: Sentences, tags: Sequence[str], *, optional: bool = False) -> Sentences:
     """In the model's spelling. With `optional`, a file with none of its tags has no tags."""
-    spelling = {tag.casefold(): tag for tag in tags} | {tag: tag for tag in tags}
+    spelling = {_bare(tag): tag for tag in tags} | {tag: tag for tag in tags}
     counts = given.tag_counts()
-    ours = {tag: spelling.get(tag) or spelling.get(tag.casefold()) for tag in counts}
+    ours = {tag: spelling.get(tag) or spelling.get(_bare(tag)) for tag in counts}
     unknown = Counter({tag: count for tag, count in counts.items() if not ours[tag]})
     if len(unknown) == len(counts):
         fault = (
@@ -74,3 +83,7 @@ def counted(counts: Counter[str]) -> str:
     """
     named = [f"{excerpt(tag, 40)} ({count:,})" for tag, count in counts.most_common(_LISTED)]
     return ", ".join(named) + f" and {len(counts) - _LISTED:,} more" * (len(counts) > _LISTED)
+
+
+def _bare(tag: str) -> str:
+    return unicodedata.normalize("NFKC", tag).casefold()
