@@ -9,19 +9,19 @@ from pathlib import Path
 import pytest
 
 from standin import machine
-from support.commands import TASKS, events, finish, start
+from support.commands import EXACT, TASKS, events, finish, start
 
 pytestmark = pytest.mark.slow
 
 FOUR = "--gpus 0,1,2,3"
 STORES = ["device", "local", "nccl", "tree"]
 TYPES = ["float32", "float16"]
-USES = {"gnmt": "translate", "bert": "predict"}
+USES = {"train_gnmt": "translate", "train_transformer": "translate", "pretrain_bert": "evaluate"}
 
 
-def dispatch(lines, standin, updates=0):
+def dispatch(lines, standin):
     """For each line, what the meter found and the stand-in's events."""
-    found = machine.meter(list(lines.values()), standin | {"STANDIN_LOG": "log"}, ".", updates)
+    found = machine.meter(list(lines.values()), standin | {"STANDIN_LOG": "log"}, ".")
     for line, one in zip(lines.values(), found, strict=True):
         assert one["status"] == 0, f"{line}\n{one['err']}"
     logs = (machine.read_log(f"log{number}") for number in itertools.count())
@@ -41,11 +41,16 @@ def test_every_training_command_dispatches_in_both_types_with_each_store(run, st
         lines[case] = run.line(task, f"{FOUR} {flags}")
     results = dispatch(lines, standin)
     (trainer,) = {process for process, _ in results[TASKS[0], "float32", "device"][1]["open"]}
-    for case, (found, log) in results.items():
+    for number, (case, (found, log)) in enumerate(results.items()):
         _, dtype, store = case
         assert_well_formed(log, dtype, case)
         first, second, third = (update["calls"] for update in found["updates"])
         assert 0 < second - first <= 200 and 0 < third - second <= 200, case
+        # An update pads every size but the number of rows, of which a card has one or two.
+        updating = machine.read_log(f"log{number}", *(u["logged"] for u in found["updates"][:2]))
+        sizes = {size for _, *product in updating["half"] for size in product}
+        assert {size for size in sizes if size % 8} <= {1, 2}, case
+        assert bool(sizes) == (dtype == "float16"), case
         assert bool(log["nccl"]) == (store == "nccl"), case
         # Only a store that builds a tree asks how good the links are.
         assert any(process == trainer for process, *_ in log["link"]) == (store == "tree"), case
@@ -68,23 +73,16 @@ def test_lamb_updates_as_many_tensors_as_bert_base_has_in_few_calls(run, standin
 
 
 def test_translate_and_predict_dispatch(run, standin):
-    Path("rows.txt").write_text("good film\n" * 9)
-    lines = {
-        (task, dtype): f"{USES[task]} --model {run.reference(task)} --batch_size 2 {FOUR} "
-        f"--dtype {dtype} --input rows.txt"
-        for task, dtype in itertools.product(USES, TYPES)
-    }
+    lines = {}
+    for task, dtype in itertools.product(TASKS, TYPES):
+        command = USES.get(run.lines[task].split()[0], "predict")
+        rows = re.search(r"--valid (\S+)", run.lines[task])[1] + ".en" * (command == "translate")
+        flags = f"--input {rows} --batch_size 2 --dtype {dtype} {FOUR}"
+        lines[task, dtype] = f"{command} --model {run.reference(task, EXACT)} {flags}"
     for (task, dtype), (found, log) in dispatch(lines, standin).items():
         assert_well_formed(log, dtype, task)
-        assert found["out"].count("\n") >= 9, task
+        assert found["out"], task
     assert sorted(card for _, card in machine.read_log("log0")["open"]) == [0, 1, 2, 3]
-
-
-def test_float16_updates_pad_every_size_but_the_number_of_rows(run, standin):
-    lines = {task: run.line(task, f"{FOUR} --dtype float16 --save_dir {task}") for task in TASKS}
-    for task, (_, log) in dispatch(lines, standin, updates=2).items():
-        sizes = {size for _, *product in log["half"] for size in product}
-        assert sizes and {size for size in sizes if size % 8} <= {1, 2}, task  # 8 rows, 4 cards.
 
 
 @pytest.mark.parametrize("flags", ["--kvstore dist_sync", "--kvstore mpi --dtype float16"])

@@ -59,10 +59,10 @@ def meter(lines, environment, folder, updates=0):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def read_log(path):
+def read_log(path, start=0, end=None):
     """For each kind of event in cuda.c, a tuple per event: the process, then its numbers."""
     events = defaultdict(list)
-    for line in Path(path).read_text().splitlines() if Path(path).exists() else []:
+    for line in Path(path).read_text()[start:end].splitlines() if Path(path).exists() else []:
         process, kind, *numbers = line.split()
         events[kind].append((int(process), *map(int, numbers)))
     return events

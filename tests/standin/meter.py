@@ -49,7 +49,9 @@ def metered(update, limit):
     def call(*values, **settings):
         update(*values, **settings)
         threads = thread_seconds() if limit else {}
-        readings.append({"calls": next(calls) - len(readings), "seconds": threads})
+        log = os.environ.get("STANDIN_LOG")
+        reading = {"calls": next(calls) - len(readings), "seconds": threads}
+        readings.append(reading | {"logged": os.path.getsize(log) if log else 0})
         if len(readings) == limit:
             raise Enough
 
