@@ -8,10 +8,9 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from gluon_mp.base.console import show_messages
+from gluon_mp.base.console import PROGRAM_VARIABLE, show_messages
 from gluon_mp.base.errors import explain
 from gluon_mp.cluster.devices import reuse_freed_memory
-from gluon_mp.training.command import PROGRAM_VARIABLE
 
 COMMANDS = {
     "train_transformer": ("tasks.translation.transformer", "Train a translation model."),

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 from gluon_mp.base import cuda_build, launched
 
@@ -69,9 +70,14 @@ def _import_mxnet() -> None:
 def _without_traceback(interrupt: KeyboardInterrupt) -> None:
     """The import takes seconds, and comes before any command can catch a Ctrl-C."""
     usual = sys.excepthook
-    sys.excepthook = lambda kind, error, trace: (
-        print("Interrupted.", file=sys.stderr) if error is interrupt else usual(kind, error, trace)
-    )
+
+    def report(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+        if error is interrupt:
+            print("Interrupted.", file=sys.stderr)
+            sys.exit(130)
+        usual(kind, error, trace)
+
+    sys.excepthook = report
 
 
 try:

@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from gluon_mp.base.console import log
+from gluon_mp.base.console import PROGRAM_VARIABLE, log
 from gluon_mp.base.errors import RunStopped
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
@@ -16,8 +16,6 @@ from gluon_mp.training.loop import Loop
 from gluon_mp.training.memory import advice_if_out_of_memory, restarting_in_more_pieces
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Task
-
-PROGRAM_VARIABLE = "GLUON_MP_PROGRAM"  # How the user started the command; workers inherit it.
 
 
 def run_training(

@@ -98,7 +98,7 @@ def test_ctrl_c_during_the_import_gives_one_line():
     job = start("doctor")
     wait_until(lambda: "libmxnet" in Path(f"/proc/{job.pid}/maps").read_text(), job)
     job.send_signal(signal.SIGINT)
-    assert finish(job, status=-signal.SIGINT).err == "Interrupted.\n"  # 130, in a shell.
+    assert finish(job, status=130).err == "Interrupted.\n"
 
 
 @pytest.mark.slow
