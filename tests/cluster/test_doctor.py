@@ -22,8 +22,8 @@ THREE = Job(Workers(), cpus(3))
 
 @pytest.fixture(autouse=True)
 def _small_timing(monkeypatch):
-    shape = dataclasses.replace(timing.MODELS["cpu"][1], words=30, positions=8, layers=1)
-    monkeypatch.setitem(timing.MODELS, "cpu", ("a small BERT", shape))
+    shape = dataclasses.replace(timing.MODELS["small"][1], words=30, positions=8, layers=1)
+    monkeypatch.setitem(timing.MODELS, "small", ("a small BERT", shape))
 
 
 def test_good_devices_pass(run, off_cpu_0):

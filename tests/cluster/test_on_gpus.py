@@ -94,8 +94,8 @@ def test_processes_open_only_their_own_cards(run, standin, flags):
 
 
 def test_the_doctor_runs_to_its_end_and_fails_cards_that_compute_nothing(run, standin):
-    out = finish(start("doctor --gpus 0,1", env=standin), status=1).out
-    assert "FAILED GNMT on gpu(0) against" in out and "an update of BERT-base" in out
+    out = finish(start("doctor --gpus 0,1", env=standin | {"STANDIN_GB": "2"}), status=1).out
+    assert "FAILED GNMT on gpu(0) against" in out and "an update of BERT-Tiny" in out
     assert "Limit: the" in out
 
 

@@ -66,9 +66,10 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     error = _difference(on_all, on_one)
     own = [checksum(get_weights(net, replica)) for replica in range(len(job.contexts))]
     identical = len({value for values in job.workers.gather(own) for value in values}) == 1
+    cut = f"on {devices} devices" if devices > 1 else "in two pieces"
     yield Verdict(
         identical and error <= tolerance,
-        f"{kind.name} on {devices} devices against one, with dropout and batches of "
+        f"{kind.name} {cut} against one, with dropout and batches of "
         f"{', '.join(map(str, sizes))} rows: the updates differ by {error:.1e}; the replicas "
         f"{'are equal' if identical else 'differ'}",
     )

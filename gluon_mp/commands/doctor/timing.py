@@ -16,9 +16,10 @@ from gluon_mp.models.bert import Architecture
 from gluon_mp.models.weights import weight_shapes
 
 MODELS = {
-    "gpu": ("BERT-base", Architecture("bert", 30522, 64, 2, 768, 3072, 12, 12, 1e-12, 0)),
-    "cpu": ("BERT-Tiny", Architecture("bert", 30522, 64, 2, 128, 512, 2, 2, 1e-12, 0)),
+    "large": ("BERT-base", Architecture("bert", 30522, 64, 2, 768, 3072, 12, 12, 1e-12, 0)),
+    "small": ("BERT-Tiny", Architecture("bert", 30522, 64, 2, 128, 512, 2, 2, 1e-12, 0)),
 }
+_BYTES_FOR_LARGE = 6e9
 _ROWS = 32  # finetune_bert's default.
 _WARM_UP, _TIMED = 2, 5
 
@@ -39,7 +40,7 @@ class Shares(NamedTuple):
 
 
 def report(job: Job) -> Iterator[str]:
-    devices, (name, shape) = job.count_devices(), MODELS[job.contexts[0].device_type]
+    devices, (name, shape) = job.count_devices(), MODELS[_size_for(job)]
     rows = np.arange(max(_ROWS, devices))
 
     def measure(on: Job) -> tuple[Cost, Cost, float]:
@@ -93,6 +94,15 @@ def verdict(shares: Shares, job: Job) -> str:
         others = [f"--kvstore {name}" for name in ("nccl", "tree", "device") if name != job.kvstore]
         cure = f"Compare {' and '.join(others[:2])}. {cure}"
     return f"the links, over which gradients are summed. {cure}"
+
+
+def _size_for(job: Job) -> str:
+    roomy = all(
+        context.device_type == "gpu"
+        and mx.context.gpu_memory_info(context.device_id)[0] > _BYTES_FOR_LARGE
+        for context in job.contexts
+    )
+    return "large" if all(job.workers.gather(roomy)) else "small"
 
 
 def _cost(work: Callable[[], object]) -> Cost:
