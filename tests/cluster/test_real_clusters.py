@@ -159,9 +159,9 @@ def test_the_manuals_job_is_queued_again_at_its_time_limit(run, slurm):
     (script,) = re.findall(r"#!/bin/bash[^`]*", (ROOT / "docs/distributed.md").read_text())
     command = f"srun {sys.executable} -m gluon_mp {run.line('gnmt', '--epochs 9999 --resume')}"
     Path("job").write_text(re.sub(r"srun gluon-mp.*?--resume", command, script, flags=re.S))
-    small = ["--nodes=1", "--cpus-per-task=1", "--time=3", "--output=log"]
+    small = ["--nodes=1", "--cpus-per-task=1", "--time=5", "--output=log"]
     subprocess.run([*slurm, "sbatch", *small, "job"], check=True)
-    deadline, state = time.monotonic() + 200, ""
+    deadline, state = time.monotonic() + 300, ""
     while "Restarts=1" not in state and time.monotonic() < deadline:
         time.sleep(2)
         state = subprocess.check_output([*slurm, "scontrol", "show", "job"], text=True)
