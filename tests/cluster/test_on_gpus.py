@@ -39,9 +39,7 @@ def test_every_training_command_dispatches_in_both_types_with_each_store(run, st
         task, dtype, store = case
         flags = f"--dtype {dtype} --kvstore {store} --max_updates 3 --save_dir {'-'.join(case)}"
         lines[case] = run.line(task, f"{FOUR} {flags}")
-    results = dispatch(lines, standin)
-    (trainer,) = {process for process, _ in results[TASKS[0], "float32", "device"][1]["open"]}
-    for number, (case, (found, log)) in enumerate(results.items()):
+    for number, (case, (found, log)) in enumerate(dispatch(lines, standin).items()):
         _, dtype, store = case
         assert_well_formed(log, dtype, case)
         first, second, third = (update["calls"] for update in found["updates"])
@@ -53,14 +51,16 @@ def test_every_training_command_dispatches_in_both_types_with_each_store(run, st
         assert bool(sizes) == (dtype == "float16"), case
         assert bool(log["nccl"]) == (store == "nccl"), case
         # Only a store that builds a tree asks how good the links are.
-        assert any(process == trainer for process, *_ in log["link"]) == (store == "tree"), case
+        askers = {process for process, *_ in log["link"]}
+        assert (found["process"] in askers) == (store == "tree"), case
 
 
 def test_links_that_hold_no_tree_lead_to_the_device_store(run, standin):
-    """A tree of four begins with two pairs of linked cards, and a star has only one."""
-    line = run.line("gnmt", f"{FOUR} --kvstore tree --max_updates 2")
-    ((found, log),) = dispatch({"star": line}, standin | {"STANDIN_HUB": "0"}).values()
-    assert "Tree reduction does not work" in found["err"] and "Using device" in found["err"]
+    """In a tree's three rounds, the hub of a star can hear from only three of five others."""
+    line = run.line("gnmt", "--gpus 0,1,2,3,4,5 --kvstore tree --max_updates 2")
+    star = standin | {"STANDIN_GPUS": "6", "STANDIN_HUB": "0"}
+    found, log = dispatch({"star": line}, star)["star"]
+    assert re.search("No valid binary tree found.* Using device", found["err"])
     assert len(found["updates"]) == 2 and len({process for process, *_ in log["link"]}) == 1
 
 

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 from gluon_mp.cli import main
 
@@ -81,7 +82,7 @@ def probe_for_a_tree_once():
     """Each probe is a new process, and all of them would find the same."""
     from gluon_mp.cluster import job
 
-    probe = functools.cache(job.tree_or_device)
+    probe = functools.cache(functools.partial(job.tree_or_device, seconds=600))
     job.tree_or_device = lambda contexts: probe(tuple(contexts))
 
 
@@ -111,4 +112,5 @@ if __name__ == "__main__":
     for number, line in enumerate(json.load(sys.stdin)):
         if log:
             os.environ["STANDIN_LOG"] = f"{log}{number}"
-        print(json.dumps(run(line)), flush=True)
+            Path(os.environ["STANDIN_LOG"]).touch()
+        print(json.dumps(run(line) | {"process": os.getpid()}), flush=True)
