@@ -10,6 +10,7 @@ from mxnet import Context, autograd, base, gluon, ndarray, symbol
 from mxnet.gluon import Block, Parameter, Trainer
 from mxnet.name import NameManager
 from mxnet.ndarray import NDArray
+from mxnet.optimizer import Updater
 
 
 def named_parameters(net: Block) -> dict[str, Parameter]:
@@ -129,6 +130,24 @@ def after_update(trainer: Trainer, call: Callable[[], None]) -> None:
     trainer._update = update
 
 
+def pass_whole_lists(trainer: Trainer) -> None:
+    """For an optimizer that takes any number of tensors, if all are of one type.
+
+    MXNet's updater sorts them by type at every update, which GPUs would wait for.
+    """
+    trainer._updaters = [_WholeLists(trainer.optimizer) for _ in trainer._updaters]
+
+
+class _WholeLists(Updater):
+    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
+        if all(map(self.states_synced.get, index)):
+            self.optimizer._set_current_context(weight[0].context.device_id)
+            states = [self.states[one] for one in index]
+            self.optimizer.update_multi_precision(index, weight, grad, states)
+        else:
+            super().__call__(index, grad, weight)  # It creates the missing states.
+
+
 def optimizer_state(trainer: Trainer, param: Parameter) -> tuple[int, Any]:
     """A parameter's step count and state on the first context: (0, None) before its first update.
 
@@ -151,6 +170,7 @@ def set_optimizer_state(
     index = _index(trainer, param)
     for at, (updater, counts) in enumerate(zip(trainer._updaters, _update_counts(trainer))):
         updater.states.pop(index, None)
+        updater.states_synced.pop(index, None)
         counts.pop(index, None)
         if states:
             updater.states[index], updater.states_synced[index] = states[at], True

@@ -9,6 +9,7 @@ from gluon_mp.core.adam import AT_ONCE, LAMB, Adam, AdamW
 from gluon_mp.core.refusals import DIVERGING
 from gluon_mp.ops.kernels import Operator
 
+ANY_NUMBER = sys.maxsize  # The `aggregate_num` of our optimizers, which make their own batches.
 # MXNet's test stubs, and one for matrices only.
 _NOT_GENERAL = {"test", "ccsgd", "groupadagrad"}
 _BERT_ADAM = "gluonnlp.optimizer.bert_adam.BERTAdam"
@@ -38,7 +39,7 @@ def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
     if kind is mx.optimizer.Adam:
         optimizer.__class__ = Adam  # Not a copy, because its owner may go on setting its rate.
     if kind in (mx.optimizer.Adam, Adam, AdamW, LAMB):
-        optimizer.aggregate_num = sys.maxsize  # These make their own batches.
+        optimizer.aggregate_num = ANY_NUMBER
     elif kind is mx.optimizer.SGD or f"{kind.__module__}.{kind.__name__}" == _BERT_ADAM:
         optimizer.aggregate_num = AT_ONCE  # MXNet's LAMB is at its limit already.
 
@@ -46,4 +47,4 @@ def aggregate(optimizer: mx.optimizer.Optimizer) -> None:
 def use_kernel(optimizer: mx.optimizer.Optimizer, kernel: Operator) -> None:
     """Let our Adam or AdamW update with `Kernels.adam`. Call it before the Trainer."""
     if type(optimizer) in (Adam, AdamW) and not optimizer.clip_gradient:
-        optimizer.kernel, optimizer.aggregate_num = kernel, sys.maxsize
+        optimizer.kernel, optimizer.aggregate_num = kernel, ANY_NUMBER

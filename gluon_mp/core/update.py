@@ -18,7 +18,7 @@ from gluon_mp.core.device_threads import DeviceThreads
 from gluon_mp.core.gradients import Bucket, make_buckets
 from gluon_mp.core.initialization import seed_mxnet
 from gluon_mp.core.loss_scale import MINIMUM, LossScale
-from gluon_mp.core.optimizers import aggregate, use_kernel
+from gluon_mp.core.optimizers import ANY_NUMBER, aggregate, use_kernel
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
 from gluon_mp.core.running_statistics import RunningStatistics
@@ -68,6 +68,9 @@ class Updater:
         self._kernels = kernels
         store, buckets = _store_and_buckets(kvstore, params)
         self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=store, update_on_kvstore=False)
+        types = {param.list_data()[0].dtype for param in params}
+        if optimizer.aggregate_num == ANY_NUMBER and len(types) == 1:
+            mxnet_private.pass_whole_lists(self.trainer)
         self._statistics = RunningStatistics(averaged)
         self._reduction = Reduction(self.trainer, buckets, self._statistics.collect)
         self.workers = self._reduction.workers

@@ -8,6 +8,7 @@ import pytest
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
+from gluon_mp.core.optimizers import aggregate
 
 from support.gluonnlp_models import (
     INIT,
@@ -195,6 +196,25 @@ def test_heads_that_take_turns_are_left_alone_in_between():
     net, loss_fn = two_heads(cpus(2))
     with pytest.raises(RuntimeError, match="allow_unused=True"):
         TrainStep(net, sgd(), loss_fn)(*batches[0])
+
+
+def test_the_way_that_gpus_update_gives_the_same_through_a_resume(tmp_path):
+    def aggregated():
+        aggregate(optimizer := adam())
+        return optimizer
+
+    batches = [(*padded(rows, rows)[:2], head) for rows, head in zip(SIZES * 2, (1, 1, 2, 1))]
+    reference, loss_fn = two_heads(mx.cpu())
+    plain_loop(reference, loss_fn, batches, adam(), ignore_stale_grad=True)
+    net, loss_fn = two_heads(cpus(2))
+    step = TrainStep(net, aggregated(), loss_fn, allow_unused=True)
+    step.save(tmp_path / "start")
+    step(*batches[2])
+    step.load(tmp_path / "start")
+    for batch in batches:
+        step(*batch)
+    assert_close(weights(net), weights(reference))
+    assert_replicas_equal(net)
 
 
 @pytest.mark.parametrize("thread_safe", [False, True])

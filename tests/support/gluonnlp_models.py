@@ -48,9 +48,9 @@ def sentence_pairs(rows, seed=0):
     return *padded(rows, seed)[:2], *padded(rows, seed + 100)
 
 
-def bert(contexts, **heads):
+def bert(contexts, layers=1, **heads):
     encoder = nlp.model.BERTEncoder(
-        num_layers=1, units=UNITS, hidden_size=16, max_length=TIME, num_heads=2
+        num_layers=layers, units=UNITS, hidden_size=16, max_length=TIME, num_heads=2
     )
     net = nlp.model.BERTModel(encoder, WORDS, 2, UNITS, UNITS, **heads)
     words, lengths, places, *_ = masked_rows(1)
@@ -58,8 +58,8 @@ def bert(contexts, **heads):
     return net
 
 
-def pretraining_bert(contexts):
-    net = bert(contexts)
+def pretraining_bert(contexts, layers=1):
+    net = bert(contexts, layers)
     net.hybridize()
 
     def loss_fn(words, lengths, places, hidden_words, mask, is_next):
