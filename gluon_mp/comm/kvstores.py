@@ -1,5 +1,6 @@
 """The stores that `Trainer.allreduce_grads` reduces through."""
 
+import contextlib
 import functools
 import itertools
 import os
@@ -9,9 +10,10 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.dist_sync import DistSync
-from gluon_mp.comm.engines import ENGINES, connect
+from gluon_mp.comm.engines import ENGINES, connect, starting
 from gluon_mp.comm.workers import Workers
 
 LOCAL_STORES = ("device", "local", "nccl", "tree")
@@ -27,6 +29,15 @@ def create_store(name: str, contexts: list[mx.Context], workers: Workers | None 
         raise UserError("The nccl kvstore works only on GPUs. Use device.")
     local = _local_store(name) if len(contexts) > 1 else None
     return WorkerStore(workers, local) if workers and workers.size > 1 else local
+
+
+def start_store(trainer: mx.gluon.Trainer) -> Any:
+    """A Trainer's store, or None, once it has given every replica the same weights."""
+    in_job = "DMLC_PS_ROOT_URI" in os.environ  # Then a user's Trainer may be the one that joins.
+    with starting() if in_job else contextlib.nullcontext():
+        store = mxnet_private.start_kvstore(trainer)
+        mx.nd.waitall()
+    return store
 
 
 def workers_behind(store: Any) -> Workers:

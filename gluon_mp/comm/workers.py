@@ -34,6 +34,7 @@ class Workers:
     rank = 0
     size = 1
     seat = (0, 1)  # This is worker i of the n on its machine, if the engine knows that.
+    _is_waiting = False
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         """Start adding a float32 array over all workers. One name has one shape."""
@@ -41,13 +42,17 @@ class Workers:
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         """Bound a wait for the others. The engines cannot be interrupted, so this exits."""
-        if self.size == 1:
+        if self.size == 1 or self._is_waiting:
             yield
-        else:
-            others = [str(rank) for rank in range(self.size) if rank != self.rank]
-            whom = f"rank {others[0]}" if self.size == 2 else f"one of ranks {', '.join(others)}"
+            return
+        others = [str(rank) for rank in range(self.size) if rank != self.rank]
+        whom = f"rank {others[0]}" if self.size == 2 else f"one of ranks {', '.join(others)}"
+        self._is_waiting = True
+        try:
             with exit_if_stuck(f"Rank {self.rank}", whom):
                 yield
+        finally:
+            self._is_waiting = False
 
     def leave(self) -> None:
         """End a job that went well, once all have come this far."""

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import mxnet as mx
-from mxnet import autograd, nd
+from mxnet import autograd
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import RunStopped
-from gluon_mp.comm.kvstores import WorkerStore, workers_behind
+from gluon_mp.comm.kvstores import WorkerStore, start_store, workers_behind
 from gluon_mp.core.gradients import Bucket, Gradients
 from gluon_mp.core.refusals import check_devices, check_trainer
 from gluon_mp.core.terms import UNNAMED, Term, Terms, pairs_of
@@ -53,8 +53,7 @@ class Reduction:
         check_trainer(trainer, self.params)
         self.contexts = self.params[0].list_ctx()
         self._trainer, self._after_pass = trainer, after_pass
-        self._store = mxnet_private.start_kvstore(trainer)
-        nd.waitall()
+        self._store = start_store(trainer)
         self.workers = workers_behind(self._store)
         check_devices(trainer.optimizer, self._store, len(self.contexts), self.workers.size)
         self._gradients = Gradients(self.params, buckets)

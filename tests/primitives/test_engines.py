@@ -1,21 +1,24 @@
-"""The primitives between processes, with each engine."""
+"""The primitives between processes, and on stand-in GPUs."""
 
 import json
 import shlex
 import sys
 import threading
+import time
 from pathlib import Path
 
 import mxnet as mx
 import pytest
 from programs import habits
 
+from gluon_mp import TrainStep
 from gluon_mp.cluster.pmi import find_mpich
 from gluon_mp.comm import workers
+from gluon_mp.comm.kvstores import create_store
 
 from support.commands import PROGRAMS, finish, start
 from support.jobs import assert_one_contexts_updates
-from support.models import assert_close, plain_loop, sgd, weights
+from support.models import assert_close, cpus, plain_loop, sgd, tagger, weights
 
 
 @pytest.mark.filterwarnings("ignore:The terms' weights")
@@ -45,6 +48,33 @@ def mpiexec():
     return ["env", *settings, library.parents[1] / "bin/mpiexec.gforker", "-n", "2"]
 
 
+@pytest.mark.parametrize(("build", "exchanges"), [(tagger, 1), (habits.two_terms, 2)])
+def test_an_update_makes_few_exchanges_beside_the_gradients(build, exchanges):
+    class Twins(workers.Workers):
+        size, made = 2, 0
+
+        def _exchange(self, data):
+            self.made += 1
+            return [data, data]
+
+    twins, (net, loss_fn) = Twins(), build(cpus(1))
+    step = TrainStep(
+        net, sgd(), loss_fn, max_norm=1, kvstore=create_store("device", cpus(1), twins)
+    )
+    step(*habits.BATCHES[0])
+    twins.made = 0
+    assert step(*habits.BATCHES[0]).applied and twins.made == exchanges
+
+
+@pytest.mark.slow
+def test_a_users_model_makes_few_calls_on_four_gpus(standin, tmp_path):
+    job = start(
+        "", [PROGRAMS / "users_bert.py"], env=standin, cwd=tmp_path
+    )
+    calls = json.loads(finish(job).out)
+    assert len(calls) == 5 and all(8 < count <= 200 for count in calls.values()), calls
+
+
 def test_a_long_wait_says_for_whom(monkeypatch):
     said, heard = [], threading.Event()
     monkeypatch.setattr(workers, "_LONG_WAIT", 0.01)
@@ -52,6 +82,7 @@ def test_a_long_wait_says_for_whom(monkeypatch):
     monkeypatch.setenv(workers.TIMEOUT_VARIABLE, "600")
     second = workers.Workers()
     second.rank, second.size = 1, 3
-    with second.waiting():
+    with second.waiting(), second.waiting():
         heard.wait(20)
+        time.sleep(0.1)  # For a second line, which would be one too many.
     assert said == ["Rank 1 is waiting for one of ranks 0, 2, for up to 600 s (--timeout)."]

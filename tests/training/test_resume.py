@@ -105,6 +105,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def test_a_run_of_no_updates_stores_no_optimizer_state(run):
+    run.train("bert", "--max_updates 0")
+    with safe_open(checkpoints("run")[-1], "np") as file:
+        assert {name.split("/")[0] for name in list(file.keys())} == {"weights"}
+
+
 def test_what_would_spoil_a_run_is_refused_by_name(run):
     write_pairs(Path("mine"), pairs(20, 0))
     assert "has no checkpoint" in run.train("gnmt", "--train mine --resume").err
