@@ -29,13 +29,22 @@ def test_python_examples_train(page, tmp_path, monkeypatch, strict_contexts):
     assert np.isfinite(names["result"].loss) and names["result"].applied
 
 
-def test_the_own_loop_example_learns_the_same_on_any_contexts(monkeypatch, strict_contexts):
+@pytest.mark.parametrize(
+    ("example", "tolerance", "limit"),
+    [
+        ("own_loop.py", 1e-2, 0.5),
+        pytest.param("fixed_shards.py", 1e-4, 2.5, marks=pytest.mark.slow),
+    ],
+)
+def test_an_example_learns_the_same_on_any_contexts(
+    monkeypatch, strict_contexts, example, tolerance, limit
+):
     def last_loss(contexts):
-        monkeypatch.setattr(sys, "argv", ["own_loop.py", contexts])
-        return runpy.run_path(str(ROOT / "examples/own_loop.py"))["loss"]
+        monkeypatch.setattr(sys, "argv", [example, contexts])
+        return runpy.run_path(str(ROOT / "examples" / example))["loss"]
 
     one = last_loss("1")
-    assert last_loss("4") == pytest.approx(one, rel=1e-2) and one < 0.5
+    assert last_loss("4") == pytest.approx(one, rel=tolerance) and one < limit
 
 
 def test_commands_parse():
