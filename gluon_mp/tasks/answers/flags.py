@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
@@ -12,7 +13,6 @@ from gluon_mp.encoders.flags import (
 )
 from gluon_mp.encoders.splits import SplitFlags
 from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
-from gluon_mp.training.settings import Free
 
 
 @dataclass(frozen=True)
