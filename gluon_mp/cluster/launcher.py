@@ -121,9 +121,14 @@ class _Node:
                 RANK_VARIABLE: str(rank),
                 ERROR_VARIABLE: str(self._errors / str(rank)),
             }
-            with introducer.seat(rank) if introducer else contextlib.nullcontext(({}, [])) as seat:
-                environment = threads | shared | own | seat[0]
-                self._workers[rank] = _spawn(self._program.command, environment, inherited=seat[1])
+            with contextlib.ExitStack() as seat:
+                mpi, inherited = (
+                    seat.enter_context(introducer.seat(rank)) if introducer else ({}, [])
+                )
+                environment = threads | shared | own | mpi
+                self._workers[rank] = _spawn(
+                    self._program.command, environment, inherited=inherited
+                )
 
     def forward(self, number: int) -> None:
         self._signal = number

@@ -28,7 +28,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("kvstore", ["device", "dist_sync"])
+@pytest.mark.parametrize("kvstore", ["device", pytest.param("dist_sync", marks=pytest.mark.slow)])
 def test_two_workers_of_two_contexts_equal_one_context(kvstore):
     out, err = finish(start_toy(f"updates --processes 2 --cpu_contexts 4 --kvstore {kvstore}"))
     assert_one_contexts_updates(out, workers=2, contexts=2)

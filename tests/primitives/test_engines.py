@@ -21,8 +21,9 @@ from support.jobs import assert_one_contexts_updates
 from support.models import assert_close, cpus, plain_loop, sgd, tagger, weights
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The terms' weights")
-@pytest.mark.parametrize("store", ["mpi", pytest.param("object", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("store", ["mpi", "object"])
 def test_habits_on_processes(run, store):
     program = shlex.join([sys.executable, str(PROGRAMS / "habits.py"), store])
     run(f"launch --processes 2 -- {program}")
@@ -68,9 +69,7 @@ def test_an_update_makes_few_exchanges_beside_the_gradients(build, exchanges):
 
 @pytest.mark.slow
 def test_a_users_model_makes_few_calls_on_four_gpus(standin, tmp_path):
-    job = start(
-        "", [PROGRAMS / "users_bert.py"], env=standin, cwd=tmp_path
-    )
+    job = start("", [PROGRAMS / "users_bert.py"], env=standin, cwd=tmp_path)
     calls = json.loads(finish(job).out)
     assert len(calls) == 5 and all(8 < count <= 200 for count in calls.values()), calls
 

@@ -1,4 +1,5 @@
 import math
+from unittest import mock
 
 import mxnet as mx
 import numpy as np
@@ -8,10 +9,11 @@ from hypothesis import strategies as st
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
-from gluon_mp.core import loss_scale
+from gluon_mp.core import gradients, loss_scale
 
 from support.models import (
     assert_close,
+    assert_like_plain_loop,
     assert_replicas_equal,
     column,
     cpus,
@@ -62,6 +64,24 @@ def test_other_stores_match_too(store):
 )
 def test_any_cut_matches_a_plain_loop(sizes, contexts, accumulate, max_norm):
     assert_matches_plain_loop(sizes, contexts, accumulate, max_norm)
+
+
+@settings(max_examples=12)
+@given(
+    st.lists(st.sampled_from(["write", "add", "null"]), min_size=4, max_size=4),
+    st.sampled_from([16, 200, 2**20]),
+    st.integers(1, 3),
+)
+def test_any_mix_of_gradient_requests_in_any_buckets(requests, capacity, accumulate):
+    def build(contexts):
+        net, loss_fn = tagger(contexts)
+        for param, request in zip(net.collect_params().values(), requests):
+            param.grad_req = request
+        return net, loss_fn
+
+    with mock.patch.dict(gradients.BUCKET, cpu=capacity):
+        batches = [tagged(rows, rows) for rows in (7, 1, 4)]
+        assert_like_plain_loop(build, batches, cpus(2), accumulate=accumulate)
 
 
 @pytest.mark.parametrize(("contexts", "accumulate"), [(1, 1), (2, 1), (1, 2)])

@@ -1,6 +1,7 @@
 """A user's program for `gluon-mp launch`, with the habits that reach across processes.
 
-The argument names the store. `test_habits_on_processes` runs the same functions alone.
+The argument names the store, or is "object" for a dist_sync store that all habits share.
+`test_habits_on_processes` runs the same functions alone.
 """
 
 import json

@@ -86,7 +86,7 @@ def plain_loop(net, loss_fn, batches, optimizer, max_norm=None, ignore_stale_gra
         grads = [p.grad() for p in net.collect_params().values() if p.grad_req != "null"]
         norm = np.sqrt(sum((grad.asnumpy().astype(float) ** 2).sum() for grad in grads))
         for grad in grads:
-            grad *= min(1, (max_norm or np.inf) / norm)
+            grad *= max_norm / norm if max_norm and norm > max_norm else 1
         trainer.step(1, ignore_stale_grad)
         results.append((loss.asscalar(), norm))
     return results
