@@ -4,7 +4,7 @@ import random
 
 from gluon_mp.tasks.answers.reading import Marked, Question
 
-# A question, the sentence that answers it, and the answers. Validation has the last two.
+# A question, the sentence that answers it, and the answers.
 _FACTS = [
     (
         "Who founded {firm}?",
@@ -31,15 +31,15 @@ _FIRMS = ["Northwind", "Bluefield", "Redwood", "Silverline", "Orion", "Maple", "
 
 
 def demonstration() -> tuple[list[Question], list[Question]]:
-    return _draw("training", 80, slice(6)), _draw("validation", 10, slice(6, None))
+    return _draw("training", 60), _draw("validation", 8)
 
 
-def _draw(part: str, contexts: int, names: slice) -> list[Question]:
+def _draw(part: str, contexts: int) -> list[Question]:
     """A context lacks one of the facts, so one of its questions has no answer."""
     draw, questions = random.Random(part), list[Question]()
     for _ in range(contexts):
-        firm, told = draw.choice(_FIRMS[names]), draw.sample(_FACTS, len(_FACTS) - 1)
-        answers = {asked: draw.choice(usual.split(",")[names]) for asked, _, usual in told}
+        firm, told = draw.choice(_FIRMS), draw.sample(_FACTS, len(_FACTS) - 1)
+        answers = {asked: draw.choice(usual.split(",")) for asked, _, usual in told}
         context = " ".join(says.format(firm=firm, answer=answers[asked]) for asked, says, _ in told)
         for asked, _, _ in _FACTS:
             true = (

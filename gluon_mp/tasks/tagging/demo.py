@@ -17,7 +17,7 @@ _TEMPLATES = [
     "Nobody in LOC had heard of PER .",
     "It rained all week , so the match was put off .",
 ]
-# The parts of each kind of name. Validation has other ones than training.
+# The parts of each kind of name.
 _NAMES = {
     "PER": [
         "Anna,Omar,Mei,Carlos,Priya,Tom,Ingrid,Kofi,Sofia,Hiro,Laura,Ivan",
@@ -32,15 +32,15 @@ _NAMES = {
 
 
 def demonstration() -> tuple[Sentences, Sentences]:
-    return _draw("training", 320, slice(9)), _draw("validation", 40, slice(9, None))
+    return _draw("training", 320), _draw("validation", 40)
 
 
-def _draw(part: str, count: int, names: slice) -> Sentences:
+def _draw(part: str, count: int) -> Sentences:
     draw, rows = random.Random(part), []
     for number in range(count):
         row = Sentence([], [], number + 1)
         for slot in _TEMPLATES[number % len(_TEMPLATES)].split():
-            parts = [draw.choice(each.split(",")[names]) for each in _NAMES.get(slot, ())]
+            parts = [draw.choice(each.split(",")) for each in _NAMES.get(slot, ())]
             words = " ".join(parts).split()
             row.words.extend(words or [slot])
             row.tags.extend(

@@ -12,7 +12,7 @@ from gluon_mp.training.flags import refuse_left_out, with_our_names
 _DEMO = Flags(
     model=DEMO_MODEL,
     update=replace(Flags().update, batch_size=16, lr=2e-4),
-    run=replace(Flags().run, epochs=3),
+    run=replace(Flags().run, epochs=2),
 )
 _DEMO_LINE = (
     "This is a demonstration, on sentences from model-written, model-labelled templates. For real "
