@@ -11,6 +11,7 @@ import mxnet as mx
 from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
+from gluon_mp.core.sharding import as_contexts
 from gluon_mp.encoders.source import no_trained_head, open_stored
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.tasks.answers import predictor as answers
@@ -53,7 +54,7 @@ class Loaded:
     def __init__(
         self, name: str | os.PathLike[str], contexts: mx.Context | Sequence[mx.Context] | None
     ) -> None:
-        contexts = [contexts] if isinstance(contexts, mx.Context) else list(contexts or [mx.cpu()])
+        contexts = as_contexts(contexts or mx.cpu())
         self._name = os.fspath(name)
         with _in_mxnet:
             job = Job(Workers(), contexts, kernels=choose_kernels("auto", contexts[0]))

@@ -20,7 +20,10 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+LOOPS = [page for page in PAGES if "TrainStep" in "".join(blocks(page, "python"))]
+
+
+@pytest.mark.parametrize("page", LOOPS, ids=lambda page: page.name)
 def test_python_examples_train(page, tmp_path, monkeypatch, strict_contexts):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -17,15 +17,6 @@ from gluon_mp.models.bert_heads import (
 )
 from gluon_mp.ops.kernels import Kernels
 
-PURPOSES: dict[Head, str] = {
-    "classes": "one class per row",
-    "multi": "several labels per row",
-    "score": "a score",
-    "tags": "tags",
-    "answers": "answers",
-    "words": "masked words",
-}
-
 
 @dataclass(frozen=True)
 class Card:

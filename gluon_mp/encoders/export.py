@@ -61,7 +61,7 @@ def _trace(card: Card) -> mx.sym.Symbol:
 def _describe(card: Card, tokenizer: str, folder: Path) -> None:
     """config.json comes last, so that a folder that was cut short is not taken for a model."""
     write_bytes(folder / TOKENIZER_FILE, tokenizer.encode())
-    config = with_head(card.config, card.head, card.classes) | {OWN_KEY: card.own}
+    config = with_head(card.config, card.head, card.classes) | {OWN_KEY: {card.head: card.own}}
     settings = card.tokenizer_config | {"model_max_length": card.max_len}
     for name, content in ((SETTINGS_FILE, settings), ("config.json", config)):
         write_bytes(folder / name, json.dumps(content, indent=1).encode())

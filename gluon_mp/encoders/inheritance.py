@@ -2,8 +2,17 @@
 
 from gluon_mp.base.console import log
 from gluon_mp.base.formats import Tensors
-from gluon_mp.encoders.card import PURPOSES, Card, match_labels
+from gluon_mp.encoders.card import Card, match_labels
 from gluon_mp.encoders.source import Stored
+
+_PURPOSES = {
+    "classes": "one class per row",
+    "multi": "several labels per row",
+    "score": "a score",
+    "tags": "tags",
+    "answers": "answers",
+    "words": "masked words",
+}
 
 
 def inherit(stored: Stored, ours: Card) -> Tensors:
@@ -11,10 +20,10 @@ def inherit(stored: Stored, ours: Card) -> Tensors:
     name, theirs = stored.name, stored.card
     last = {key: values for key, values in stored.weights.items() if key.startswith("head.")}
     below = {key: values for key, values in stored.weights.items() if key not in last}
-    if theirs is None or theirs.new_head or theirs.head == "words" != ours.head:
-        reason = f"{name} has no trained one for {PURPOSES[ours.head]}"
+    if theirs is None or theirs.new_head or (theirs.head == "words" and ours.head != "words"):
+        reason = f"{name} has no trained head for this task"
     elif theirs.head != ours.head:
-        reason = f"that of {name} is for {PURPOSES[theirs.head]}"
+        reason = f"{name} gives {_PURPOSES[theirs.head]}, not {_PURPOSES[ours.head]}"
     elif not (ours.classes and theirs.classes):
         log.info(f"The trained head of {name} is kept.")
         return stored.weights

@@ -19,7 +19,8 @@ from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, read_tokenizer
 from gluon_mp.models.weights import place_weights
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
-OWN_KEY = "gluon_mp"  # Of an exported config.json: the card's `own`.
+# In an exported config.json, the card's `own` by its head. Transformers may give it another head.
+OWN_KEY = "gluon_mp"
 
 
 class Definition(NamedTuple):
@@ -96,7 +97,8 @@ def open_stored(name: str, definition: Definition | None = None) -> Stored:
         return Stored(name, definition, None, from_transformers(theirs, shape, name))
     config, _, settings = definition
     max_len = int(min(settings.get("model_max_length") or shape.room, shape.room))
-    card = Card(config, settings, head, classes, max_len, pretrained.config().get(OWN_KEY, {}))
+    own = pretrained.config().get(OWN_KEY, {}).get(head, {})
+    card = Card(config, settings, head, classes, max_len, own)
     weights = from_transformers(theirs, shape, name, head, card.outputs)
     if head == "words":
         pairs = {"next_sentence.weight", "pooler.weight"} <= weights.keys()

@@ -57,10 +57,6 @@ class Start:
         if max_len > self.shape.room:
             raise UserError(f"--max_len {max_len} is past the model's {self.shape.room} positions.")
         self.ids = self.tokenizer.vocabulary()
-        if (needed := max(self.ids.values()) + 1) > self.shape.words:
-            raise UserError(
-                f"The tokenizer has {needed} tokens, and the model only {self.shape.words}."
-            )
         self.tokens = gluonnlp_tokens or sorted(self.ids, key=self.ids.__getitem__)
 
         self.optimizer = create_optimizer(

@@ -17,7 +17,7 @@ from tokenizers import (
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.interop.bert_config import Config
+from gluon_mp.interop.bert_config import Config, architecture
 from gluon_mp.interop.hub import Pretrained
 
 Settings = dict[str, Any]
@@ -50,6 +50,7 @@ _ROBERTA_ROLES = {
     "mask_token": "<mask>",
 }
 _ROLES = {"WordPiece": _BERT_ROLES, "BPE": _ROBERTA_ROLES, "Unigram": _ROBERTA_ROLES, None: {}}
+_MOST_UNUSED = 256  # Rows that round an embedding's size up.
 _OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -66,6 +67,7 @@ def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
         raise
     except Exception as error:  # The library raises nothing more specific.
         raise UserError(f"The tokenizer of {model.name} cannot be read: {error}") from error
+    _check_size(model, tokenizer, architecture(config).words)
     if SETTINGS_FILE in model.unreached:
         log.warning(f"{SETTINGS_FILE} of {model.name} is not cached, and is taken to be absent.")
     return tokenizer.to_str(), settings
@@ -73,6 +75,17 @@ def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
 
 def token_text(token: str | dict[str, Any]) -> str:
     return token["content"] if isinstance(token, dict) else token
+
+
+def _check_size(model: Pretrained, tokenizer: Tokenizer, words: int) -> None:
+    tokens = max(tokenizer.get_vocab().values()) + 1
+    sizes = f"The tokenizer of {model.name} has {tokens:,} tokens, and its model {words:,}."
+    if tokens > words:
+        raise UserError(f"{sizes} Are they of one model?")
+    if tokens < words and "added_tokens.json" in model.unreached:
+        log.warning(f"{sizes} If it has an added_tokens.json, that is not cached.")
+    elif tokens < words - _MOST_UNUSED:
+        log.warning(f"{sizes} Is its vocabulary file cut short?")
 
 
 def _kind(name: str, settings: Settings, config: Config) -> str | None:
@@ -117,9 +130,8 @@ def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokeni
         )
     tokenizer.add_tokens(_added_tokens(model, saved, settings, list(roles.values())))
     if kind:
-        last, first = (
-            (texts[role], tokenizer.token_to_id(texts[role])) for role in ("sep_token", "cls_token")
-        )
+        ends = ("eos_token", "bos_token") if kind == "Unigram" else ("sep_token", "cls_token")
+        last, first = ((texts[role], tokenizer.token_to_id(texts[role])) for role in ends)
         tokenizer.post_processor = (
             processors.BertProcessing(last, first)
             if kind == "WordPiece"

@@ -1,4 +1,4 @@
-"""Runs in Transformers' own environment: MODEL and rows on standard input, JSON out."""
+"""Runs in Transformers' own environment: a JSON list of requests in, their results out."""
 
 import json
 import sys
@@ -6,21 +6,40 @@ import sys
 import torch
 import transformers
 
-name, rows = sys.argv[1], json.load(sys.stdin)
-torch.manual_seed(0)
-tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-    name, output_loading_info=True
-)
-batch = tokenizer(*zip(*rows), padding=True, truncation=True, max_length=32, return_tensors="pt")
-with torch.no_grad():
-    logits = model.eval()(**batch).logits
-found = {
-    "ids": [ids[mask == 1].tolist() for ids, mask in zip(batch.input_ids, batch.attention_mask)],
-    "logits": logits.tolist(),
-    "labels": list(model.config.id2label.values()),
-    "unmatched": [*report["missing_keys"], *report["unexpected_keys"]],
-    # What it drew for itself, so that our model can be given the same head.
-    "drawn": {key: model.state_dict()[key].tolist() for key in report["missing_keys"]},
-}
-json.dump(found, sys.stdout)
+
+def ids(model, rows, max_len, **_):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    return [tokenizer(*row, truncation=True, max_length=max_len).input_ids for row in rows]
+
+
+def logits(model, kind, rows, max_len):
+    """Of a masked language model, only the first 50 words'."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    net, report = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(
+        model, output_loading_info=True
+    )
+    found = {"ids": [], "logits": [], "labels": list(net.config.id2label.values())}
+    for row in rows:
+        inputs = tokenizer(*row, truncation=True, max_length=max_len, return_tensors="pt")
+        with torch.no_grad():
+            out = net.eval()(**inputs)
+        both = kind == "QuestionAnswering"
+        values = torch.stack([out.start_logits, out.end_logits], -1) if both else out.logits
+        found["ids"] += inputs.input_ids.tolist()
+        found["logits"] += values[..., :50].tolist()
+    return found | {key: list(report[f"{key}_keys"]) for key in ("missing", "unexpected")}
+
+
+def create(model, kind, rows, max_len):
+    """Gives a folder that has a config and a tokenizer random weights, as Transformers saves."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(model)
+    net = getattr(transformers, f"AutoModelFor{kind}").from_config(config)
+    for name, param in net.named_parameters():
+        param.data.normal_("norm.weight" in name.lower(), 0.3)
+    net.save_pretrained(model)
+    return logits(model, kind, rows, max_len)
+
+
+requests = json.load(sys.stdin)
+json.dump([globals()[request.pop("do")](**request) for request in requests], sys.stdout)

@@ -30,7 +30,7 @@ class Classifier:
         self.labels = Labels(model.card.classes, model.card.head == "multi")
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
         classes, named = self.labels.classes, own.positive_label
-        self._positive = classes.index(named) if classes and named else None
+        self._positive = classes.index(named) if classes and named in classes else None
 
     def outputs(
         self, texts: Sequence[Sequence[str]], label: str | None = "Predicting"

@@ -1,16 +1,18 @@
 """What `predict`, `evaluate` and `gluon_mp.load` do with a model that labels or scores rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.data.flags import PredictionFlags, TableFlags, listed
+from gluon_mp.data.text import excerpt
+from gluon_mp.encoders.card import match_labels
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.classification.answers import answer_cells
 from gluon_mp.tasks.classification.classifier import Classifier
 from gluon_mp.tasks.classification.columns import Columns
-from gluon_mp.tasks.classification.examples import Texts, read_scored
+from gluon_mp.tasks.classification.examples import Examples, Texts, read_scored
 from gluon_mp.tasks.classification.predictions import predict_table
 from gluon_mp.tasks.classification.review import weaknesses
 from gluon_mp.training import inference_flags
@@ -64,12 +66,24 @@ class Predictor:
         classifier, asked = self.classifier, Columns(flags.texts, listed(flags.label_column))
         trained, classes = classifier.columns, classifier.labels.classes or []
         examples = read_scored(flags.input, flags, flags.encoding, trained, classes, asked=asked)
-        targets = classifier.labels.targets(examples)
         log.info(examples.summary())
+        targets = classifier.labels.targets(self._in_the_models_words(examples))
         outputs, _ = classifier.outputs(examples.texts)
         for weakness in weaknesses(classifier.labels, outputs, targets):
             log.warning(weakness)
         return classifier.score(outputs, targets)
+
+    def _in_the_models_words(self, examples: Examples) -> Examples:
+        """A model from elsewhere may call NEGATIVE what a file calls negative, or 0."""
+        labels, written = self.classifier.labels, sorted(set(examples.labels or []))
+        if self.classifier.columns.labels or labels.multi or not labels.classes:
+            return examples
+        places = match_labels(written, labels.classes) or []
+        names = {a: b for a, at in zip(written, places) if (b := labels.classes[at]) != a}
+        if names:
+            pairs = ", ".join(f"{label} is its {name}" for label, name in names.items())
+            log.info(f"The model has other names for the labels: {excerpt(pairs, 300)}.")
+        return replace(examples, labels=[names.get(a, a) for a in examples.labels or []])
 
     def _row(self, index: int, given: object) -> Texts:
         row = tuple(given) if isinstance(given, list | tuple) else (given,)

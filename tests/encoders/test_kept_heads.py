@@ -1,0 +1,90 @@
+"""What a new run keeps of the model that it starts from."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gluon_mp.encoders.card import match_labels
+from gluon_mp.encoders.source import open_stored
+
+from support.commands import EXACT, assert_same_run, events
+from support.encoders import write_headed
+from support.models import assert_close
+
+
+@pytest.mark.parametrize("form", ["run", "transformers", "mxnet"])
+def test_a_trained_model_goes_on_from_its_own_score(run, form):
+    source = trained = run.reference("bert")
+    if form != "run":
+        run(f"export_bert --model {trained} --format {form} --output {(source := 'exported')}")
+    said = run.train("bert", f"--bert_model {source} --only_inference").err
+    assert f"The trained head of {source} is kept." in said
+    assert_close(open_stored("run").weights, open_stored(str(trained)).weights, 0)
+    assert events("run")[0]["loss"] == pytest.approx(events(trained, "valid")[0]["loss"])
+
+
+@pytest.mark.parametrize(
+    ("theirs", "rows", "said"),
+    [
+        (["good", "bad"], [1, 0], "is kept."),
+        (["GOOD", "so-so", "BAD"], [2, 0], "without so-so: bad is its BAD, good is its GOOD."),
+    ],
+)
+def test_the_heads_rows_follow_their_labels(run, theirs, rows, said):
+    before = open_stored(str(write_headed(Path("model"), classes=theirs))).weights
+    assert said in run.train("bert", "--bert_model model --max_updates 0").err
+    kept = {name: before[name][rows] for name in ("head.weight", "head.bias")}
+    assert_close(open_stored("run").weights, before | kept, 0)
+
+
+@pytest.mark.parametrize(
+    ("head", "classes", "reason"),
+    [
+        ("classes", ["ham", "spam"], "model has the labels ham, spam, not bad, good"),
+        ("tags", ["bad", "good"], "model gives tags, not one class per row"),
+        ("words", None, "model has no trained head for this task"),
+    ],
+)
+def test_a_new_head_is_announced_and_never_scored_as_trained(run, reviews, head, classes, reason):
+    write_headed(Path("model"), head=head, classes=classes)
+    refused = run.train("bert", "--bert_model model --only_inference", status=2)
+    assert "would score a random head" in refused.err and not refused.out
+    said = run.train("bert", "--bert_model model --max_updates 0").err
+    assert f"The head is new, and starts at random: {reason}." in said
+    assert not np.any(open_stored("run").weights["head.bias"])
+    refused = run(f"evaluate --model run --input {reviews}/valid.tsv", 2)
+    assert "no trained head" in refused.err and not refused.out
+    assert "head is random" in run("export_bert --model run --output exported").err
+
+
+@pytest.mark.parametrize("model_type", ["distilbert", "xlm-roberta"])
+def test_other_families_train_alike_on_any_contexts(run, off_cpu_0, model_type):
+    flags = f"{EXACT} --bert_model {write_headed(Path('model'), model_type, 'words')}"
+    run.train("bert", f"{flags} --save_dir one")
+    run.train("bert", f"{flags} --cpu_contexts 3")
+    assert_same_run("run", "one")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "places"),
+    [
+        (["0", "1"], ["NEGATIVE", "POSITIVE"], [0, 1]),
+        (["1", "2"], ["NEGATIVE", "POSITIVE"], None),
+        (["0", "1"], ["1", "2"], None),
+        (["0", "1"], ["a", "b", "c"], None),
+        (["1", "0"], ["LABEL_0", "LABEL_1"], [1, 0]),
+        (["a", "A"], ["a", "b"], None),
+        (["a", "b", "c"], ["a", "b"], None),
+    ],
+)
+def test_which_labels_are_the_same(ours, theirs, places):
+    assert match_labels(ours, theirs) == places
+
+
+@given(st.lists(st.text("aA01", max_size=2), min_size=1, unique=True), st.randoms())
+def test_a_heads_own_labels_match_in_any_order(theirs, random):
+    ours = random.sample(theirs, random.randint(1, len(theirs)))
+    assert [theirs[at] for at in match_labels(ours, theirs)] == ours
