@@ -15,12 +15,16 @@ from support.encoders import write_headed
 from support.models import assert_close
 
 
-@pytest.mark.parametrize("form", ["run", "transformers", "mxnet"])
-def test_a_trained_model_goes_on_from_its_own_score(run, form):
-    source = trained = run.reference("bert")
+@pytest.mark.parametrize(
+    ("task", "form"),
+    [("bert", "run"), ("bert", "transformers"), ("tagger", "mxnet"), ("squad", "mxnet")],
+)
+def test_a_trained_model_goes_on_from_its_own_score(run, task, form):
+    source = trained = run.reference(task)
     if form != "run":
-        run(f"export_bert --model {trained} --format {form} --output {(source := 'exported')}")
-    said = run.train("bert", f"--bert_model {source} --only_inference").err
+        source = "exported"
+        run(f"export_bert --model {trained} --format {form} --output {source}")
+    said = run.train(task, f"--bert_model {source} --only_inference").err
     assert f"The trained head of {source} is kept." in said
     assert_close(open_stored("run").weights, open_stored(str(trained)).weights, 0)
     assert events("run")[0]["loss"] == pytest.approx(events(trained, "valid")[0]["loss"])
