@@ -131,7 +131,8 @@ def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokeni
     tokenizer.add_tokens(_added_tokens(model, saved, settings, list(roles.values())))
     if kind:
         ends = ("eos_token", "bos_token") if kind == "Unigram" else ("sep_token", "cls_token")
-        last, first = ((texts[role], tokenizer.token_to_id(texts[role])) for role in ends)
+        ids = {token.content: at for at, token in tokenizer.get_added_tokens_decoder().items()}
+        last, first = ((texts[role], ids[texts[role]]) for role in ends)
         tokenizer.post_processor = (
             processors.BertProcessing(last, first)
             if kind == "WordPiece"
