@@ -36,6 +36,7 @@ class Heads {
 
   Matrix weights(Size head, Matrix room) const {
     Matrix scores = room.columns_in({0, seen(head)});
+    if (mask_) prefetch_factors(head);
     multiply(kAlone, by_query(queries, head), transposed(by_key(keys, head)), scores, scale);
     for (Size step : Range{0, time}) {
       Size visible = causal_ ? std::min(step + 1, scores.columns) : scores.columns;
@@ -48,8 +49,7 @@ class Heads {
   Matrix dropped(Size head, Matrix weights, Matrix room) const {
     if (!mask_) return weights;
     for (Size step : Range{0, time}) {
-      const float* factors = mask_.factors(head / each * time + step, head % each);
-      multiply_add(room[step], weights[step], factors, nullptr, weights.columns);
+      multiply_add(room[step], weights[step], factors(head, step), nullptr, weights.columns);
     }
     return room.columns_in({0, weights.columns});
   }
@@ -64,6 +64,19 @@ class Heads {
   const float scale;
 
  private:
+  const float* factors(Size head, Size step) const {
+    return mask_.factors(head / each * time + step, head % each);
+  }
+
+  // They are short rows from all over the bank, so the CPU cannot foresee them.
+  void prefetch_factors(Size head) const {
+    for (Size step : Range{0, time}) {
+      const float* row = factors(head, step);
+      for (Size i = 0; i < std::min(seen(head), 8 * kLine); i += kLine)
+        __builtin_prefetch(row + i, 0, 2);
+    }
+  }
+
   Matrix part(Matrix tokens, Size head, Size length, Range steps) const {
     Size start = head / each * length, column = head % each * units;
     return tokens.rows_in({start + steps.first, start + steps.last})
