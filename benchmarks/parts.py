@@ -80,20 +80,23 @@ def their_beam(run, source, kernels):
 
     translator, lines = Translator.load(Path(run), _job(kernels)), list(read_lines(Path(source)))
     net, search, words = translator.net, translator.search, translator.source
-    stepper, names = Stepper(net), ("keys", "values", "lengths")
+    stepper, bos, eos = Stepper(net), translator.target.bos, translator.target.eos
+    # The sampler takes a state as a list, and repeats all of it for each beam.
+    some = stepper.start(np.zeros((1, 1), np.int32), np.ones(1, np.int32), mx.cpu())
+    names = [*some.memory, *some.state]
 
     def decode(last, **arrays):
-        memory = {name: arrays.pop(name) for name in names}
+        memory = {name: arrays.pop(name) for name in some.memory}
         hidden, state = net.decode(last, Decoding(memory, arrays), 1, NO_NOISE)
         return {"log_p": mx.sym.log_softmax(net.output(hidden.reshape((-3, 0)))), **state}
 
     def advance(graph, last, state):
-        found = graph(mx.cpu(), last=last.astype(np.int32).expand_dims(1), **state)
-        return found.pop("log_p"), state | found
+        arrays = dict(zip(names, state))
+        arrays |= graph(mx.cpu(), last=last.astype(np.int32).expand_dims(1), **arrays)
+        return arrays["log_p"], [arrays[name] for name in names]
 
     scorer = gluonnlp.model.BeamSearchScorer(search.lp_alpha, search.lp_k)
     step = functools.partial(advance, Graph(net, decode))
-    bos, eos = translator.target.bos, translator.target.eos
 
     @functools.cache
     def for_sources_of(length):
@@ -105,7 +108,8 @@ def their_beam(run, source, kernels):
         for rows in gluon_mp.BucketSampler(ids.lengths, BATCH, shuffle=False):
             padded, lengths = ids.padded(np.array(rows))
             memory, state = stepper.start(padded, lengths, mx.cpu())
-            for_sources_of(padded.shape[1])(mx.nd.full(len(rows), bos), memory | state)[0].asnumpy()
+            first = mx.nd.full(len(rows), bos), [*memory.values(), *state.values()]
+            for_sources_of(padded.shape[1])(*first)[0].asnumpy()
         return len(ids.lengths)
 
     return work
