@@ -1,0 +1,85 @@
+"""The compiled library: where it runs, what it touches, and doing without it."""
+
+import os
+import re
+import subprocess
+import sys
+
+import mxnet as mx
+import pytest
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.ops import choice
+from gluon_mp.ops.kernels import PLAIN
+from gluon_mp.ops.native import library
+
+from support.commands import ROOT
+
+
+def output(*command, **variables):
+    environment = os.environ | variables
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, env=environment)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"), [(None, "were not compiled"), (b"damaged", "did not load")]
+)
+def test_without_the_library_auto_says_so_once(monkeypatch, tmp_path, content, reason):
+    warnings = []
+    monkeypatch.setattr(choice.log, "warning", warnings.append)
+    monkeypatch.setattr(library, "load", library.load.__wrapped__)
+    monkeypatch.setattr(library, "LIBRARY", tmp_path / "kernels.so")
+    if content:
+        library.LIBRARY.write_bytes(content)
+    assert [choice.choose_kernels("auto", mx.cpu()) for _ in range(2)] == [PLAIN, PLAIN]
+    assert len(warnings) == 1 and reason in warnings[0]
+    with pytest.raises(UserError, match=f"--kernels native cannot be used: .*{reason}"):
+        choice.choose_kernels("native", mx.cpu())
+
+
+def test_gpus_get_the_plain_form():
+    assert choice.choose_kernels("auto", mx.gpu()) is PLAIN
+    with pytest.raises(UserError, match="is for CPUs"):
+        choice.choose_kernels("native", mx.gpu())
+
+
+def test_the_package_builds_without_a_compiler(tmp_path):
+    build = "setup.py", "build_ext", "--build-lib", tmp_path, "--build-temp", tmp_path
+    assert "_kernels" in output(sys.executable, *build, CC="false", CXX="false")
+    assert not list(tmp_path.rglob("*.so"))
+
+
+def test_only_code_that_the_loader_picks_needs_a_newer_cpu():
+    functions = output("objdump", "-d", "--no-show-raw-insn", library.LIBRARY).split("\n\n")
+
+    def using(pattern):
+        return [code.partition("\n")[0] for code in functions if re.search(pattern, code)]
+
+    with_avx, with_avx512 = using(r"\tv\w+ +\S*%[xyz]mm"), using("%zmm")
+    assert set(with_avx) > set(with_avx512) > set()
+    assert [name for name in with_avx if not re.search(r"\.(arch_x86_64_v|avx)", name)] == []
+    assert [name for name in with_avx512 if not re.search(r"_v4|\.avx512", name)] == []
+
+
+@pytest.mark.slow
+def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
+    """They are built for the oldest CPUs, whose code no other test runs."""
+    flags = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
+    build = ROOT / "tests/programs/build_kernels.py"
+    output(sys.executable, build, tmp_path, *flags, "-Dtarget_clones(...)=hot")
+    (built,) = tmp_path.rglob("*.so")
+    assert b"__asan_report_load4" in built.read_bytes()
+    program = (
+        "import pathlib, sys, pytest; from gluon_mp.ops.native import library; "
+        "library.LIBRARY = pathlib.Path(sys.argv[1]); sys.exit(pytest.main(sys.argv[2:]))"
+    )
+    # The sanitizer must find C++'s exceptions as it starts, and Python does not load them.
+    first = [output("g++", f"-print-file-name=lib{name}.so").strip() for name in ("asan", "stdc++")]
+    variables = {
+        "LD_PRELOAD": " ".join(first),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2",
+        "ONEDNN_MAX_CPU_ISA": "SSE41",
+    }
+    output(sys.executable, "-c", program, built, "-xqs", "tests/ops/test_native.py", **variables)
