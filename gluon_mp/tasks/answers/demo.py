@@ -13,7 +13,7 @@ _FACTS = [
     ),
     (
         "Where is {firm} based?",
-        "Its head office is in {answer}.",
+        "It is based in {answer}.",
         "Paris,Lagos,New York,Osaka,Lima,Cape Town,Oslo,San Diego",
     ),
     (

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gluon_mp.encoders.finetuning import run_finetuning
-from gluon_mp.encoders.flags import DEMO_MODEL
+from gluon_mp.encoders.flags import ModelFlags
 from gluon_mp.tasks.answers.flags import Flags
 from gluon_mp.tasks.answers.task import AnswersTask
 from gluon_mp.training.flags import refuse_left_out, with_our_names
 
-_DEMO = Flags(model=DEMO_MODEL, update=replace(Flags().update, batch_size=16, lr=2e-4))
+_DEMO = Flags(
+    # It has learnt to read a question and a passage together, so a few updates are enough.
+    model=ModelFlags("cross-encoder/ms-marco-MiniLM-L6-v2"),
+    update=replace(Flags().update, batch_size=12, lr=1e-4),
+)
 _DEMO_LINE = (
     "This is a demonstration, on questions from model-written, model-labelled templates. For real "
     "data, give --train FILE."
