@@ -134,7 +134,7 @@ def test_a_learnt_vocabulary_is_always_the_same_and_spells_its_text():
     ],
 )
 def test_sizes_and_vocabularies_of_a_new_model(run, save, tiny_bert, flags, units, first_row):
-    save("vocab.txt", "Red\r\ncat\r\n[UNK]\r\n[PAD]\r\n[CLS]\r\n[SEP]\r\n[MASK]\r\n")
+    save("vocab.txt", "Red\r\ncat\r\n[UNK]\r\n[PAD]\r\n[CLS]\r\n[SEP]\r\n[MASK]\r\n\r\n")
     save("a.txt", "Red cat " * 99)
     line = "pretrain_bert --train a.txt --from_scratch --epochs 0 --masked_lm_prob 0.01 --reports"
     assert re.search(first_row, run(f"{line} {flags.format(model=tiny_bert)}").err)

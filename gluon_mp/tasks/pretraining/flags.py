@@ -146,7 +146,7 @@ class Flags:
 
 _DEMO = Flags(
     data=DataFlags(max_len=16),
-    run=replace(Flags().run, epochs=4),
+    run=replace(Flags().run, epochs=6),
 )
 _DEMO_FROM_SCRATCH = replace(
     _DEMO,

@@ -57,7 +57,7 @@ def document_rows(stream: Stream, room: int) -> Rows:
 def hold_out(rows: Rows, pairs: bool) -> tuple[Rows, Rows]:
     """The end of the text, so that a second phase with other rows holds out the same."""
     tokens = len(rows.stream.ids)
-    cut = rows.starts.searchsorted(tokens - min(int(HELD_SHARE * tokens), MOST_HELD_TOKENS))
+    cut = int(rows.starts.searchsorted(tokens - min(int(HELD_SHARE * tokens), MOST_HELD_TOKENS)))
     # Pairs need rows from two documents.
     cut = min(cut, (rows.rows_of(rows.document_of(-1))[0] if pairs else len(rows.starts)) - 1)
     first, last = (

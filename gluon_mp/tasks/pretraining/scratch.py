@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import tokenizers
@@ -30,6 +30,8 @@ _SIZES = {
 }
 _SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _POSITIONS = 512  # At least, so that a second phase has room for longer rows.
+_LONGEST_WORD = 100  # WordPiece takes a longer one as unknown.
+_MOST_WORDS, _REPEATS = 200_000, 1000
 _WORD_START = " "  # No word holds one.
 
 
@@ -82,17 +84,25 @@ def learn_word_pieces(texts: Iterable[str], size: int, cased: bool) -> list[str]
     merging = tokenizers.Tokenizer(tokenizers.models.BPE())
     merging.pre_tokenizer = tokenizers.pre_tokenizers.CharDelimiterSplit("\n")
     merging.train_from_iterator(
-        (f"{_WORD_START}{word}\n" * count for word, count in words.items()),
+        _spelt_out(words),
         tokenizers.trainers.BpeTrainer(
             vocab_size=size + len(tokens), min_frequency=2, show_progress=False
         ),
     )
+    ranks = merging.get_vocab()
     merged = [
         piece[1:] if piece.startswith(_WORD_START) else f"##{piece}"
-        for piece in map(merging.id_to_token, range(merging.get_vocab_size()))
+        for piece in sorted(ranks, key=ranks.__getitem__)
         if len(piece.removeprefix(_WORD_START)) > 1
     ]
     return tokens + merged[: max(0, size - len(tokens))]
+
+
+def _spelt_out(words: Counter[str]) -> Iterator[str]:
+    """The trainer takes no counts. Its memory grows with a string's length, and with the words."""
+    for word, count in words.most_common(_MOST_WORDS):
+        for done in range(0, count, _REPEATS):
+            yield f"{_WORD_START}{word[:_LONGEST_WORD]}\n" * min(_REPEATS, count - done)
 
 
 def _size(flags: ScratchFlags, layers: int, units: int) -> tuple[int, int, int]:
@@ -105,7 +115,7 @@ def _size(flags: ScratchFlags, layers: int, units: int) -> tuple[int, int, int]:
 
 
 def _read_tokens(path: Path, encoding: str) -> list[str]:
-    tokens = [line.strip() for line in read_lines(path, encoding)]
+    tokens = "\n".join(map(str.strip, read_lines(path, encoding))).strip().split("\n")
     if missing := [token for token in _SPECIAL if token not in tokens]:
         raise UserError(
             f"--vocab {path} lacks {', '.join(missing)}. Give a WordPiece vocab.txt, with one "
