@@ -49,6 +49,8 @@ def choose_contexts(flags: DeviceFlags, index: int = 0, sharers: int = 1) -> lis
         return everyones[even_slices(len(everyones), sharers)[index]]
     ids = own_gpus(ids, index, sharers)
     cards.show_only(ids)
+    # While it fuses the body of GNMT's loop, MXNet at times reads a freed node and crashes.
+    os.environ.setdefault("MXNET_USE_FUSION", "0")
     _check_gpus(ids)
     contexts = [mx.gpu(i) for i in range(len(ids))]
     for context in contexts:

@@ -29,7 +29,7 @@ def dispatch(lines, standin):
 
 
 def assert_well_formed(log, dtype, case):
-    assert not log["bad_launch"] and not log["unaligned"], case
+    assert not log["bad_launch"] and not log["unaligned"] and not log["fused"], case
     assert bool(log["half"]) == (dtype == "float16"), case
 
 
