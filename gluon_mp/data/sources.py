@@ -84,7 +84,7 @@ def _held_rows(whole: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _keyed_rows(records: _Numbered, keys: list[str]) -> Iterator[Row]:
     for number, record in records:
-        cells = {}
+        cells: dict[str, str] = {}
         for key, value in record.items():
             if isinstance(value, dict):  # As in {"translation": {"de": ..., "en": ...}}.
                 cells |= {f"{key}.{inner}": _as_text(part) for inner, part in value.items()}

@@ -44,7 +44,7 @@ class Table:
     ) -> None:
         self.path, self.name, self.flags, self.warn = path, input_name(path), flags, warn
         self._source = source = open_source(path, encoding, flags, warn)
-        self.unit, self.separator = source.unit, source.text and source.text.separator
+        self.unit, self.separator = source.unit, source.text.separator if source.text else None
         self._known = set(map(column_name, known)) - {""}
         self._ahead = list(source.rows) if whole else _first_rows(source.rows)
         self.sample = list(filter(Row.filled, self._ahead))  # The first rows of data.

@@ -38,7 +38,8 @@ class ClassificationTask(FineTuningTask):
         self._targets = self._labels.targets(train)
         for examples in (*self._valid.values(), *self._test.values()):
             self._labels.targets(examples)  # A bad label should not wait for an epoch.
-        self._scoring = Scoring(flags.validation, self._labels, self._glue and self._glue.metrics)
+        usual = self._glue.metrics if self._glue else None
+        self._scoring = Scoring(flags.validation, self._labels, usual)
         self._weights = losses.class_weights(flags.data.class_weights, self._labels, self._targets)
         self._scale = Scale(*job.workers.decide(lambda: self._choose_scale(folder)))
 

@@ -2,7 +2,8 @@
 
 import functools
 import re
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
 
 import babel
 from babel.core import get_global
@@ -58,18 +59,18 @@ class LanguageNames:
     def columns(self, header: Sequence[str]) -> tuple[int, int] | None:
         """Of source and target, if the names leave no doubt."""
         languages = list(map(self.language_of, header))
-        if found := self._one_each([{own} for own in languages]) or self.mentioned(header):
+        if found := self._by_language([{own} for own in languages]) or self.mentioned(header):
             return found
         if any(languages):
             return None
         words = [set(words_of(name)) for name in header]
         for roles in ROLES:
-            found = [
+            by_role = [
                 [at for at, own in enumerate(words) if role in own and not own & _ABOUT]
                 for role in roles
             ]
-            if list(map(len, found)) == [1, 1] and found[0] != found[1]:
-                return found[0][0], found[1][0]
+            if pair := _one_each(by_role):
+                return pair
         return None
 
     def mentioned(self, cells: Sequence[str]) -> tuple[int, int] | None:
@@ -81,14 +82,21 @@ class LanguageNames:
             if code in self._codes and (len(name) > 3 or not name.isascii())
         }
         short = [" ".join(words) if len(words) <= 4 else "" for words in map(words_of, cells)]
-        return self._one_each([{names[name] for name in names if name in cell} for cell in short])
+        return self._by_language(
+            [{names[name] for name in names if name in cell} for cell in short]
+        )
 
-    def _one_each(self, codes: Sequence[Set[str | None]]) -> tuple[int, int] | None:
+    def _by_language(self, codes: Sequence[Set[str | None]]) -> tuple[int, int] | None:
         """The one column of each language, given the languages that each column names."""
         found = [[at for at, own in enumerate(codes) if own == {code}] for code in self._codes]
-        if list(map(len, found)) == [1, 1] and found[0] != found[1]:
-            return found[0][0], found[1][0]
-        return None
+        return _one_each(found)
+
+
+def _one_each(found: list[list[int]]) -> tuple[int, int] | None:
+    """From the columns that may be the source, and those that may be the target."""
+    if list(map(len, found)) == [1, 1] and found[0] != found[1]:
+        return found[0][0], found[1][0]
+    return None
 
 
 def english_name(language: str) -> str:
@@ -104,7 +112,7 @@ def _code(language: str) -> str:
 def _names_in(locale: str) -> dict[str, str]:
     """From each name that the locale has for a language, and each two-letter code, to the code."""
     try:
-        names = babel.Locale.parse(locale).languages
+        names: Mapping[Any, str] = babel.Locale.parse(locale).languages
     except (ValueError, babel.UnknownLocaleError):
         return {}
     codes = [code for code in names if len(code) == 2 or code == locale]

@@ -62,7 +62,7 @@ class ParallelText:
     def digest(self) -> str:
         """Of all that decides the pairs."""
         columns = self.languages if len(self.paths) == 1 else None
-        key = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
+        key: list[object] = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
         if columns and not (layout := self._layout()).is_plain:
             table = layout.table
             key.append(
