@@ -132,7 +132,7 @@ def _admit(
                     hello = link.receive(timeout)
                     if not hello:
                         continue
-                    other = Topology(**hello | {"cards": tuple(hello["cards"])})
+                    other = Topology(**hello)._replace(cards=tuple(hello["cards"]))
                 except (RunStopped, ValueError, KeyError, TypeError):
                     callers.remove(link)  # Not one of ours: a health check, say.
                     continue
