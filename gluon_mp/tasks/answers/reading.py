@@ -11,7 +11,7 @@ from gluon_mp.data.sources import parquet_records
 from gluon_mp.data.text import ending, excerpt, input_name
 
 _FORMS = "Give SQuAD's JSON, or JSONL with id, question, context and answers."
-_KINDS = {str: "a string", list: "a list"}
+_KINDS: dict[type, str] = {str: "a string", list: "a list"}
 
 
 class Marked(NamedTuple):
