@@ -87,5 +87,5 @@ except KeyboardInterrupt as interrupt:
     raise
 if has_cuda():
     cuda_build.choose_defaults()
-if os.environ.pop(launched.LAUNCHED_VARIABLE, None):  # Not for the program's own children.
+if launched.workers():
     launched.leave_without_waiting()

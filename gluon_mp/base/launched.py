@@ -7,6 +7,7 @@ exit, so nobody would learn of it. The launcher ends the servers, and nothing ne
 import atexit
 import contextlib
 import ctypes
+import functools
 import os
 import sys
 import traceback
@@ -14,7 +15,14 @@ from pathlib import Path
 from types import TracebackType
 
 LAUNCHED_VARIABLE = "GLUON_MP_LAUNCHED"
+SIZE_VARIABLE = "GLUON_MP_WORKERS"
 ERROR_VARIABLE = "GLUON_MP_ERROR_FILE"  # The launcher shows the first error of the job, once.
+
+
+@functools.cache
+def workers() -> int:
+    """How many `launch` has started with this process; 0 if it has not, as in its children."""
+    return int(os.environ[SIZE_VARIABLE]) if os.environ.pop(LAUNCHED_VARIABLE, None) else 0
 
 
 def leave_without_waiting() -> None:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from gluon_mp.base import cuda_build
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.base.launched import ERROR_VARIABLE
+from gluon_mp.base.launched import ERROR_VARIABLE, SIZE_VARIABLE
 from gluon_mp.cluster.cards import VISIBLE_VARIABLE
 from gluon_mp.cluster.link import Link, Roster, meet
 from gluon_mp.cluster.pmi import Introducer, find_mpich
@@ -22,7 +22,6 @@ from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
-SIZE_VARIABLE = "GLUON_MP_WORKERS"
 _PR_SET_PDEATHSIG = 1
 # MXNet's import never returns in a scheduler or server. They only add, so they need no CUDA.
 _SERVE = [sys.executable, "-c", "import gluon_mp"]

@@ -143,13 +143,16 @@ class Reduction:
     def _backward(self, terms: dict[str, Term], shares_nodes: bool) -> None:
         counts = self._counts or {}
         unit = _unit(counts)
+        # Terms may share their losses, and MXNet keeps only the last gradient of a repeated head.
+        heads = {id(term.losses): term.losses for term in terms.values()}
+        weights: dict[int, NDArray] = {}
         with autograd.pause():
-            weights = [
-                term.weights(self._scale * (unit / counts[name] if counts.get(name) else 1))
-                for name, term in terms.items()
-            ]
-        heads = [term.losses for term in terms.values()]
-        self._gradients.replicas[_context(terms)].backward(heads, weights, retain=shares_nodes)
+            for name, term in terms.items():
+                own = term.weights(self._scale * (unit / counts[name] if counts.get(name) else 1))
+                head = id(term.losses)
+                weights[head] = weights[head] + own if head in weights else own
+        replica = self._gradients.replicas[_context(terms)]
+        replica.backward(list(heads.values()), list(weights.values()), retain=shares_nodes)
         self._after_pass(_context(terms))
         for term in terms.values():
             term.forget_graph()

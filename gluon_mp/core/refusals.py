@@ -7,7 +7,7 @@ from typing import Any
 import mxnet as mx
 from mxnet.gluon import Parameter, Trainer
 
-from gluon_mp.base import mxnet_private
+from gluon_mp.base import launched, mxnet_private
 
 # These keep state, or draw noise, once per call and not per replica.
 DIVERGING = (mx.optimizer.Nadam, mx.optimizer.SGLD, mx.optimizer.LBSGD)
@@ -52,6 +52,15 @@ def check_devices(optimizer: Any, store: Any, contexts: int, workers: int) -> No
         raise ValueError(
             f"MXNet's {type(optimizer).__name__} gives each replica another update, so they "
             "drift apart. Use another optimizer, such as Adam."
+        )
+
+
+def check_joins_launched_job(workers: int) -> None:
+    if workers < launched.workers():
+        raise ValueError(
+            f"gluon-mp launch started {launched.workers()} processes, and this kvstore joins none "
+            'of the others, so each would train a model of its own. Use kvstore="dist_sync", or '
+            '"mpi" on one machine.'
         )
 
 

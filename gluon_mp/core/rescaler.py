@@ -16,7 +16,7 @@ from gluon_mp.core import step_state
 from gluon_mp.core.clipping import scale_gradients
 from gluon_mp.core.loss_scale import LossScale
 from gluon_mp.core.reduction import Reduction
-from gluon_mp.core.refusals import warn_of_batch_norm
+from gluon_mp.core.refusals import check_joins_launched_job, warn_of_batch_norm
 
 
 class LossRescaler:
@@ -43,14 +43,12 @@ class LossRescaler:
         self.term_means: dict[str, tuple[float, int]] = {}
         self._trainer = trainer
         self._reduction = Reduction(trainer)
+        check_joins_launched_job(self._reduction.workers.size)
         self._lock = threading.Lock()
         self._updates = 0
         self._watched = [p for p in self._reduction.params if p.name.endswith("running_mean")]
         self._statistics = self._read_statistics()
         self.reset()
-        if len(self._reduction.contexts) * self._reduction.workers.size > 1:
-            mxnet_private.reduce_only_if(trainer, self._trainer_may_reduce)
-        mxnet_private.after_update(trainer, self.reset)
 
     def reset(self) -> None:
         """Forget the shards of an update that will not be finished."""
@@ -63,8 +61,7 @@ class LossRescaler:
 
         Then `backward` need not keep the shards' graphs until `allreduce_grads`.
         """
-        self._reduction.begin(self.loss_scale, counts)
-        self._begun, self._reduced_tokens = True, None
+        self._begin(counts)
 
     def backward(self, losses: Any, mask: Any = None) -> None:
         """Add one shard: its recorded, unreduced losses, and 1 or 0 for each, 1 where real.
@@ -72,18 +69,29 @@ class LossRescaler:
         For a sum of several means, pass `{name: (losses, mask)}` alone.
         """
         with self._lock:
-            self._begin()
+            if not self._begun:
+                self._begin()
         is_named = isinstance(losses, Mapping) and mask is None
         # A pool of threads may take two shards of one context at once.
         shares_nodes = threading.current_thread() is not threading.main_thread() and any(
             param.grad_req == "null" for param in self._reduction.params
         )
-        self._reduction.add(losses if is_named else (losses, mask), shares_nodes=shares_nodes)
+        try:
+            self._reduction.add(losses if is_named else (losses, mask), shares_nodes=shares_nodes)
+        except mx.MXNetError as error:
+            if "AGInfo" not in str(error):
+                raise
+            raise RuntimeError(
+                "An earlier backward pass has cleared a part of this shard's graph, as the graphs "
+                "of one context share their frozen parameters. Call backward on each shard before "
+                "you record the next."
+            ) from error
 
     def allreduce_grads(self) -> tuple[float, int]:
         """Leave the mean gradient on every context. Returns the mean loss and the token count."""
         pending = self._reduced_tokens
-        self._begin()
+        if not self._begun:
+            self._begin()
         self._begun = False
         totals = self._reduction.reduce()
         if pending and not totals.shards:
@@ -133,10 +141,13 @@ class LossRescaler:
         self.reset()
         return record["extra"]
 
-    def _begin(self) -> None:
-        if not self._begun:
-            self._reduction.begin(self.loss_scale)
-            self._begun, self._reduced_tokens = True, None
+    def _begin(self, counts: Mapping[str, int] | None = None) -> None:
+        self._reduction.begin(self.loss_scale, counts)
+        self._begun, self._reduced_tokens = True, None
+        # Each time, because a Trainer may have several rescalers that take turns.
+        if len(self._reduction.contexts) * self._reduction.workers.size > 1:
+            mxnet_private.reduce_only_if(self._trainer, self._trainer_may_reduce)
+        mxnet_private.after_update(self._trainer, self.reset)
 
     def _trainer_may_reduce(self) -> bool:
         """A second sum would multiply the update by the number of devices."""

@@ -1,5 +1,6 @@
 """One update on a whole batch: cutting it, and handing the shards to an Updater."""
 
+import collections
 import functools
 import os
 import warnings
@@ -14,7 +15,7 @@ from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import step_state
 from gluon_mp.core.clipping import warn_if_not_finite
 from gluon_mp.core.initialization import seed_mxnet
-from gluon_mp.core.refusals import check_array_mode, warn_of_batch_norm
+from gluon_mp.core.refusals import check_array_mode, check_joins_launched_job, warn_of_batch_norm
 from gluon_mp.core.sharding import Batch, check_pieces, cut
 from gluon_mp.core.terms import Terms, pairs_of
 from gluon_mp.core.update import StepResult, Updater
@@ -70,10 +71,12 @@ class TrainStep:
             threads=bool(getattr(loss_fn, "thread_safe", False)),
             averaged=norms if shards else (),
         )
+        check_joins_launched_job(updater.workers.size)
         self.trainer = updater.trainer
         self._loss_fn, self._accumulate = loss_fn, accumulate
         self._axis, self._shards = batch_axis, shards
         self._unreduced: set[str] = set()  # The terms that have had several losses in a shard.
+        self._unchecked: dict[str, set[int]] = {}  # By term, the shards that may still show that.
         if norms and not shards and len(updater.contexts) * updater.workers.size * accumulate > 1:
             warn_of_batch_norm(norms[0].name)
 
@@ -106,6 +109,9 @@ class TrainStep:
         else:
             numbered = list(enumerate(cut(slice(0, rows), self._shards)))
             numbered = numbered[workers.share(len(numbered))]
+        # A term with one loss in one shard, such as its only masked word, need not be a mean.
+        several_rows = {number for number, own in numbered if own.stop - own.start > 1}
+        self._unchecked = collections.defaultdict(several_rows.copy)
         result = self._updater.apply(
             [functools.partial(self._forward, batch, *shard) for shard in numbered],
             counts=self._counts(arrays),
@@ -143,14 +149,15 @@ class TrainStep:
         with mx.autograd.pause():
             shard = batch.on(context, rows)
         returned = self._loss_fn(*shard)
-        self._check(returned, rows.stop - rows.start)
+        self._check(returned, number, rows.stop - rows.start)
         return returned
 
-    def _check(self, returned: Terms, rows: int) -> None:
+    def _check(self, returned: Terms, shard: int, rows: int) -> None:
         for name, (losses, _) in pairs_of(returned).items():
             if losses.size > 1:
                 self._unreduced.add(name)
-            elif rows > 1 and name not in self._unreduced:
+            self._unchecked[name].discard(shard)
+            if rows > 1 and name not in self._unreduced and not self._unchecked[name]:
                 raise ValueError(
                     f"loss_fn returned one {name} for {rows} rows. Return the "
                     "losses unreduced, not summed or averaged: a mean of means depends on how the "

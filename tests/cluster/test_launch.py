@@ -34,6 +34,11 @@ def test_the_rank_that_failed_is_named(run, fate, status, named):
     assert [error.count(part) for part in named] == [1] * len(named)
 
 
+@pytest.mark.slow
+def test_a_store_that_joins_no_other_process_is_refused(run):
+    assert "a model of its own" in run(f"launch --processes 2 -- {LOOP} alone", status=1).err
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [

@@ -227,3 +227,22 @@ def test_numpy_mode_is_named():
                 call()
     finally:
         mx.npx.reset_np()
+
+
+def test_a_second_rescaler_does_not_let_the_trainer_reduce_again():
+    loop = OwnLoop(tagger, cpus(2))
+    LossRescaler(loop.trainer)
+    loop.backward(tagged(5))
+    loop.reduce()
+    loop.trainer.step(1)
+    loop.assert_weights(plain_weights(tagger, [tagged(5)]))
+
+
+def test_recording_all_shards_first_with_a_frozen_layer_gets_the_cure():
+    loop = OwnLoop(tagger, cpus(1))
+    loop.net[2].collect_params().setattr("grad_req", "null")
+    with autograd.record():
+        shards = [loop.loss_fn(*shard) for shard in split_batch(tagged(4), cpus(1), accumulate=2)]
+    loop.rescaler.backward(*shards[0])
+    with pytest.raises(RuntimeError, match="before you record the next"):
+        loop.rescaler.backward(*shards[1])

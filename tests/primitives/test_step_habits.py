@@ -34,6 +34,8 @@ from support.models import (
     plain_loop,
     scalar_net,
     sgd,
+    tagged,
+    tagger,
     weights,
 )
 
@@ -251,3 +253,29 @@ def test_an_overflow_in_float16_loses_no_rows(contexts):
     assert step(np.full((128, 1), 8, "float16")) == (0, 128, 8, True)
     assert step.loss_scale == {1: 32, 4: 128}[contexts]
     assert weights(net)["weight"] == -8
+
+
+def test_terms_may_share_their_losses():
+    def build(contexts):
+        net, per_tag = tagger(contexts)
+
+        def loss_fn(words, tags, mask):
+            losses = per_tag(words, tags, mask)[0]
+            return {"real": (losses, mask), "padding": (losses, 1 - mask)}
+
+        return net, loss_fn
+
+    assert_like_plain_loop(build, [tagged(5), tagged(4, 1)], cpus(2))
+
+
+def test_a_first_shard_with_one_masked_word_is_not_taken_for_a_mean():
+    def build(contexts):
+        net = scalar_net(contexts)
+
+        def loss_fn(x, is_masked):
+            places = nd.array(np.flatnonzero(is_masked.asnumpy()), x.context)
+            return {"words": ((net(x).take(places) - 1) ** 2, np.ones((len(places), 1)))}
+
+        return net, loss_fn
+
+    assert_like_plain_loop(build, [(column(1, 2, 3, 4), np.array([0, 1, 1, 1]))], cpus(2))

@@ -11,7 +11,9 @@ from support.models import cpus, sgd, tagged, tagger, weights
 
 rank, fate = int(os.environ["GLUON_MP_RANK"]), sys.argv[1]
 net, loss_fn = tagger(cpus(1), seed=rank)
-step = TrainStep(net, sgd(), loss_fn, max_norm=0.5, kvstore="dist_sync")
+step = TrainStep(
+    net, sgd(), loss_fn, max_norm=0.5, kvstore="device" if fate == "alone" else "dist_sync"
+)
 results = []
 for rows in (13, 1, 3, 8):
     results.append(step(*tagged(rows, rows)))
