@@ -57,7 +57,7 @@ class Batch:
 
     def __init__(self, nested: Any, axis: Any) -> None:
         self._arrays: list[tuple[Any, int | None]] = []
-        self._rebuild = self._read(nested, axis, is_whole=True)
+        self._rebuild = self._read(_with_rows_stacked(nested, axis), axis, is_whole=True)
 
     def count_rows(self) -> int:
         sizes = [array.shape[axis] for array, axis in self._arrays if axis is not None]
@@ -92,7 +92,7 @@ class Batch:
 
     def _read(self, part: Any, axis: Any, is_whole: bool = False) -> Callable[[list[Any]], Any]:
         """Collect a part's arrays. Returns what rebuilds it from a list of all arrays."""
-        is_sequence = isinstance(part, tuple | list)
+        is_sequence = isinstance(part, tuple | list | range)
         # A list of numbers or texts has one for each row, unless it is the list of arguments.
         is_rows = is_sequence and not is_whole and not hasattr(part, "_fields") and _is_plain(part)
         if isinstance(part, Mapping):
@@ -111,8 +111,23 @@ class Batch:
         return lambda arrays: arrays[at]
 
 
+def _with_rows_stacked(batch: Any, axis: Any) -> Any:
+    """A list of NumPy arrays that fits the other arrays only as their rows is such rows."""
+    if axis != 0 or type(batch) not in (tuple, list):
+        return batch
+    sizes = {len(part) for part in batch if getattr(part, "shape", ())}
+
+    def is_rows(part: Any) -> bool:
+        if not isinstance(part, list) or sizes != {len(part)}:
+            return False
+        shapes = {row.shape if isinstance(row, np.ndarray) else () for row in part}
+        return len(shapes) == 1 and min(shapes)[:1] not in ((), (len(part),))
+
+    return type(batch)(np.stack(part) if is_rows(part) else part for part in batch)
+
+
 def _is_plain(part: Any) -> bool:
-    if isinstance(part, tuple | list):
+    if isinstance(part, tuple | list | range):
         return bool(part) and all(map(_is_plain, part))
     return isinstance(part, Number | np.bool_ | str)
 

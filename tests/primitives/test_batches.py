@@ -74,3 +74,9 @@ def test_named_tuples_scalars_and_plain_lists():
 def test_a_batch_with_no_clear_rows_is_refused(batch, axis, named):
     with pytest.raises(ValueError, match=named):
         split_batch(batch, cpus(2), batch_axis=axis)
+
+
+def test_a_range_and_a_list_of_row_arrays_are_rows():
+    table = np.arange(6).reshape(3, 2)
+    shards = split_batch((list(table), range(3), table), cpus(2))
+    assert_joined(shards, (table, np.arange(3), table), 0)
