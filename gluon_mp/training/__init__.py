@@ -1,1 +1,1 @@
-"""The one training loop, and what both tasks share around it."""
+"""The one training loop, and what all tasks share around it."""

@@ -27,7 +27,7 @@ class UpdateFlags:
     last_batch: Literal["keep", "discard", "rollover"] = "keep"
     """What becomes of the rows that do not fill an epoch's last update."""
     optimizer: str = "adam"
-    """adam, adamw, bertadam, sgd, or another of MXNet's."""
+    """adam, adamw, bertadam, lamb, sgd, or another of MXNet's."""
     lr: float = 1e-3
     """The peak learning rate."""
     clip: float = 1.0

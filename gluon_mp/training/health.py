@@ -39,7 +39,7 @@ class Health:
             log.warning(
                 f"The loss has not fallen in {update} updates ({self.early_loss:.3f} to "
                 f"{self.later_loss:.3f}). The usual causes are an --lr that is too high or too "
-                "low, files whose lines do not match, and the wrong label column."
+                "low, and data that was misread: check the first example at the top of the log."
             )
 
 

@@ -53,7 +53,7 @@ class RunFolder:
         """The newest that is whole, on every worker."""
         name = self._workers.decide(self._find_checkpoint)
         read = functools.partial(read_checkpoint, run=self._run)
-        return name and self._read(self._checkpoints.folder / name, read)
+        return self._read(self._checkpoints.folder / name, read) if name else None
 
     def begin(
         self, command: str, description: Description, events: int, reports: Sequence[str]

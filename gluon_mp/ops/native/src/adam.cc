@@ -6,7 +6,7 @@
 
 namespace {
 
-// As core/optimizers.py has them.
+// As core/adam.py has them.
 struct Coefficients {
   float rate, epsilon, shrink, penalty, rescale, beta1, beta2;
 };
