@@ -1,6 +1,7 @@
 """What released versions stored. Never make these folders again; add new ones beside them."""
 
 import json
+import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ from support.models import assert_close
 
 WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
 WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
+# From version 2 on, a run follows its curve with dropout on.
+VERSION_2 = [f"{task}-2" for task in ("gnmt", "transformer", "bert", "pretrain", "tagger", "squad")]
 
 
 def unpack(name):
@@ -25,15 +28,20 @@ def unpack(name):
     return json.loads(Path("commands.json").read_text())
 
 
+def numbers_and_words(line):
+    parts = re.split(r"(-?\d+\.\d+)", line)
+    return [float(part) if at % 2 else part for at, part in enumerate(parts)]
+
+
 def assert_same_output(run, stored):
     found, expected = (
-        [[float(w) if w[0].isdigit() else w for w in line.split()] for line in text.splitlines()]
+        [numbers_and_words(line) for line in text.splitlines()]
         for text in (run(stored["use"]).out, stored["output"])
     )
     assert found == [pytest.approx(line, abs=1e-5) for line in expected]
 
 
-@pytest.mark.parametrize("name", WITHOUT_DROPOUT)
+@pytest.mark.parametrize("name", WITHOUT_DROPOUT + VERSION_2)
 def test_a_run_gives_its_output_and_follows_its_curve(run, name):
     stored = unpack(name)
     assert_same_output(run, stored)
