@@ -74,6 +74,8 @@ def test_numbers_get_their_names(save):
         ("a.conll", CLEAN + "lost\n", r"line 8 \(lost\) has 1 of the columns"),
         ("a.conll", "B-PER Ada\nO left\n", "--word_column 1 --tag_column 0"),
         ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose one with --tag_column"),
+        ("a.conll", "word pos entity\nAda N B-PER\nleft V O\n", "Choose one with --tag_column"),
+        ("a.conll", "7 Ada B-PER\n7 left O\n8 Bo B-PER\n8 came O\n", "only numbers in column 0"),
         ("a.conll", "Ada\nleft\n", "has no tags"),
         ("a.conll", "Ada\t_\nleft\t_\n", "has no tags"),
         ("a.conll", "\n\n", "has no sentences"),
@@ -97,8 +99,9 @@ def test_a_fault_is_named(save, name, content, said):
         (CLEAN + "a\tO.\n", "are not scored as entities: O. (1)"),
         ("a 0\nb 1\n", "Name them with --tag_names"),
         ("a O\nb B-X\n" * 200, "has no blank line"),
+        ('{"tokens": ["a", "b"], "pos": ["N", "V"], "named": ["O", "O"]}', "and not named"),
     ],
-    ids=["case", "stray", "numbers", "one sentence"],
+    ids=["case", "stray", "numbers", "one sentence", "two lists"],
 )
 def test_a_likely_slip_gets_a_warning(save, monkeypatch, content, said):
     monkeypatch.setattr(log, "warning", (warnings := []).append)
@@ -147,3 +150,11 @@ def test_where_it_could_have_either_a_flag_decides(save):
 def test_real_files_have_their_published_sizes(shared, name, sentences, tags):
     found = read_sentences(shared / "data" / name, "utf-8", Choice())
     assert (len(found.rows), len(found.tag_counts())) == (sentences, tags)
+
+
+def test_numbered_words_without_their_tags_are_still_words(save):
+    path = save("a.conll", "1\tAda\n2\tleft\n")
+    file = SentenceFile(path, "utf-8", Choice(), Choice(width=3), tagged=False)
+    assert [row.words for row in file] == [["Ada", "left"]]
+    (row,) = read_sentences(path, "utf-8", Choice(), Choice(width=3), need_tags=False).rows
+    assert (row.words, row.tags) == (["Ada", "left"], [])

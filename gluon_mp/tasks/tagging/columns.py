@@ -34,7 +34,8 @@ class Columns:
         named = set(first) & set(WORD_NAMES) and set(first) & set(TAG_NAMES)
         self._header = rows.pop(0) if named and len(rows) > 1 else None
         self._cells = [[row[at] for row in rows] for at in range(self.width)]
-        self._numbered = self.width > 2 and _counts_words(self._cells[0])
+        least_width = 3 if tagged and trained.width != 3 else 2  # Number, word and any tag.
+        self._numbered = self.width >= least_width and _counts_words(self._cells[0])
         self._conllu = self._numbered and self.width == len(_CONLLU)
         self._names = first if self._header else _CONLLU if self._conllu else []
         if sample and sample[0].startswith("# global.columns ="):  # CoNLL-U Plus.
@@ -132,19 +133,20 @@ class Columns:
         )
 
     def _find_tag(self, asked: str | None) -> int | None:
-        if self.width == 1:
+        if self.width == 1 + self._numbered:
             return None
         at = self._find("tag_column", asked, TAG_NAMES, self.width - 1)
         if at == self._word:
             raise UserError(f"--word_column and --tag_column are both column {at} of {self._name}.")
-        if asked is None and not self._names and set(self._cells[at]) != {OUTSIDE}:
+        if asked is None and not self._conllu and set(self._cells[at]) != {OUTSIDE}:
             others = [n for n in range(self.width) if n != self._word]
             entities = [n for n in others if marks_entities(self._cells[n])]
             # CoNLL-2003 has chunks before its entities, and numbered files add notes after them.
-            if entities and (at not in entities or self._numbered and len(entities) > 1):
+            is_doubtful = self._numbered and not self._names and len(entities) > 1
+            if entities and (at not in entities or is_doubtful):
                 raise UserError(
                     f"{self._name} has entities' tags in column {' and '.join(map(str, entities))}"
-                    f", and its last column is {at}. Choose one with --tag_column."
+                    f", and column {at} would be read. Choose one with --tag_column."
                 )
         return at
 
@@ -155,6 +157,11 @@ class Columns:
                 f"{self._name} has whole texts in column {self._word}, and a tagger needs a word "
                 "on each line. For a label per text, use finetune_bert. If they are words, give "
                 f"--word_column {self._word}."
+            )
+        if self.width > 1 and len(words) > 3 and sum(map(str.isdigit, words)) > 0.9 * len(words):
+            raise UserError(
+                f"{self._name} has only numbers in column {self._word}, as ids would be. Name the "
+                "words' column with --word_column, and put a blank line after each sentence."
             )
         prefixed = sum(word == OUTSIDE or len(word) > 1 and is_prefixed(word) for word in words)
         if self.width > 1 and not self._names and prefixed > 0.9 * len(words):

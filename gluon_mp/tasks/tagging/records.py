@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.sentences import TAG_NAMES, WORD_NAMES, Choice, Sentence, split_words
@@ -25,6 +26,8 @@ class Keys:
         self._word = word
         if tagged:
             self._tag = self._find("tag_column", asked.tag, trained.tag, TAG_NAMES)
+        if self._tag and not (asked.tag or trained.tag):
+            self._warn_of_other_tags(self._tag)
 
     def describe(self) -> str:
         tags = f"tags in {self._tag}" if self._tag else "no tags"
@@ -42,6 +45,16 @@ class Keys:
                 "of the whole text, use finetune_bert."
             )
         return Sentence(words, tags, line)
+
+    def _warn_of_other_tags(self, chosen: str) -> None:
+        count = len(self._items(1, self._first, self._word))
+        unread = {k: v for k, v in self._first.items() if k not in (self._word, chosen)}
+        others = [k for k, v in unread.items() if isinstance(v, list) and len(v) == count]
+        if others:
+            log.warning(
+                f"{self._name}: {chosen} is taken as the tags, and not {' or '.join(others)}. To "
+                "choose, give --tag_column."
+            )
 
     def _find(
         self, flag: str, asked: str | None, trained: str | None, usual: tuple[str, ...]
