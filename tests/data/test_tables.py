@@ -195,6 +195,7 @@ def test_flags_settle_separator_and_quotes(save):
         ("a,x\nb,y\ntext,label\nc,x\n", "line 3 is the header, so the rows above"),
         ("good, cat\nbad, cat\n", "is split at ','"),
         ("content,text,label\na,b,c\n", "text is taken as the text, and content"),
+        ("claim,text,label\nit is so,b,c\n", "text is taken as the text, and claim"),
     ],
 )
 def test_what_is_not_read_gets_a_warning(capfd, save, content, said):
@@ -212,3 +213,7 @@ def test_a_sheet_and_parquet_give_the_clean_rows(tmp_path):
     table = pytest.importorskip("pyarrow").Table.from_pylist(RECORDS)
     pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "a.parquet")
     assert rows_of(read(tmp_path / "a.parquet")) == ROWS
+
+
+def test_transformers_names_for_a_pair(save):
+    assert rows_of(read(save("a.csv", "text,text_pair,label\na,b,c\n"))) == [("a", "b", "c")]

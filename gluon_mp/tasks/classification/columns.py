@@ -18,7 +18,8 @@ _LABELS = "label labels goldlabel category class intent sentiment score rating t
 USUAL_LABELS = _LABELS.split()
 _TEXTS = (
     "sentence1,sentence2 text1,text2 texta,textb premise,hypothesis question1,question2 "
-    "question,sentence question,answer text sentence review message utterance content comment"
+    "question,sentence question,answer text,textpair "
+    "text sentence review message utterance content comment"
 )
 # In a training file, one of these may be half of a pair. A model knows how many texts it takes.
 _LESSER_TEXTS = "tweet body description commenttext reviewtext post sms document query title"
@@ -67,6 +68,8 @@ def training_layout(table: Table, label_column: str | None, multi: bool) -> Layo
         raise UserError(
             f"Name one or two columns of {table.name} with --text_columns. {table.columns_listed}."
         )
+    if len(texts) == 1 and not table.flags.texts:
+        _warn_of_unread_prose(table, Layout(texts, labels))
     return Layout(texts, labels)
 
 
@@ -119,6 +122,14 @@ def _warn_of_choice(table: Table, role: str, chosen: list[int], other: int, flag
         f"{table.name}: {' and '.join(map(table.name_of, chosen))} is taken as the {role}, and "
         f"{table.name_of(other)} is not read. To choose, give {flag}."
     )
+
+
+def _warn_of_unread_prose(table: Table, layout: Layout) -> None:
+    """It may be half of a pair. `usual_texts` has warned of those with usual names."""
+    for at in sorted({*data_columns(table)} - {*layout.texts, *layout.labels}):
+        cells, is_usual = table.column(at), column_name(table.name_of(at)) in _TEXTS.split()
+        if not is_usual and sum(len(cell.split()) for cell in cells) >= 3 * len(cells):
+            _warn_of_choice(table, "text", layout.texts, at, "--text_columns")
 
 
 def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:

@@ -43,6 +43,12 @@ def read_splits(flags: Flags) -> Splits:
     else:
         train, valid = hold_out(whole, labels, flags.update.seed)
         log.info(f"There is no --valid, so {len(valid.texts):,} rows of --train are held out.")
+        trained = set(train.texts)
+        if seen := sum(texts in trained for texts in valid.texts):
+            log.warning(
+                f"{seen:,} of them repeat a training row's text, which flatters the scores. Remove "
+                "the repeats, or give --valid."
+            )
     test = {"test_predictions.tsv": read(data.test, optional=True)} if data.test else {}
     return Splits(train, {"": valid}, test, labels, whole)
 
