@@ -14,9 +14,9 @@ from gluon_mp.cluster.devices import reuse_freed_memory
 
 COMMANDS = {
     "train_transformer": ("tasks.translation.transformer", "Train a translation model."),
-    "train_gnmt": ("tasks.translation.gnmt", "Train one of LSTMs."),
-    "translate": ("tasks.translation.translate", "Translate lines with one."),
-    "finetune_bert": ("tasks.classification.finetune", "Fine-tune BERT or RoBERTa."),
+    "train_gnmt": ("tasks.translation.gnmt", "Train a translation model of LSTMs."),
+    "translate": ("tasks.translation.translate", "Translate lines."),
+    "finetune_bert": ("tasks.classification.finetune", "Fine-tune an encoder to label texts."),
     "pretrain_bert": ("tasks.pretraining.pretrain", "Pre-train BERT on plain text."),
     "finetune_tagger": ("tasks.tagging.finetune", "Fine-tune an encoder to tag words."),
     "finetune_squad": ("tasks.answers.finetune", "Fine-tune an encoder to find answers."),

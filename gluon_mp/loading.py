@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +74,8 @@ class Loaded:
             raise TypeError(f"{self._name} is not a model that can {method}. {cure}")
         if isinstance(rows, str | bytes):
             raise TypeError(f"{method} takes a list. For one text, call {method}([text])[0].")
+        if isinstance(rows, Mapping) or hasattr(rows, "columns"):  # Its rows would be the names.
+            raise TypeError(f"{method} takes a list, and not a table. Pass one of its columns.")
         rows = list(rows)
         with _in_mxnet:
             return getattr(self._predictor, method)(rows)

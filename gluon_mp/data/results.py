@@ -72,7 +72,9 @@ def _as_cell(value: Any) -> str:
 
 def _as_text(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(map(_as_text, value))
+        items = list(map(_as_text, value))
+        is_unclear = any("," in item for item in items)
+        return json.dumps(items, ensure_ascii=False) if is_unclear else ",".join(items)
     if isinstance(value, float):
         return f"{value:.3e}" if 0 < abs(value) < 1e-4 else f"{value:.6f}"
     return "" if value is None else str(value)

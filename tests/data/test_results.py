@@ -35,3 +35,9 @@ def test_an_error_leaves_the_old_output(tmp_path, name):
     with pytest.raises(UserError):
         write_table(tmp_path / name, ["a"], rows())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old", "old"]
+
+
+def test_labels_that_hold_commas_stay_apart():
+    labels = ["Arts, Culture", "News"]
+    _, (cell,) = csv.reader(io.StringIO(as_tsv(["labels"], [[labels]]).decode()), delimiter="\t")
+    assert json.loads(cell) == labels

@@ -88,6 +88,7 @@ def test_a_wrong_call_names_the_right_one(run):
         (model.predict, "one text", r"predict\(\[text\]\)"),
         (model.predict, ["fine", None], r"texts\[1\] must be a string"),
         (model.predict, [("a", "pair")], r"texts\[0\] must be a string"),
+        (model.predict, {"id": [1], "text": ["fine"]}, "not a table"),
         (model.translate, ["a line"], "Call predict"),
     ]:
         with pytest.raises(TypeError, match=named):
