@@ -35,6 +35,7 @@ def run_training(
         with RunFolder(
             flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
         ) as folder:
+            folder.check_command(command)
             resume = [] if flags.run.resume else ["--resume"]
             if folder.path != flags.run.save_dir:
                 resume += ["--save_dir", str(folder.path)]

@@ -45,6 +45,14 @@ class RunFolder:
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
 
+    def check_command(self, command: str) -> None:
+        """Before a task reads the folder's files as its own."""
+        if (earlier := self._run.get("command", command)) != command:
+            raise UserError(
+                f"{self.path} holds a run whose command is {earlier}, so {command} cannot resume "
+                "it. Choose another --save_dir."
+            )
+
     def resumed(self) -> dict[str, Any] | None:
         """The run.json of the run that is being resumed, for the first worker."""
         return self._run if self._resume and self._checkpoints.paths() else None
