@@ -15,7 +15,7 @@ from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
 from gluon_mp.training.flags import RunFlags, UpdateFlags, parse
 from gluon_mp.training.inference import infer
-from gluon_mp.training.task import Description, Report
+from gluon_mp.training.task import Batch, Description, Report
 
 from support.models import sgd, tagged, tagger, weights
 
@@ -62,9 +62,16 @@ class ScriptedTask:
 
     def __init__(self, job):
         self.job, self.optimizer, self.lengths = job, sgd(), np.ones(4, int)
-        self.net, self.loss = tagger(job.contexts)
+        self.net, _ = tagger(job.contexts)
         self.description = Description({}, {}, {}, {}, [], "log", "accuracy")
-        self.collate, self.tokens, self.rate = lambda rows: tagged(len(rows)), len, lambda _: 0.1
+        self.tokens, self.schedule = len, lambda _: 0.1
+
+    def collate(self, rows, epoch):
+        words, _, mask = tagged(len(rows))
+        return Batch({"words": words}, {"loss": mask})
+
+    def objective(self, noise, words):
+        return {"loss": self.net(words).square().mean(axis=2)}
 
     def validate(self, epoch):
         def compute(rows, _):
@@ -84,8 +91,8 @@ def patience(job):
     from gluon_mp.training.run_folder import RunFolder
 
     with RunFolder(Path("run"), job.workers, resume=False) as folder:
-        flags = UpdateFlags(batch_size=4), RunFlags(epochs=5, early_stop=1)
-        loop = Loop("toy", ScriptedTask(job), job, folder, *flags)
+        flags = Flags(update=UpdateFlags(batch_size=4), run=RunFlags(epochs=5, early_stop=1))
+        loop = Loop("toy", ScriptedTask(job), job, folder, flags)
         loop.train(lambda: False)
         loop.conclude()
 
@@ -93,6 +100,8 @@ def patience(job):
 @dataclass
 class Flags:
     devices: DeviceFlags = DeviceFlags()
+    update: UpdateFlags = UpdateFlags()
+    run: RunFlags = RunFlags()
 
 
 if __name__ == "__main__":
