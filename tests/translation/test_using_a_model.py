@@ -122,7 +122,7 @@ def test_a_stored_run_without_languages_can_be_evaluated(run):
         ("translate --lp_alpha 1000", "--lp_alpha must be at most"),
         ("translate --max_length 0", "--max_length must be at least"),
         ("translate --checkpoint 7", "updates 5, 10, 15."),
-        ("translate --references short", "has a line 2, and short has not"),
+        ("translate --references short", "lines and short has 1"),
         ("translate --references short --output short", "is the input"),
         ("evaluate", "Give its translation as --references"),
     ],

@@ -15,7 +15,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.table import Table, is_position
-from gluon_mp.data.text import excerpt, read_lines
+from gluon_mp.data.text import excerpt, input_name, read_lines
 from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
 
 Pair = tuple[str, str]
@@ -86,7 +86,11 @@ class ParallelText:
 
     def __iter__(self) -> Iterator[Pair]:
         """Stripped pairs. One side may be blank; a pair of two blanks is no pair."""
-        pairs = self._from_columns() if len(self.paths) == 1 else self._from_files()
+        pairs = (
+            self._from_columns()
+            if len(self.paths) == 1
+            else paired_lines(self.paths[0], self.paths[1], self.encoding)
+        )
         stripped = ((source.strip(), target.strip()) for source, target in pairs)
         number = -1
         for number, pair in enumerate(filter(any, stripped)):
@@ -102,22 +106,6 @@ class ParallelText:
         chosen = frozenset(np.random.default_rng(seed).choice(count, size, replace=False).tolist())
         held = [pair for number, pair in enumerate(self) if number in chosen]
         return replace(self, without=chosen), held
-
-    def _from_files(self) -> Iterator[Pair]:
-        counts, extra_text = [0, 0], False
-        sources, targets = (read_lines(path, self.encoding) for path in self.paths)
-        for source, target in itertools.zip_longest(sources, targets):
-            counts[0] += source is not None
-            counts[1] += target is not None
-            if source is not None and target is not None:
-                yield source, target
-            elif (source or target or "").strip():
-                extra_text = True
-        if extra_text:
-            raise UserError(
-                f"{self.paths[0]} has {counts[0]} lines and {self.paths[1]} has {counts[1]}. "
-                "Each line of one must translate the same line of the other."
-            )
 
     def _from_columns(self) -> Iterator[Pair]:
         table, source, target, _, width = self._layout()
@@ -186,3 +174,20 @@ class ParallelText:
         if message not in self._said:
             self._said.add(message)
             log.warning(message)
+
+
+def paired_lines(source_file: Path, target_file: Path, encoding: str) -> Iterator[Pair]:
+    counts, extra_text = [0, 0], False
+    sources, targets = (read_lines(path, encoding) for path in (source_file, target_file))
+    for source, target in itertools.zip_longest(sources, targets):
+        counts[0] += source is not None
+        counts[1] += target is not None
+        if source is not None and target is not None:
+            yield source, target
+        elif (source or target or "").strip():
+            extra_text = True
+    if extra_text:
+        raise UserError(
+            f"{input_name(source_file)} has {counts[0]} lines and {target_file} has {counts[1]}. "
+            "Each line of one must translate the same line of the other."
+        )

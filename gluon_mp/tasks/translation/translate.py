@@ -11,8 +11,8 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.output import as_file, check_output, open_output
-from gluon_mp.data.text import input_name, read_lines
-from gluon_mp.tasks.translation.parallel import Pair
+from gluon_mp.data.text import read_lines
+from gluon_mp.tasks.translation.parallel import Pair, paired_lines
 from gluon_mp.tasks.translation.predictor import DecodingFlags
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.tasks.translation.vocabulary import one_line
@@ -58,21 +58,9 @@ def main(argv: Sequence[str]) -> None:
 
 def _pairs(flags: Flags) -> Iterator[Pair]:
     """Each line, and its given translation or nothing."""
-    lines = read_lines(flags.input, flags.encoding)
-    if not flags.references:
-        yield from zip(lines, itertools.repeat(""))
-        return
-    both = itertools.zip_longest(lines, read_lines(flags.references, flags.encoding))
-    for number, (source, target) in enumerate(both, 1):
-        if source is not None and target is not None:
-            yield source, target
-        elif (source or target or "").strip():
-            names = [input_name(flags.input), flags.references]
-            short, long = names if source is None else names[::-1]
-            raise UserError(
-                f"{long} has a line {number}, and {short} has not. Each line of one must "
-                "translate the same line of the other."
-            )
+    if flags.references:
+        return paired_lines(flags.input, flags.references, flags.encoding)
+    return zip(read_lines(flags.input, flags.encoding), itertools.repeat(""))
 
 
 def _answers(
