@@ -47,7 +47,8 @@ class RunFolder:
 
     def check_command(self, command: str) -> None:
         """Before a task reads the folder's files as its own."""
-        if (earlier := self._run.get("command", command)) != command:
+        earlier = self._workers.decide(lambda: (self.resumed() or {}).get("command", command))
+        if earlier != command:
             raise UserError(
                 f"{self.path} holds a run whose command is {earlier}, so {command} cannot resume "
                 "it. Choose another --save_dir."
