@@ -176,7 +176,7 @@ class ParallelText:
             log.warning(message)
 
 
-def paired_lines(source_file: Path, target_file: Path, encoding: str) -> Iterator[Pair]:
+def paired_lines(source_file: Path | None, target_file: Path, encoding: str) -> Iterator[Pair]:
     counts, extra_text = [0, 0], False
     sources, targets = (read_lines(path, encoding) for path in (source_file, target_file))
     for source, target in itertools.zip_longest(sources, targets):
