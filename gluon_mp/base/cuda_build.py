@@ -18,6 +18,7 @@ _LOADING_ORDER = (
     "cudart nvToolsExt nvrtc-builtins nvrtc cublasLt cublas cufft curand cusparse cusolver nccl "
     "cudnn"
 )
+_TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"  # NVIDIA's libraries read it, and MXNet has no switch.
 _NVRTC_FOR_ALL_CARDS = 11080  # Earlier ones refuse compute capability 8.9: L4, L40, RTX 4090.
 
 
@@ -59,8 +60,17 @@ def choose_defaults() -> None:
     """For a CUDA build that is loaded. MXNet reads these when it first needs them."""
     # The default pool reuses only equal sizes, and batches of text change shape all the time.
     os.environ.setdefault("MXNET_GPU_MEM_POOL_TYPE", "Round")
+    os.environ.setdefault(_TF32_VARIABLE, "0")
     if not _fusion_works():
         os.environ.setdefault("MXNET_USE_FUSION", "0")
+
+
+def allow_tf32(allowed: bool) -> None:
+    """Call it before CUDA starts. MXNet itself asks for TF32 on every card that has it."""
+    if allowed:
+        os.environ.pop(_TF32_VARIABLE, None)
+    else:
+        os.environ[_TF32_VARIABLE] = "0"
 
 
 def _fusion_works() -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import mxnet as mx
 
 from gluon_mp.base.console import show_messages
+from gluon_mp.base.cuda_build import allow_tf32
 from gluon_mp.base.errors import RunStopped, UserError, explain
 from gluon_mp.base.launched import ERROR_VARIABLE
 from gluon_mp.cluster import cards
@@ -24,7 +25,7 @@ from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.kvstores import create_store
 from gluon_mp.comm.mpi import started_by_mpi
 from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
-from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.ops.choice import DType, choose_kernels
 from gluon_mp.ops.kernels import PLAIN, Kernels
 
 PLACE_VARIABLE = "GLUON_MP_PLACE"  # "ENGINE i n": it is worker i of n that share the devices.
@@ -53,24 +54,34 @@ class Job(NamedTuple):
         return "; ".join(f"rank {rank}: {names}" for rank, names in enumerate(devices))
 
 
-def run_job(flags: DeviceFlags, command: Sequence[str], work: Callable[[Job], None]) -> None:
+def run_job(
+    flags: DeviceFlags,
+    command: Sequence[str],
+    work: Callable[[Job], None],
+    dtype: DType = "float32",
+) -> None:
     """The launcher runs `command` as each worker. It must lead back to this call."""
+
+    def with_kernels(job: Job) -> None:
+        work(job._replace(kernels=choose_kernels(flags.kernels, job.contexts[0], dtype)))
+
+    allow_tf32(dtype == "tf32")
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     if PLACE_VARIABLE in os.environ:
         engine, *seat = os.environ[PLACE_VARIABLE].split()
-        _work_and_exit(engine, flags, seat, work)
+        _work_and_exit(engine, flags, seat, with_kernels)
     gpus = gpu_ids(flags)
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
             raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
         if not _local_seat():
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
-        _work_and_exit("horovod", flags, _local_seat(), work)
+        _work_and_exit("horovod", flags, _local_seat(), with_kernels)
     if flags.kvstore == "mpi" and flags.processes == 1 and not flags.nodes and started_by_mpi():
-        _work_and_exit("mpi", flags, _local_seat(), work)
+        _work_and_exit("mpi", flags, _local_seat(), with_kernels)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
-        work(_join(Workers(), flags, choose_contexts(flags)))
+        with_kernels(_join(Workers(), flags, choose_contexts(flags)))
         return
     engine = _engine(flags, place)
     program = Program(
@@ -111,7 +122,7 @@ def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> J
     if kvstore == "tree" and len(contexts) > 1:
         kvstore = tree_or_device(contexts)
     create_store(kvstore, contexts[:1])  # To refuse an unusable one before any work.
-    return Job(workers, contexts, kvstore, choose_kernels(flags.kernels, contexts[0]))
+    return Job(workers, contexts, kvstore)
 
 
 def _work_and_exit(

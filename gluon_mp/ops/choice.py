@@ -1,6 +1,7 @@
 """Which form of the operators a run uses."""
 
 import functools
+from typing import Literal
 
 import mxnet as mx
 
@@ -10,30 +11,36 @@ from gluon_mp.ops.kernels import HALF, PLAIN, Kernels
 from gluon_mp.ops.native import library
 from gluon_mp.ops.native.operators import NATIVE
 
+DType = Literal["float32", "float16", "tf32", "bfloat16"]
 _CURE = "To get them, install g++ and then gluon_mp again"
 
 
-def choose_kernels(asked: str, context: mx.Context) -> Kernels:
-    """`asked` is auto, native or plain."""
-    on_gpu = context.device_type == "gpu"
-    if asked == "native" and on_gpu:
+def choose_kernels(name: str, context: mx.Context, dtype: DType = "float32") -> Kernels:
+    """The operators for this device and type. `name` is auto, native or plain."""
+    return _for_gpus(name, dtype) if context.device_type == "gpu" else _for_cpus(name, dtype)
+
+
+def _for_gpus(name: str, dtype: DType) -> Kernels:
+    if name == "native":
         raise UserError("--kernels native is for CPUs. On GPUs, leave the flag out.")
-    if asked == "plain" or on_gpu:
+    if dtype == "bfloat16":
+        raise UserError("MXNet has no bfloat16 on GPUs. Use --dtype float16 or tf32.")
+    return HALF if dtype == "float16" else PLAIN
+
+
+def _for_cpus(name: str, dtype: DType) -> Kernels:
+    if dtype in ("float16", "tf32"):
+        raise UserError(f"--dtype {dtype} needs --gpus: MXNet has no such matrix product on CPUs.")
+    if dtype == "bfloat16":
+        raise UserError("These kernels have no bfloat16 products. Use --dtype float32.")
+    if name == "plain":
         return PLAIN
     if (reason := library.load()) is None:
         return NATIVE
-    if asked == "native":
+    if name == "native":
         raise UserError(f"--kernels native cannot be used: {reason}. {_CURE}, or use plain.")
     _warn_once(reason)
     return PLAIN
-
-
-def half_kernels(context: mx.Context) -> Kernels:
-    if context.device_type != "gpu":
-        raise UserError(
-            "--dtype float16 needs --gpus: MXNet has no float16 matrix product on CPUs."
-        )
-    return HALF
 
 
 @functools.cache

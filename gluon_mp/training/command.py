@@ -10,7 +10,6 @@ from gluon_mp.base.console import PROGRAM_VARIABLE, log
 from gluon_mp.base.errors import RunStopped
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
-from gluon_mp.ops.choice import half_kernels
 from gluon_mp.training.flags import TrainingFlags, at_least
 from gluon_mp.training.loop import Loop
 from gluon_mp.training.memory import advice_if_out_of_memory, restarting_in_more_pieces
@@ -30,8 +29,6 @@ def run_training(
     def work(job: Job) -> None:
         if first_line:
             log.info(first_line)
-        if flags.update.dtype == "float16":
-            job = job._replace(kernels=half_kernels(job.contexts[0]))
         with RunFolder(
             flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
         ) as folder:
@@ -54,4 +51,4 @@ def run_training(
     at_least(flags.devices, 1, "pieces")
     whole = [sys.executable, "-m", "gluon_mp", command, *argv]
     with restarting_in_more_pieces(whole, flags.devices):
-        run_job(flags.devices, whole, work)
+        run_job(flags.devices, whole, work, flags.update.dtype)

@@ -10,6 +10,7 @@ import tyro
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.ops.choice import DType
 
 T = TypeVar("T")
 
@@ -36,8 +37,8 @@ class UpdateFlags:
     """The dropout rate. For BERT the default is the pretrained model's."""
     seed: int = 2
     """For the initial weights, the order of the data, and dropout."""
-    dtype: Literal["float32", "float16"] = "float32"
-    """float16 is mixed precision, on GPUs only."""
+    dtype: DType = "float32"
+    """Faster, coarser products: float16 or tf32 on GPUs, bfloat16 on CPUs."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "batch_size", "max_tokens", "accumulate")

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
+from gluon_mp.base.cuda_build import allow_tf32
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
-from gluon_mp.ops.choice import choose_kernels, half_kernels
+from gluon_mp.ops.choice import DType, choose_kernels
 from gluon_mp.training.flags import at_least
 
 
@@ -27,16 +28,15 @@ class UseFlags:
     """Run the multi-device code on this many CPU contexts."""
     kernels: Literal["auto", "native", "plain"] = "auto"
     """Our C++ operators, or MXNet's own. auto is native on CPUs."""
-    dtype: Literal["float32", "float16"] = "float32"
-    """float16 is mixed precision, on GPUs only."""
+    dtype: DType = "float32"
+    """Faster, coarser products: float16 or tf32 on GPUs, bfloat16 on CPUs."""
 
     def job(self) -> Job:
         at_least(self, 1, "batch_size")
         devices = DeviceFlags(gpus=self.gpus, cpu_contexts=self.cpu_contexts)
+        allow_tf32(self.dtype == "tf32")
         contexts = choose_contexts(devices)
-        kernels = choose_kernels(self.kernels, contexts[0])
-        if self.dtype == "float16":
-            kernels = half_kernels(contexts[0])
+        kernels = choose_kernels(self.kernels, contexts[0], self.dtype)
         return Job(Workers(), contexts, kernels=kernels)
 
     def refuse_others(self, own: type) -> None:

@@ -83,3 +83,12 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
         "ONEDNN_MAX_CPU_ISA": "SSE41",
     }
     output(sys.executable, "-c", program, built, "-xqs", "tests/ops/test_native.py", **variables)
+
+
+@pytest.mark.parametrize(
+    ("context", "dtype", "cure"),
+    [(mx.cpu(), "float16", "--gpus"), (mx.cpu(), "tf32", "--gpus"), (mx.gpu(), "bfloat16", "tf32")],
+)
+def test_a_type_that_the_device_lacks_gets_the_cure(context, dtype, cure):
+    with pytest.raises(UserError, match=cure):
+        choice.choose_kernels("auto", context, dtype)
