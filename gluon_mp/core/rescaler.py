@@ -14,7 +14,6 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import step_state
 from gluon_mp.core.clipping import scale_gradients
-from gluon_mp.core.loss_scale import LossScale
 from gluon_mp.core.reduction import Reduction
 from gluon_mp.core.refusals import check_joins_launched_job, warn_of_batch_norm
 
@@ -115,7 +114,7 @@ class LossRescaler:
 
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
         """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
-        scale = None if self.loss_scale == 1 else LossScale(self.loss_scale)
+        scale = None if self.loss_scale == 1 else step_state.LossScale(self.loss_scale)
         progress = step_state.Progress(self._updates, None, scale)
         params = step_state.names_by_position(self._reduction.params)
         tensors, record = step_state.capture(self._trainer, params, progress)

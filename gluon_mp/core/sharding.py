@@ -57,7 +57,7 @@ class Batch:
 
     def __init__(self, nested: Any, axis: Any) -> None:
         self._arrays: list[tuple[Any, int | None]] = []
-        self._rebuild = self._read(_with_rows_stacked(nested, axis), axis, is_whole=True)
+        self._rebuild = self._read(nested, axis, is_whole=True)
 
     def count_rows(self) -> int:
         sizes = [array.shape[axis] for array, axis in self._arrays if axis is not None]
@@ -99,7 +99,11 @@ class Batch:
             named = {key: self._read(part[key], _axis_of(axis, key, part)) for key in part}
             return lambda arrays: {key: rebuild(arrays) for key, rebuild in named.items()}
         if is_sequence and not is_rows:
-            items = [self._read(item, _axis_of(axis, at, part)) for at, item in enumerate(part)]
+            sizes = {len(item) for item in part if is_whole and getattr(item, "shape", ())}
+            own = [
+                np.stack(item) if axis == 0 and _are_rows(item, sizes) else item for item in part
+            ]
+            items = [self._read(item, _axis_of(axis, at, part)) for at, item in enumerate(own)]
             make = getattr(type(part), "_make", type(part))
             return lambda arrays: make(rebuild(arrays) for rebuild in items)
         if not is_rows and not getattr(part, "shape", ()):
@@ -111,19 +115,12 @@ class Batch:
         return lambda arrays: arrays[at]
 
 
-def _with_rows_stacked(batch: Any, axis: Any) -> Any:
-    """A list of NumPy arrays that fits the other arrays only as their rows is such rows."""
-    if axis != 0 or type(batch) not in (tuple, list):
-        return batch
-    sizes = {len(part) for part in batch if getattr(part, "shape", ())}
-
-    def is_rows(part: Any) -> bool:
-        if not isinstance(part, list) or sizes != {len(part)}:
-            return False
-        shapes = {row.shape if isinstance(row, np.ndarray) else () for row in part}
-        return len(shapes) == 1 and min(shapes)[:1] not in ((), (len(part),))
-
-    return type(batch)(np.stack(part) if is_rows(part) else part for part in batch)
+def _are_rows(part: Any, sizes: set[int]) -> bool:
+    """Whether it is a list of NumPy arrays that fits arrays of these sizes only as their rows."""
+    if not isinstance(part, list) or sizes != {len(part)}:
+        return False
+    shapes = {row.shape if isinstance(row, np.ndarray) else () for row in part}
+    return len(shapes) == 1 and min(shapes)[:1] not in ((), (len(part),))
 
 
 def _is_plain(part: Any) -> bool:

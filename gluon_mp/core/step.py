@@ -75,8 +75,8 @@ class TrainStep:
         self.trainer = updater.trainer
         self._loss_fn, self._accumulate = loss_fn, accumulate
         self._axis, self._shards = batch_axis, shards
-        self._unreduced: set[str] = set()  # The terms that have had several losses in a shard.
-        self._unchecked: dict[str, set[int]] = {}  # By term, the shards that may still show that.
+        # By term, the shards that may still show that it is unreduced, or None once one has.
+        self._unchecked: dict[str, set[int] | None] = {}
         if norms and not shards and len(updater.contexts) * updater.workers.size * accumulate > 1:
             warn_of_batch_norm(norms[0].name)
 
@@ -111,7 +111,8 @@ class TrainStep:
             numbered = numbered[workers.share(len(numbered))]
         # A term with one loss in one shard, such as its only masked word, need not be a mean.
         several_rows = {number for number, own in numbered if own.stop - own.start > 1}
-        self._unchecked = collections.defaultdict(several_rows.copy)
+        shown = dict.fromkeys(name for name, left in self._unchecked.items() if left is None)
+        self._unchecked = collections.defaultdict(several_rows.copy, shown)
         result = self._updater.apply(
             [functools.partial(self._forward, batch, *shard) for shard in numbered],
             counts=self._counts(arrays),
@@ -155,9 +156,10 @@ class TrainStep:
     def _check(self, returned: Terms, shard: int, rows: int) -> None:
         for name, (losses, _) in pairs_of(returned).items():
             if losses.size > 1:
-                self._unreduced.add(name)
-            self._unchecked[name].discard(shard)
-            if rows > 1 and name not in self._unreduced and not self._unchecked[name]:
+                self._unchecked[name] = None
+            if left := self._unchecked[name]:
+                left.discard(shard)
+            if rows > 1 and left == set():
                 raise ValueError(
                     f"loss_fn returned one {name} for {rows} rows. Return the "
                     "losses unreduced, not summed or averaged: a mean of means depends on how the "

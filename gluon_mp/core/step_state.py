@@ -1,7 +1,8 @@
-"""A Trainer's state as arrays by name, which fit any contexts."""
+"""A Trainer's state and its loss scale, as arrays by name, which fit any contexts."""
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,13 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.formats import Format
 from gluon_mp.base.storage import Tensors
-from gluon_mp.core.loss_scale import LossScale
 
 Record = dict[str, Any]
+
+GROWTH_INTERVAL = 2000
+# The losses are summed, not averaged, so a scale of 1 can still overflow.
+LEAST_SCALE = 2.0**-10
+LARGEST_SCALE = 2.0**24
 
 
 def _count_steps_per_parameter(tensors: Tensors, record: Record) -> tuple[Tensors, Record]:
@@ -25,6 +30,24 @@ def _count_steps_per_parameter(tensors: Tensors, record: Record) -> tuple[Tensor
 
 
 FORMAT = Format("checkpoint", (_count_steps_per_parameter,))
+
+
+@dataclass
+class LossScale:
+    """For float16. It halves at an overflow, and doubles after many updates without one.
+
+    AMP's own scaler looks at one context before the allreduce, so replicas could disagree.
+    """
+
+    value: float
+    good_updates: int = 0
+
+    def record_success(self, value: float) -> None:
+        """Take the scale at which an update worked. A batch that fails at any changes nothing."""
+        self.good_updates = self.good_updates + 1 if value == self.value else 1
+        self.value = value
+        if self.good_updates >= GROWTH_INTERVAL:
+            self.value, self.good_updates = min(value * 2, LARGEST_SCALE), 0
 
 
 class Progress(NamedTuple):

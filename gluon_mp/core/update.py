@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
 from typing import Any, NamedTuple
 
 import mxnet as mx
@@ -14,14 +15,13 @@ from gluon_mp.base.storage import Tensors
 from gluon_mp.comm.kvstores import as_worker_store, create_store
 from gluon_mp.core import step_state
 from gluon_mp.core.clipping import check_max_norm, clip_factor, global_norm, scale_gradients
-from gluon_mp.core.device_threads import DeviceThreads
 from gluon_mp.core.gradients import Bucket, make_buckets
 from gluon_mp.core.initialization import seed_mxnet
-from gluon_mp.core.loss_scale import MINIMUM, LossScale
 from gluon_mp.core.optimizers import ANY_NUMBER, aggregate, use_kernel
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
 from gluon_mp.core.running_statistics import RunningStatistics
+from gluon_mp.core.step_state import LEAST_SCALE, LossScale
 from gluon_mp.core.terms import Terms
 from gluon_mp.ops.kernels import PLAIN, Kernels
 
@@ -74,7 +74,7 @@ class Updater:
         self._statistics = RunningStatistics(averaged)
         self._reduction = Reduction(self.trainer, buckets, self._statistics.collect)
         self.workers = self._reduction.workers
-        self._threads = DeviceThreads(len(self.contexts), self.workers.rank) if threads else None
+        self._threads = _DeviceThreads(len(self.contexts), self.workers.rank) if threads else None
         self._max_norm, self._allow_unused = max_norm, allow_unused
         self._scale = None if loss_scale is None else LossScale(loss_scale)
         self.seed = seed
@@ -109,9 +109,9 @@ class Updater:
             # Rank 0's, because machines with other processors may round it differently.
             norm = norms[0] / totals.divisor
             overflowed = math.isfinite(totals.loss) and not math.isfinite(norm)
-            if not (self._scale and overflowed and scale > MINIMUM):
+            if not (self._scale and overflowed and scale > LEAST_SCALE):
                 break
-            scale = max(scale / 2, MINIMUM)
+            scale = max(scale / 2, LEAST_SCALE)
         self._reduction.release(totals, self._allow_unused)
         factor = clip_factor(norm, self._max_norm)
         applied = bool(totals.tokens and factor)
@@ -187,6 +187,37 @@ class Updater:
             )
         else:
             run(range(len(shards)))
+
+
+class _DeviceThreads:
+    """A thread for each device, so that one device's calls do not wait for another's.
+
+    They last, because MXNet keeps its generators and its scratch memory per thread.
+    """
+
+    def __init__(self, count: int, rank: int) -> None:
+        # Unseeded, every thread would draw the same numbers.
+        drawn = int(mx.nd.random.randint(0, 2**31 - 1, ctx=mx.cpu()).asscalar())
+        self._threads = [
+            futures.ThreadPoolExecutor(1, f"device{index}", seed_mxnet, (drawn, rank, index))
+            for index in range(count)
+        ]
+        self._warm = 0
+
+    def run(self, work: Callable[[int], None], count: int) -> None:
+        """Call `work(index)` in the first `count` threads. All have ended before this raises."""
+        started = []
+        try:
+            for index in range(count):
+                started.append(self._threads[index].submit(work, index))
+                if index >= self._warm:  # A block builds its graph at its first call, unguarded.
+                    futures.wait(started)
+                    started[-1].result()
+                    self._warm = index + 1
+        finally:
+            futures.wait(started)
+        for future in started:
+            future.result()
 
 
 def _store_and_buckets(kvstore: Any, params: list[Parameter]) -> tuple[Any, list[Bucket]]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
-from gluon_mp.core import gradients, loss_scale
+from gluon_mp.core import gradients, step_state
 
 from support.models import (
     assert_close,
@@ -188,7 +188,7 @@ def test_an_update_with_no_tokens_is_not_applied():
 
 
 def test_the_loss_scale_halves_at_an_overflow_and_grows_back(monkeypatch):
-    monkeypatch.setattr(loss_scale, "GROWTH_INTERVAL", 2)
+    monkeypatch.setattr(step_state, "GROWTH_INTERVAL", 2)
     net = scalar_net(cpus(2))
     step = TrainStep(net, sgd(1e-36, 0), every_row(net), loss_scale=1024)
     seen = [(step(column(0, 1e36)).applied, step.loss_scale) for _ in range(3)]
