@@ -15,9 +15,10 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.bert_config import Config, checked
+from gluon_mp.interop.torch_file import read_torch_file
 from gluon_mp.models.weights import read_params
 
-WEIGHTS_FILE = "model.safetensors"
+WEIGHTS_FILE, TORCH_FILE = "model.safetensors", "pytorch_model.bin"
 PARAMS_FILE = "model-0000.params"  # In its place, in a folder that was exported for MXNet.
 # GluonNLP's own weights. The hub has only their architecture and tokenizer.
 NOT_ON_THE_HUB = "openwebtext_book_corpus_wiki_en_uncased"
@@ -114,18 +115,18 @@ class Pretrained:
         if (folder / PARAMS_FILE).is_file() and not (folder / WEIGHTS_FILE).exists():
             saved = read_params(folder / PARAMS_FILE)
             return {name.removeprefix("arg:"): array for name, array in saved.items()}
-        return {name: array for path in self._weight_files() for name, array in _read(path)}
+        for file, read in ((WEIGHTS_FILE, _read), (TORCH_FILE, read_torch_file)):
+            if paths := self._weight_files(file):
+                return {name: array for path in paths for name, array in read(path).items()}
+        self.refuse_unreached(WEIGHTS_FILE, TORCH_FILE)
+        raise UserError(f"{self.name} has no {WEIGHTS_FILE} and no {TORCH_FILE}.")
 
-    def _weight_files(self) -> list[Path]:
-        if path := self.find(WEIGHTS_FILE):
+    def _weight_files(self, file: str) -> list[Path]:
+        """That file, or its shards."""
+        if path := self.find(file):
             return [path]
-        if shards := self.json(f"{WEIGHTS_FILE}.index.json").get("weight_map"):
-            return [self.need(shard) for shard in sorted(set(shards.values()))]
-        self.refuse_unreached(WEIGHTS_FILE, f"{WEIGHTS_FILE}.index.json")
-        raise UserError(
-            f"{self.name} has no {WEIGHTS_FILE}. A pytorch_model.bin is a pickle, which is never "
-            "opened: save the model again with Transformers' save_pretrained."
-        )
+        shards = self.json(f"{file}.index.json").get("weight_map") or {}
+        return [self.need(shard) for shard in sorted(set(shards.values()))]
 
 
 @contextlib.contextmanager
@@ -137,15 +138,17 @@ def _opened(path: Path) -> Iterator[Any]:
         raise UserError(f"{path} is damaged: {error}.") from error
 
 
-def _read(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+def _read(path: Path) -> Tensors:
     """In float32."""
+    weights = {}
     with _opened(path) as file:
         kinds = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
     for name in (name for name in kinds if kinds[name] in ("F16", "F32", "F64")):
         with _opened(path) as file:  # Anew, as what was read counts as our memory while it is open.
-            yield name, file.get_tensor(name).astype(np.float32, copy=False)
+            weights[name] = file.get_tensor(name).astype(np.float32, copy=False)
     if "BF16" in kinds.values():  # NumPy lacks it. It is the upper half of a float32.
         for name, tensor in safetensors.deserialize(path.read_bytes()):
             if kinds[name] == "BF16":
                 bits = np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16
-                yield name, bits.view("<f4").reshape(tensor["shape"])
+                weights[name] = bits.view("<f4").reshape(tensor["shape"])
+    return weights

@@ -154,11 +154,6 @@ def test_unusable_models_are_named(run, change, flags, named):
     assert re.search(named, run.train("bert", f"--bert_model model {flags}", status=2).err)
 
 
-def test_a_pickle_is_never_opened(run):
-    (write_model(Path("model")) / "model.safetensors").rename("model/pytorch_model.bin")
-    assert "never opened" in run.train("bert", "--bert_model model", status=2).err
-
-
 def test_no_network_is_named(run, tmp_path):
     with serving(tmp_path) as hub:
         offline = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "HF_HUB_OFFLINE": "1"}
