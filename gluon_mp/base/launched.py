@@ -1,8 +1,4 @@
-"""How a user's program ends when `gluon-mp launch` has started it.
-
-MXNet's dist_sync store waits for all other workers as it closes. A worker that failed would never
-exit, so nobody would learn of it. The launcher ends the servers, and nothing needs closing.
-"""
+"""How our own processes start, and how a program ends that `gluon-mp launch` has started."""
 
 import atexit
 import contextlib
@@ -18,6 +14,19 @@ LAUNCHED_VARIABLE = "GLUON_MP_LAUNCHED"
 SIZE_VARIABLE = "GLUON_MP_WORKERS"
 ERROR_VARIABLE = "GLUON_MP_ERROR_FILE"  # The launcher shows the first error of the job, once.
 
+# `python -m` would look in the working folder first, and -P, which stops that, needs Python 3.11.
+_START = (
+    "import sys; sys.path[:] = filter(None, sys.path); import importlib.machinery, runpy, types; "
+    "sys.meta_path.insert(0, types.SimpleNamespace(find_spec=lambda name, *_: "
+    "importlib.machinery.PathFinder.find_spec(name, [{!r}]) if name == 'gluon_mp' else None)); "
+    "runpy.run_module({!r}, run_name='__main__', alter_sys=True)"
+)
+
+
+def own_python(module: str) -> list[str]:
+    """`python -m module`, with this process's gluon_mp and nothing from the working folder."""
+    return [sys.executable, "-c", _START.format(str(Path(__file__).parents[2]), module)]
+
 
 @functools.cache
 def workers() -> int:
@@ -26,6 +35,11 @@ def workers() -> int:
 
 
 def leave_without_waiting() -> None:
+    """MXNet's dist_sync store waits for all other workers as it closes.
+
+    A worker that failed would never exit, so nobody would learn of it. The launcher ends the
+    servers, and nothing needs closing.
+    """
     import mxnet as mx
 
     mx.kvstore.KVStore.__del__ = lambda _: None

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -59,29 +59,35 @@ def run_job(
     command: Sequence[str],
     work: Callable[[Job], None],
     dtype: DType = "float32",
+    *,
+    poll: Callable[[], None] = lambda: None,
 ) -> None:
-    """The launcher runs `command` as each worker. It must lead back to this call."""
+    """The launcher runs `command` as each worker. It must lead back to this call.
+
+    It calls `poll` several times a second while they run, and once after. An exception from that
+    ends them. A worker's failure is a UserError or a RunStopped here.
+    """
 
     def with_kernels(job: Job) -> None:
         work(job._replace(kernels=choose_kernels(flags.kernels, job.contexts[0], dtype)))
 
-    allow_tf32(dtype == "tf32")
-    os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     if PLACE_VARIABLE in os.environ:
         engine, *seat = os.environ[PLACE_VARIABLE].split()
-        _work_and_exit(engine, flags, seat, with_kernels)
+        _work_and_exit(engine, flags, seat, dtype, with_kernels)
     gpus = gpu_ids(flags)
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
             raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
         if not _local_seat():
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
-        _work_and_exit("horovod", flags, _local_seat(), with_kernels)
+        _work_and_exit("horovod", flags, _local_seat(), dtype, with_kernels)
     if flags.kvstore == "mpi" and flags.processes == 1 and not flags.nodes and started_by_mpi():
-        _work_and_exit("mpi", flags, _local_seat(), with_kernels)
+        _work_and_exit("mpi", flags, _local_seat(), dtype, with_kernels)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
-        with_kernels(_join(Workers(), flags, choose_contexts(flags)))
+        with _alone(flags, dtype) as job:
+            with_kernels(job)
+        poll()
         return
     engine = _engine(flags, place)
     program = Program(
@@ -90,7 +96,29 @@ def run_job(
         announces_itself=True,
         engines=[engine],
     )
-    supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout)
+    try:
+        supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout, poll)
+    except RunStopped as error:
+        if error.status == 2:
+            raise UserError(str(error)) from None
+        raise
+
+
+@contextlib.contextmanager
+def _alone(flags: DeviceFlags, dtype: DType) -> Iterator[Job]:
+    """A job in the caller's process. The variables that choosing its devices sets are put back."""
+    before = dict(os.environ)
+    try:
+        try:
+            allow_tf32(dtype == "tf32")
+            job = _join(Workers(), flags, choose_contexts(flags))
+        finally:
+            changed = {name for name, _ in before.items() ^ os.environ.items()}
+        yield job
+    finally:
+        for name in changed:
+            os.environ.pop(name, None)
+        os.environ.update({name: before[name] for name in changed & before.keys()})
 
 
 def _engine(flags: DeviceFlags, place: Topology) -> str:
@@ -126,10 +154,12 @@ def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> J
 
 
 def _work_and_exit(
-    engine: str, flags: DeviceFlags, seat: Sequence[str], work: Callable[[Job], None]
+    engine: str, flags: DeviceFlags, seat: Sequence[str], dtype: DType, work: Callable[[Job], None]
 ) -> NoReturn:
     """Leaves by `os._exit`, because an engine's own shutdown waits for workers that have died."""
     status, rank = 0, "?"
+    os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
+    allow_tf32(dtype == "tf32")
     try:
         # An engine may start CUDA, and then it is too late to choose the visible cards.
         contexts = choose_contexts(flags, *map(int, seat)) if seat else None

@@ -5,7 +5,6 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -14,7 +13,7 @@ from typing import NamedTuple
 
 from gluon_mp.base import cuda_build
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.base.launched import ERROR_VARIABLE, SIZE_VARIABLE
+from gluon_mp.base.launched import ERROR_VARIABLE, SIZE_VARIABLE, own_python
 from gluon_mp.cluster.cards import VISIBLE_VARIABLE
 from gluon_mp.cluster.link import Link, Roster, meet
 from gluon_mp.cluster.pmi import Introducer, find_mpich
@@ -24,7 +23,7 @@ from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
 _PR_SET_PDEATHSIG = 1
 # MXNet's import never returns in a scheduler or server. They only add, so they need no CUDA.
-_SERVE = [sys.executable, "-c", "import gluon_mp"]
+_SERVE = own_python("gluon_mp")
 _SERVER_SETTINGS = {"OMP_NUM_THREADS": "1", cuda_build.FOLDER_VARIABLE: "", VISIBLE_VARIABLE: ""}
 
 
@@ -44,7 +43,9 @@ def announce() -> None:
         Path(os.environ[ERROR_VARIABLE]).with_suffix(".ready").touch()
 
 
-def supervise(program: Program, place: Topology, timeout: float) -> None:
+def supervise(
+    program: Program, place: Topology, timeout: float, poll: Callable[[], None] = lambda: None
+) -> None:
     """Run the program as each of this node's workers. Raises the job's first error."""
     links: list[Link] = []
     try:
@@ -54,7 +55,7 @@ def supervise(program: Program, place: Topology, timeout: float) -> None:
             with noting_signals(node.forward):
                 try:
                     node.start(place, roster)
-                    _watch(node, links, leads=place.node == 0)
+                    _watch(node, links, poll, leads=place.node == 0)
                 finally:
                     node.end()
     except (RunStopped, UserError) as error:
@@ -68,13 +69,16 @@ def supervise(program: Program, place: Topology, timeout: float) -> None:
             link.connection.close()
 
 
-def _watch(node: "_Node", links: list[Link], leads: bool) -> None:
+def _watch(node: "_Node", links: list[Link], poll: Callable[[], None], leads: bool) -> None:
     """Servers must stay until the workers of all nodes are done, which node 0 announces."""
     done: set[int] = set()
     told = False
     while True:
-        done.update(link.node for link in links if link.receive(node.timeout).get("done"))
-        finished = node.finished()
+        try:
+            done.update(link.node for link in links if link.receive(node.timeout).get("done"))
+            finished = node.finished()
+        finally:
+            poll()  # After the look at the workers, so that it sees all that they have left.
         everyone = finished and len(done) == len(links)
         if not told and (everyone if leads else finished):
             told = True
@@ -82,7 +86,7 @@ def _watch(node: "_Node", links: list[Link], leads: bool) -> None:
                 link.send(done=True)
         if everyone:
             return
-        time.sleep(0.05)
+        time.sleep(0.1)
 
 
 class _Node:

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.cluster.seats import Seats, arrange, crowding
-from gluon_mp.cluster.topology import Topology
+from gluon_mp.cluster.topology import Seats, Topology, arrange, crowding
 
 Message = dict[str, Any]
 _HEARTBEAT_SECONDS = 0.5

@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.base.console import log
+from gluon_mp.base.launched import own_python
 from gluon_mp.comm.kvstores import create_store
 
 SECONDS = 60.0
@@ -32,7 +33,7 @@ def tree_or_device(contexts: Sequence[mx.Context], seconds: float = SECONDS) -> 
 
 def _command(contexts: Sequence[mx.Context]) -> list[str]:
     ids = [str(context.device_id) for context in contexts]
-    return [sys.executable, "-m", __name__, contexts[0].device_type, *ids]
+    return [*own_python(__name__), contexts[0].device_type, *ids]
 
 
 def _reduce(device_type: str, *ids: str) -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 from gluon_mp.base import cuda_build
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.launched import own_python
 from gluon_mp.training.flags import parse
 
 MXNET = "mxnet-cu117==1.9.1"
@@ -75,7 +76,7 @@ def _install(folder: Path) -> None:
 
 
 def pip_install(wheels: Sequence[str], target: Path) -> None:
-    command = [sys.executable, "-m", "pip", "install", "--no-deps", "--only-binary", ":all:"]
+    command = [*own_python("pip"), "install", "--no-deps", "--only-binary", ":all:"]
     done = subprocess.run(
         [*command, "--disable-pip-version-check", "--target", str(target), *wheels],
         stdout=sys.stderr,

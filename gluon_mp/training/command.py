@@ -3,11 +3,11 @@
 import os
 import shlex
 import signal
-import sys
 from collections.abc import Callable, Sequence
 
 from gluon_mp.base.console import PROGRAM_VARIABLE, log
 from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.launched import own_python
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
 from gluon_mp.training.flags import TrainingFlags, at_least
@@ -49,6 +49,6 @@ def run_training(
                 loop.conclude()
 
     at_least(flags.devices, 1, "pieces")
-    whole = [sys.executable, "-m", "gluon_mp", command, *argv]
+    whole = [*own_python("gluon_mp"), command, *argv]
     with restarting_in_more_pieces(whole, flags.devices):
         run_job(flags.devices, whole, work, flags.update.dtype)

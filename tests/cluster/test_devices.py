@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster import cards, devices, link, seats, tree_probe
+from gluon_mp.cluster import cards, devices, link, topology, tree_probe
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.topology import Topology, find_topology
 
@@ -60,8 +60,8 @@ def test_nodes_divide_only_the_cards_that_they_share(named, processes, expected,
         Topology(count, node=node, neighbours=len(named), neighbour=node, cards=tuple(letters))
         for node, (letters, count) in enumerate(zip(named, processes))
     ]
-    assert seats.arrange(places) == expected
-    assert ("Nodes 0 and 1 share" in (seats.crowding(places, expected) or "")) == crowded
+    assert topology.arrange(places) == expected
+    assert ("Nodes 0 and 1 share" in (topology.crowding(places, expected) or "")) == crowded
 
 
 def slurm(**values):

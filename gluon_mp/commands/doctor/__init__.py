@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import platform
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import mxnet as mx
 from gluon_mp.base.console import print_result
 from gluon_mp.base.environment import usable_cores
 from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.launched import own_python
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.commands.doctor import checks, timing
@@ -26,7 +26,7 @@ class Flags:
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("doctor", argv, Flags)
-    run_job(flags.devices, [sys.executable, "-m", "gluon_mp", "doctor", *argv], _examine)
+    run_job(flags.devices, [*own_python("gluon_mp"), "doctor", *argv], _examine)
 
 
 def _examine(job: Job) -> None:
