@@ -111,7 +111,7 @@ class _Node:
         shared.pop("PORT", None)  # Every process would try to bind it.
         roles = ["scheduler", "server"] if place.node == 0 else ["server"]
         for role in roles if "dist_sync" in self._program.engines else []:
-            self._services[f"The {role} on node {place.node}"] = _spawn(
+            self._services[f"The {role} on node {place.node}"] = spawn(
                 _SERVE, shared | _SERVER_SETTINGS | {"DMLC_ROLE": role}, ignored=STOP_SIGNALS
             )
         threads = {"OMP_NUM_THREADS": str(max(1, place.cores // place.processes))}
@@ -129,9 +129,7 @@ class _Node:
                     seat.enter_context(introducer.seat(rank)) if introducer else ({}, [])
                 )
                 environment = threads | shared | own | mpi
-                self._workers[rank] = _spawn(
-                    self._program.command, environment, inherited=inherited
-                )
+                self._workers[rank] = spawn(self._program.command, environment, inherited=inherited)
 
     def forward(self, number: int) -> None:
         self._signal = number
@@ -187,7 +185,7 @@ class _Node:
         return RunStopped(f"{who} did not answer for {self.timeout:g} s (--timeout).")
 
 
-def _spawn(
+def spawn(
     command: Sequence[str],
     environment: dict[str, str],
     ignored: Sequence[int] = (),
