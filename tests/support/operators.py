@@ -68,7 +68,7 @@ def embed(draw):
 
 def dense(draw):
     width, outputs = draw.size(19, 70), draw.size(21, 131)
-    activation = draw.pick("gelu", "relu", "tanh", None)
+    activation = draw.pick("gelu", "relu", "swish", "tanh", None)
     rows = draw.pick((draw.size(3, 3), draw.size(5, 512)), (draw.size(9, 1),))
     arrays = {"inputs": 2 * draw.floats(*rows, width), "weight": draw.weight(outputs, width)}
 

@@ -8,7 +8,7 @@ from gluon_mp.ops.kernels import PLAIN
 from gluon_mp.ops.native.library import call
 from gluon_mp.ops.plain.lstm import Cell, State
 
-_ACTIVATIONS = (None, "relu", "tanh", "gelu")  # In the order of dense.cc.
+_ACTIVATIONS = (None, "relu", "tanh", "gelu", "swish")  # In the order of dense.cc.
 _LSTM_OUTPUTS = "outputs last_hidden last_cell"
 
 

@@ -13,7 +13,7 @@ def dense(
     activation: str | None = None,
     half: bool = False,
 ) -> Array:
-    """On the last axis. `weight` is (outputs, inputs). The activation is gelu, relu or tanh."""
+    """On the last axis. `weight` is (outputs, inputs). It may end in gelu, relu, swish or tanh."""
     F = namespace(inputs)
     extra = -outputs % HALF_MULTIPLE if half else 0
     weights = [_with_zero_rows(part, extra) for part in (weight, bias) if part is not None]
@@ -26,6 +26,8 @@ def dense(
     (result,) = in_precision(half, product, inputs, *weights)
     if extra:
         result = F.slice_axis(result, axis=-1, begin=0, end=outputs)
+    if activation == "swish":
+        return F.elemwise_mul(result, F.sigmoid(result))
     if activation == "gelu":
         return F.LeakyReLU(result, act_type="gelu")
     return F.Activation(result, act_type=activation) if activation else result

@@ -4,7 +4,7 @@
 
 namespace {
 
-enum Activation { kNone, kRelu, kTanh, kGelu };
+enum Activation { kNone, kRelu, kTanh, kGelu, kSwish };
 
 struct Point {
   float value, slope;
@@ -37,6 +37,11 @@ VECTORIZED void activate(int activation, float* values, float* slopes, Size coun
     float y = hyperbolic_tangent(x);
     return Point{y, 1 - y * y};
   };
+  auto swish = [](float x) {
+    float gate = sigmoid(x);
+    return Point{x * gate, gate * (1 + x * (1 - gate))};
+  };
+  if (activation == kSwish) apply(swish, values, slopes, count);
   if (activation == kRelu) apply(relu, values, slopes, count);
   if (activation == kTanh) apply(tanh, values, slopes, count);
   if (activation == kGelu) apply([](float x) { return gelu(x); }, values, slopes, count);
