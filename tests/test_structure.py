@@ -33,7 +33,7 @@ ARGUMENTS = {
     "TrainStep": "net optimizer loss_fn max_norm accumulate kvstore seed loss_scale "
     "batch_axis shards allow_unused",
     "clip_grad_global_norm": "params max_norm",
-    "initialize": "net contexts init seed sample",
+    "initialize": "net contexts init seed sample force_reinit",
     "load": "run_or_model contexts",
     "split_batch": "batch contexts accumulate batch_axis",
 }

@@ -120,6 +120,21 @@ def reduce_only_if(trainer: Trainer, allowed: Callable[[], bool]) -> None:
     trainer._allreduce_grads = lambda: allowed() and Trainer._allreduce_grads(trainer)
 
 
+def before_update(trainer: Trainer, call: Callable[[float], None]) -> None:
+    """Both `step` and `update` begin with this method. `call` gets their batch size."""
+
+    def check(scale: float) -> None:
+        call(trainer._scale / scale)
+        type(trainer)._check_and_rescale_grad(trainer, scale)
+
+    trainer._check_and_rescale_grad = check
+
+
+def gradient_scale(trainer: Trainer) -> float:
+    """The optimizer's `rescale_grad`, before `step` or AMP changed it."""
+    return getattr(trainer, "_amp_original_scale", trainer._scale)
+
+
 def after_update(trainer: Trainer, call: Callable[[], None]) -> None:
     """Both `step` and `update` go through this method."""
 

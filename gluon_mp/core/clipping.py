@@ -18,6 +18,7 @@ from gluon_mp.ops.kernels import PLAIN, Kernels
 _CHUNK = 2**16
 # Replicas are compared in their smallest gradients, up to this many values.
 _COMPARED = 2**18
+zeroings = 0  # By the clip, so that a rescaler can tell them from a misplaced zero_grad().
 
 
 def clip_grad_global_norm(
@@ -29,16 +30,23 @@ def clip_grad_global_norm(
     before clipping. If that is not finite, it warns and zeroes the gradients; skip the update
     then, or momentum will still move the weights.
     """
+    global zeroings
     check_array_mode()
     check_max_norm(max_norm)
-    listed: Iterable[Parameter] = (
-        params.values() if isinstance(params, Mapping | ParameterDict) else params
-    )
+    listed = params.values() if isinstance(params, Mapping | ParameterDict) else params
+    listed = list(listed) if isinstance(listed, Iterable) else [None]
+    if not all(isinstance(param, Parameter) for param in listed):
+        raise ValueError(
+            "Pass the parameters, as in clip_grad_global_norm(net.collect_params(), 1). A list "
+            "of gradients does not say which are replicas of one another, and their norm would "
+            "grow with the number of contexts."
+        )
     replicas = [param.list_grad() for param in dict.fromkeys(listed) if param.grad_req != "null"]
     if not replicas:
         raise ValueError("No parameter has a gradient to clip. Was the iterator already used?")
     _check_reduced(replicas)
     norm = global_norm([grads[0] for grads in replicas])
+    zeroings += not math.isfinite(norm)
     warn_if_not_finite(norm)
     scale_gradients([grad for grads in replicas for grad in grads], clip_factor(norm, max_norm))
     return norm
@@ -123,5 +131,5 @@ def _check_reduced(replicas: Sequence[list[NDArray]]) -> None:
         if not all(np.array_equal(expected, grad.asnumpy(), equal_nan=True) for grad in others):
             raise RuntimeError(
                 "The gradients differ between contexts, so they have not been reduced. Call "
-                "trainer.allreduce_grads(), then clip, then trainer.update(1)."
+                "allreduce_grads(), then clip, then trainer.update(1)."
             )

@@ -1,5 +1,6 @@
 """Identical replicas of a network on every context."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,12 +19,14 @@ def initialize(
     init: mx.init.Initializer | str | None = None,
     seed: int | None = None,
     sample: Any = None,
+    force_reinit: bool = False,
 ) -> None:
     """Put the same weights on every context. Call it before you create the Trainer.
 
-    Parameters that have values keep them and are moved. The others are drawn from their own
-    initializer, or else from `init`; one `seed` gives the same weights on any contexts. If some
-    shapes are deferred, `sample` is needed: an input of `net`, or a tuple of inputs.
+    Parameters that have values keep them and are moved, unless `force_reinit`. The others are drawn
+    from their own initializer, or else from `init`; one `seed` gives the same weights on any
+    contexts. If some shapes are deferred, `sample` is needed: an input of `net`, or a tuple of
+    inputs.
 
     >>> net = mx.gluon.nn.Dense(2)
     >>> initialize(net, [mx.cpu(1), mx.cpu(2)], seed=0, sample=np.ones((1, 3), "float32"))
@@ -33,18 +36,30 @@ def initialize(
     check_array_mode()
     contexts = as_contexts(contexts)
     params = mxnet_private.named_parameters(net)
+    kept = {
+        param
+        for param in params.values()
+        if not force_reinit
+        and (mxnet_private.has_values(param) or mxnet_private.is_deferred(param))
+    }
+    if init is not None and all(p in kept or p.init is not None for p in params.values()):
+        warnings.warn(
+            "No parameter takes init: each was initialized or loaded before, or has an initializer "
+            "of its own. To draw all weights anew, pass force_reinit=True.",
+            stacklevel=2,
+        )
     numpy_state = np.random.get_state()
     if seed is not None:
         seed_mxnet(seed)
         np.random.seed(seed % 2**32)  # Orthogonal draws from NumPy.
     try:
         for param in params.values():
-            if mxnet_private.has_values(param):
+            if param not in kept:
+                param.initialize(None, contexts, init or mx.init.Uniform(), force_reinit)
+            elif mxnet_private.has_values(param):
                 mxnet_private.replicate(param, contexts)
-            elif mxnet_private.is_deferred(param):
-                param.reset_ctx(contexts)
             else:
-                param.initialize(ctx=contexts, default_init=init or mx.init.Uniform())
+                param.reset_ctx(contexts)
         if sample is not None and not all(map(mxnet_private.has_values, params.values())):
             inputs = sample if isinstance(sample, tuple | list) else [sample]
             # In predict mode, dropout draws no numbers between one layer's weights and the next's.

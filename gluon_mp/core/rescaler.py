@@ -1,7 +1,9 @@
 """The gradient of the mean loss over all real tokens of an update, however it is cut."""
 
+import math
 import os
 import threading
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,12 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import step_state
-from gluon_mp.core.clipping import scale_gradients
+from gluon_mp.core.clipping import global_norm, scale_gradients
+from gluon_mp.core.gradient_slips import GradientSlips
+from gluon_mp.core.loss_slips import LossSlips
 from gluon_mp.core.reduction import Reduction
 from gluon_mp.core.refusals import check_joins_launched_job, warn_of_batch_norm
+from gluon_mp.core.terms import pairs_of
 
 
 class LossRescaler:
@@ -43,6 +48,14 @@ class LossRescaler:
         self._trainer = trainer
         self._reduction = Reduction(trainer)
         check_joins_launched_job(self._reduction.workers.size)
+        if (scale := mxnet_private.gradient_scale(trainer)) != 1:
+            raise ValueError(
+                f"The optimizer has a rescale_grad of {scale:g}. Remove it: the rescaler divides "
+                "the gradient by the update's real tokens."
+            )
+        self._loss_slips = LossSlips()
+        self._gradient_slips = GradientSlips(self._reduction.params)
+        self._drops_are_a_habit = True  # Until an update shows otherwise.
         self._lock = threading.Lock()
         self._updates = 0
         self._watched = [p for p in self._reduction.params if p.name.endswith("running_mean")]
@@ -50,9 +63,10 @@ class LossRescaler:
         self.reset()
 
     def reset(self) -> None:
-        """Forget the shards of an update that will not be finished."""
+        """Forget an update that will not be finished."""
         self._reduction.forget()
         self._begun = False
+        self._dropped = False  # Whether a sound gradient was reduced since, and never applied.
         self._reduced_tokens: int | None = None  # Set until the Trainer has made the update.
 
     def expect(self, counts: Mapping[str, int]) -> None:
@@ -67,36 +81,48 @@ class LossRescaler:
 
         For a sum of several means, pass `{name: (losses, mask)}` alone.
         """
+        returned = losses if isinstance(losses, Mapping) and mask is None else (losses, mask)
+        context = next(iter(pairs_of(returned).values()))[0].context
         with self._lock:
             if not self._begun:
                 self._begin()
-        is_named = isinstance(losses, Mapping) and mask is None
+            self._loss_slips.see(returned)
         # A pool of threads may take two shards of one context at once.
         shares_nodes = threading.current_thread() is not threading.main_thread() and any(
             param.grad_req == "null" for param in self._reduction.params
         )
         try:
-            self._reduction.add(losses if is_named else (losses, mask), shares_nodes=shares_nodes)
+            with self._gradient_slips.backward(context):
+                self._reduction.add(returned, shares_nodes=shares_nodes)
         except mx.MXNetError as error:
             if "AGInfo" not in str(error):
                 raise
             raise RuntimeError(
-                "An earlier backward pass has cleared a part of this shard's graph, as the graphs "
-                "of one context share their frozen parameters. Call backward on each shard before "
+                "This shard's graph was not recorded, or a backward pass has cleared it. Compute "
+                "the losses under autograd.record(), and remove any loss.backward(). The graphs of "
+                "one context share their frozen parameters, so call backward on each shard before "
                 "you record the next."
             ) from error
 
     def allreduce_grads(self) -> tuple[float, int]:
         """Leave the mean gradient on every context. Returns the mean loss and the token count."""
         pending = self._reduced_tokens
+        bypassed = not self._begun and self._has_fresh_gradients()
         if not self._begun:
             self._begin()
         self._begun = False
+        self._loss_slips.finish(self._reduction.workers.size)
+        self._gradient_slips.before_reduction()
         totals = self._reduction.reduce()
         if pending and not totals.shards:
             raise RuntimeError(
                 "allreduce_grads() was called twice for one update. Call it once, and then "
                 "trainer.update(1), or reset() to skip the update."
+            )
+        if bypassed and not totals.shards:
+            raise RuntimeError(
+                "The rescaler got no shard of this update. Replace loss.backward() with "
+                "rescaler.backward(losses, mask)."
             )
         if not mxnet_private.update_counts_agree(self._trainer):
             raise RuntimeError(
@@ -107,6 +133,7 @@ class LossRescaler:
         self._reduction.release(totals)
         for grads in self._reduction.gradients:
             scale_gradients(grads, 1 / totals.divisor)
+        self._gradient_slips.after_reduction()
         self._check_statistics(was_cut=totals.shards > 1)
         self.term_means, self._reduced_tokens = totals.means, totals.tokens
         self._updates += 1
@@ -141,12 +168,46 @@ class LossRescaler:
         return record["extra"]
 
     def _begin(self, counts: Mapping[str, int] | None = None) -> None:
+        if self._reduced_tokens and all(math.isfinite(m) for m, _ in self.term_means.values()):
+            # An overflow is a reason to skip an update. The clip leaves zeros then.
+            self._dropped |= 0 < global_norm(self._reduction.gradients[0]) < math.inf
         self._reduction.begin(self.loss_scale, counts)
+        self._loss_slips.forget()
+        self._gradient_slips.begin()
         self._begun, self._reduced_tokens = True, None
         # Each time, because a Trainer may have several rescalers that take turns.
         if len(self._reduction.contexts) * self._reduction.workers.size > 1:
             mxnet_private.reduce_only_if(self._trainer, self._trainer_may_reduce)
+        mxnet_private.before_update(self._trainer, self._check_update)
         mxnet_private.after_update(self._trainer, self.reset)
+
+    def _has_fresh_gradients(self) -> bool:
+        trained = [param for param in self._reduction.params if param.grad_req != "null"]
+        weights = dict(enumerate(weight for param in trained for weight in param.list_data()))
+        return len(mxnet_private.stale(weights)) < len(weights)
+
+    def _check_update(self, batch_size: float) -> None:
+        if not self._trainer_may_reduce():  # So the gradients are this rescaler's.
+            if batch_size != 1:
+                raise RuntimeError(
+                    f"The Trainer would divide by {batch_size:g}, and the gradient is already the "
+                    "mean over the update's real tokens. Call trainer.update(1)."
+                )
+            self._check_drops()
+            self._gradient_slips.before_update()
+
+    def _check_drops(self) -> None:
+        """A loop that skips an update does so now and then, and one that accumulates each time."""
+        said = (
+            "The gradient of an earlier allreduce_grads() was never applied, and is lost. To "
+            "accumulate, call backward on all pieces, and then allreduce_grads() once. To skip an "
+            "update, call rescaler.reset()."
+        )
+        if self._dropped and self._drops_are_a_habit:
+            raise RuntimeError(said)
+        if self._dropped:
+            warnings.warn(said, stacklevel=5)
+        self._drops_are_a_habit = self._dropped
 
     def _trainer_may_reduce(self) -> bool:
         """A second sum would multiply the update by the number of devices."""

@@ -12,6 +12,9 @@ from mxnet.ndarray import NDArray
 from gluon_mp.base.slices import even_slices
 from gluon_mp.core.refusals import check_array_mode
 
+# The arrays of the last split_batch, each with its shard's rows. A loss does not tell its rows.
+last_cut: list[tuple[NDArray, int]] = []
+
 
 def split_batch(
     batch: Any,
@@ -37,7 +40,17 @@ def split_batch(
     check_pieces(accumulate=accumulate)
     contexts, whole = as_contexts(contexts), Batch(batch, batch_axis)
     pieces = cut(slice(0, whole.count_rows()), len(contexts) * accumulate)
-    return [whole.on(contexts[at % len(contexts)], rows) for at, rows in enumerate(pieces)]
+    shards = [whole.on(contexts[at % len(contexts)], rows) for at, rows in enumerate(pieces)]
+    sizes = [rows.stop - rows.start for rows in pieces]
+    last_cut[:] = [(array, size) for one, size in zip(shards, sizes) for array in _arrays_in(one)]
+    return shards
+
+
+def _arrays_in(part: Any) -> list[NDArray]:
+    if isinstance(part, Mapping | tuple | list):
+        items = part.values() if isinstance(part, Mapping) else part
+        return [array for item in items for array in _arrays_in(item)]
+    return [part] if isinstance(part, NDArray) else []
 
 
 def cut(rows: slice, pieces: int) -> list[slice]:

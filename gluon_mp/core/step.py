@@ -12,12 +12,12 @@ import mxnet as mx
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.storage import read_tensors, write_tensors
-from gluon_mp.core import step_state
+from gluon_mp.core import loss_slips, step_state
 from gluon_mp.core.clipping import warn_if_not_finite
 from gluon_mp.core.initialization import seed_mxnet
 from gluon_mp.core.refusals import check_array_mode, check_joins_launched_job, warn_of_batch_norm
 from gluon_mp.core.sharding import Batch, check_pieces, cut
-from gluon_mp.core.terms import Terms, pairs_of
+from gluon_mp.core.terms import Term, Terms, pairs_of
 from gluon_mp.core.update import StepResult, Updater
 
 
@@ -151,6 +151,12 @@ class TrainStep:
             shard = batch.on(context, rows)
         returned = self._loss_fn(*shard)
         self._check(returned, number, rows.stop - rows.start)
+        if self.updates < loss_slips.WATCHED_UPDATES:
+            sizes = rows.stop - rows.start, batch.count_rows(), self._accumulate
+            for name, pair in pairs_of(returned).items():
+                if divisor := loss_slips.find_divisor(name, pair[0]):
+                    own = loss_slips.sizes_of(Term(*pair))
+                    loss_slips.check_divisor(name, divisor, sizes + own)
         return returned
 
     def _check(self, returned: Terms, shard: int, rows: int) -> None:

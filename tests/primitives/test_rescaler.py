@@ -60,9 +60,9 @@ def test_an_idle_context_adds_zero_and_still_updates():
             with autograd.record():
                 losses = net(x)
             rescaler.backward(losses, nd.ones_like(losses))
-        _, count = rescaler.allreduce_grads()
-        trainer.update(1 / count)  # Back to the sum.
-    assert [replica.asscalar() for replica in net.weight.list_data()] == [-12, -12]
+        rescaler.allreduce_grads()
+        trainer.update(1)
+    assert [replica.asscalar() for replica in net.weight.list_data()] == [-6.5, -6.5]
 
 
 def two_heads():

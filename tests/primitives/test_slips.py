@@ -1,0 +1,305 @@
+"""Lines of a one-GPU loop that are left in. Each gives the right update, or names its cure."""
+
+import gluonnlp
+import mxnet as mx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from mxnet import autograd, gluon, nd
+
+from gluon_mp import LossRescaler, TrainStep, clip_grad_global_norm, initialize, split_batch
+
+from support.models import (
+    assert_close,
+    assert_replicas_equal,
+    cpus,
+    plain_loop,
+    sgd,
+    tagged,
+    tagger,
+    trainer_of,
+    weights,
+)
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+BATCHES = [tagged(rows, rows) for rows in (13, 13, 3)]
+on_any_contexts = pytest.mark.parametrize("contexts", [1, 3])
+
+
+class Loop:
+    """The manual's loop. `left_in` has a line for any of its places."""
+
+    def __init__(self, contexts, change=lambda *pair: pair, cut=None, **left_in):
+        self.contexts, self.change, self.left_in = cpus(contexts), change, left_in
+        self.cut = cut or (lambda batch: split_batch(batch, self.contexts, accumulate=2))
+        self.net, self.loss_fn = tagger(self.contexts)
+        self.params, self.trainer = self.net.collect_params(), trainer_of(self.net, sgd())
+        self.rescaler = LossRescaler(self.trainer)
+
+    def at(self, place, usual=lambda loop: None):
+        self.left_in.get(place, usual)(self)
+
+    def reduce(self, batch):
+        self.at("start")
+        for shard in self.cut(batch):
+            self.at("each_shard")
+            with autograd.record():
+                self.pair = self.change(*self.loss_fn(*shard))
+            self.at("backward", lambda _: self.rescaler.backward(*self.pair))
+        self.at("before_reduction")
+        self.at("reduce", lambda _: self.rescaler.allreduce_grads())
+
+    def train(self, batches=BATCHES):
+        for batch in batches:
+            self.reduce(batch)
+            self.at("clip", lambda _: clip_grad_global_norm(self.params, 0.5))
+            self.at("update", lambda _: self.trainer.update(1))
+            self.at("end")
+        return self
+
+    def assert_right(self, batches=BATCHES):
+        net, loss_fn = tagger(mx.cpu())
+        plain_loop(net, lambda *batch: self.change(*loss_fn(*batch)), batches, sgd(), 0.5)
+        assert_close(weights(self.net), weights(net))
+        assert_replicas_equal(self.net)
+
+
+def zero_grad(loop):
+    loop.params.zero_grad()
+
+
+def gluonnlps_clip(loop):
+    gluonnlp.utils.clip_grad_global_norm(list(loop.params.values()), 0.5)
+
+
+def nothing(loop):
+    pass
+
+
+def by_hand(batch):
+    return zip(*(gluon.utils.split_and_load(part, cpus(1)) for part in batch))
+
+
+@on_any_contexts
+@pytest.mark.parametrize(
+    "left_in",
+    [
+        {"start": zero_grad},
+        {"end": zero_grad},
+        {"clip": gluonnlps_clip},
+        {"update": lambda loop: loop.trainer.step(1, ignore_stale_grad=True)},
+        {"before_reduction": lambda loop: gluonnlp.utils.grad_global_norm(loop.params.values())},
+        {"change": lambda losses, mask: (losses / 50, mask)},
+        {"change": lambda losses, mask: (losses * (1 / 13), mask)},
+    ],
+)
+def test_a_harmless_line_gives_the_right_update(contexts, left_in):
+    Loop(contexts, **left_in).train().assert_right()
+
+
+@on_any_contexts
+@pytest.mark.parametrize(
+    ("left_in", "cure"),
+    [
+        ({"update": lambda loop: loop.trainer.step(33)}, r"by 33.*trainer\.update\(1\)"),
+        ({"update": lambda loop: loop.trainer.update(4)}, r"by 4.*trainer\.update\(1\)"),
+        ({"reduce": nothing, "clip": nothing}, r"rescaler\.allreduce_grads"),
+        ({"before_reduction": lambda loop: loop.trainer.step(1)}, r"rescaler\.allreduce_grads"),
+        ({"before_reduction": gluonnlps_clip}, "Clip after allreduce_grads"),
+        ({"before_reduction": zero_grad}, "remove zero_grad"),
+        ({"each_shard": zero_grad}, "remove zero_grad"),
+        ({"clip": zero_grad}, "Remove zero_grad"),
+        ({"backward": lambda loop: loop.pair[0].backward()}, r"Replace loss\.backward"),
+        (
+            {
+                "backward": lambda loop: (
+                    loop.pair[0].backward(),
+                    loop.rescaler.backward(*loop.pair),
+                )
+            },
+            r"remove any loss\.backward",
+        ),
+        (
+            {"before_reduction": lambda loop: clip_grad_global_norm(loop.params, 0.5)},
+            "allreduce_grads",
+        ),
+    ],
+)
+def test_a_harmful_line_is_named_before_any_weight_moves(contexts, left_in, cure):
+    loop = Loop(contexts, **left_in)
+    before = weights(loop.net)
+    with pytest.raises(RuntimeError, match=cure):
+        loop.train()
+    assert_close(weights(loop.net), before, 0)
+
+
+def test_gluons_clip_of_one_contexts_gradients_is_named():
+    def clip(loop):
+        gluon.utils.clip_global_norm([p.grad(loop.contexts[0]) for p in loop.params.values()], 0.1)
+
+    with pytest.raises(RuntimeError, match="gluon_mp.clip_grad_global_norm"):
+        Loop(2, clip=clip).train()
+
+
+class Mean(gluon.HybridBlock):
+    """As GluonNLP's BERTForPretrain, whose graph cannot be looked into."""
+
+    def __init__(self):
+        super().__init__()
+        self.hybridize(inline_limit=0)
+
+    def hybrid_forward(self, F, losses):
+        return losses.mean()
+
+
+ONE = np.ones(1)
+REDUCED = [
+    lambda losses, mask: (losses.mean(), ONE),
+    lambda losses, mask: (losses.sum() / 7, ONE),
+    lambda losses, mask: ((losses * mask).sum() / mask.sum(), ONE),
+    lambda losses, mask: (losses.mean() + losses.square().mean(), ONE),
+    lambda losses, mask: (losses.mean(), mask),
+    lambda losses, mask: (losses.mean(), None),
+]
+DIVIDED = [
+    lambda losses, mask: (losses / 13, mask),
+    lambda losses, mask: (losses / len(losses), mask),
+    lambda losses, mask: (losses * mask / mask.sum(), mask),
+    lambda losses, mask: (-(-losses / mask.sum().asscalar()), mask),
+]
+
+
+@pytest.mark.parametrize("cut", [None, by_hand])
+@pytest.mark.parametrize(
+    ("change", "cure"),
+    [(change, "not summed or averaged") for change in REDUCED]
+    + [(change, "Remove that division") for change in DIVIDED],
+)
+def test_a_mean_or_a_division_is_named(cut, change, cure):
+    with pytest.raises(ValueError, match=cure):
+        Loop(2, change, cut).train()
+
+
+@pytest.mark.parametrize("change", DIVIDED)
+def test_a_step_names_a_division_too(change):
+    net, loss_fn = tagger(cpus(2))
+    with pytest.raises(ValueError, match="Remove that division"):
+        TrainStep(net, sgd(), lambda *shard: change(*loss_fn(*shard)))(*BATCHES[0])
+
+
+def test_a_mean_inside_a_hybridized_block_is_named():
+    with pytest.raises(ValueError, match=r"one loss for \d rows"):
+        Loop(2, lambda losses, mask: (Mean()(losses), ONE)).train()
+
+
+def test_a_division_by_two_pieces_may_be_the_mean_of_two_losses():
+    with pytest.warns(UserWarning, match="divided by 2"):
+        Loop(1, lambda losses, mask: (losses / 2, mask)).train().assert_right()
+
+
+def test_a_division_in_the_optimizer_is_named():
+    with pytest.raises(ValueError, match="rescale_grad"):
+        LossRescaler(trainer_of(tagger(cpus(1))[0], mx.optimizer.SGD(rescale_grad=1 / 32)))
+
+
+@settings(max_examples=15)
+@given(rows=st.integers(1, 9), contexts=st.integers(1, 4))
+def test_a_loss_for_each_row_is_legal_in_any_cut(rows, contexts):
+    def each_row(losses, mask):
+        return losses.mean(axis=0, exclude=True), np.ones(len(losses))
+
+    Loop(contexts, each_row).train([tagged(rows)]).assert_right([tagged(rows)])
+
+
+def test_a_penalty_on_the_weights_is_legal():
+    loop = Loop(1)
+    with autograd.record():
+        penalty = sum(param.list_data()[0].square().sum() for param in loop.params.values())
+    loop.rescaler.backward(penalty, ONE)
+    loop.rescaler.allreduce_grads()
+    (weight,), (grad,) = loop.net[0].weight.list_data(), loop.net[0].weight.list_grad()
+    np.testing.assert_allclose(grad.asnumpy(), 2 * weight.asnumpy())
+
+
+def test_shards_of_one_row_are_legal():
+    Loop(3, REDUCED[0]).train([tagged(5)]).assert_right([tagged(5)])
+    loop = Loop(1, lambda losses, mask: (losses.mean(axis=1), ONE), by_hand)
+    loop.train([tagged(1)]).assert_right([tagged(1)])
+
+
+@on_any_contexts
+@pytest.mark.parametrize("clips_each", [False, True])
+def test_a_reduction_after_each_piece_is_named(contexts, clips_each):
+    loop = Loop(contexts)
+    loop.reduce(BATCHES[0])
+    if clips_each:
+        clip_grad_global_norm(loop.params, 0.5)
+    with pytest.raises(RuntimeError, match=r"allreduce_grads\(\) once"):
+        loop.train()
+
+
+def test_a_later_skip_warns_and_a_habit_of_them_is_refused():
+    loop = Loop(2).train(BATCHES[:1])
+    loop.reduce(tagged(5))
+    with pytest.warns(UserWarning, match=r"rescaler\.reset\(\)"):
+        loop.train(BATCHES[1:2]).assert_right(BATCHES[:2])
+    loop.reduce(tagged(5))
+    with pytest.raises(RuntimeError, match="never applied"):
+        loop.train()
+
+
+@pytest.mark.parametrize("skip", ["reset", "overflow", "clipped overflow", "no tokens"])
+def test_an_update_may_be_skipped_on_purpose(skip):
+    loop = Loop(2)
+    for batch in BATCHES:
+        loop.rescaler.loss_scale = 3e38 if "overflow" in skip else 1
+        loop.reduce((*batch[:2], batch[2] * (skip != "no tokens")))
+        if skip == "reset":
+            loop.rescaler.reset()
+        if skip == "clipped overflow":
+            with pytest.warns(UserWarning, match="zeroed"):
+                clip_grad_global_norm(loop.params, 1)
+        loop.rescaler.loss_scale = 1
+        loop.train([batch])
+    loop.assert_right()
+
+
+def test_gradients_that_the_clip_zeroed_may_be_applied():
+    def clip(loop):
+        for grad in loop.net[2].weight.list_grad():
+            grad[:] = np.inf
+        clip_grad_global_norm(loop.params, 1)
+
+    loop = Loop(2, clip=clip)
+    before = weights(loop.net)
+    with pytest.warns(UserWarning, match="zeroed"):
+        assert_close(weights(loop.train().net), before, 0)
+
+
+def test_the_clip_wants_parameters():
+    loop = Loop(2)
+    grads = [param.grad(context) for param in loop.params.values() for context in loop.contexts]
+    for wrong in (grads, grads[0], list(loop.params), loop.net, loop.trainer):
+        with pytest.raises(ValueError, match="Pass the parameters.*replicas"):
+            clip_grad_global_norm(wrong, 1)
+
+
+def test_the_next_fold_starts_anew_only_if_asked():
+    loop, init = Loop(2).train(), {"init": mx.init.Normal(0.5), "seed": 0}
+    trained = weights(loop.net)
+    with pytest.warns(UserWarning, match="force_reinit=True"):
+        initialize(loop.net, cpus(2), **init)
+    assert_close(weights(loop.net), trained, 0)
+    initialize(loop.net, cpus(3), **init, force_reinit=True)
+    assert_close(weights(loop.net, replica=2), weights(tagger(cpus(1))[0]), 0)
+
+
+def test_an_earlier_initialize_of_deferred_layers_is_not_kept_in_silence():
+    net = gluon.nn.Dense(2)
+    net.initialize()
+    with pytest.raises(UserWarning, match="No parameter takes init"):
+        initialize(net, cpus(2), init="ones", sample=nd.ones((1, 3)))
+    initialize(net, cpus(2), init="ones", sample=nd.ones((1, 3)), force_reinit=True)
+    assert (weights(net)["weight"] == 1).all()
