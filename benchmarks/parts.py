@@ -87,7 +87,7 @@ def their_beam(run, source, kernels):
 
     def decode(last, **arrays):
         memory = {name: arrays.pop(name) for name in some.memory}
-        hidden, state = net.decode(last, Decoding(memory, arrays), 1, NO_NOISE)
+        hidden, state = net.decode(last, Decoding(memory, arrays), NO_NOISE)
         return {"log_p": mx.sym.log_softmax(net.output(hidden.reshape((-3, 0)))), **state}
 
     def advance(graph, last, state):
@@ -107,7 +107,7 @@ def their_beam(run, source, kernels):
         ids = Sequences.of([[*row, words.eos] for row in words.encode(_some(lines, turn))])
         for rows in gluon_mp.BucketSampler(ids.lengths, BATCH, shuffle=False):
             padded, lengths = ids.padded(np.array(rows))
-            memory, state = stepper.start(padded, lengths, mx.cpu())
+            memory, state, *_ = stepper.start(padded, lengths, mx.cpu())
             first = mx.nd.full(len(rows), bos), [*memory.values(), *state.values()]
             for_sources_of(padded.shape[1])(*first)[0].asnumpy()
         return len(ids.lengths)

@@ -80,9 +80,7 @@ class GNMT(Seq2Seq):
         state["attended"] = F.zeros_like(state["hidden0"])
         return Decoding({"keys": keys, "values": below, "lengths": lengths}, state)
 
-    def decode(
-        self, words: Array, decoding: Decoding, beams: int, noise: Noise
-    ) -> tuple[Array, Arrays]:
+    def decode(self, words: Array, decoding: Decoding, noise: Noise) -> tuple[Array, Arrays]:
         F, ops, units, before = namespace(words), self._ops, self.shape.units, decoding.state
         cells = [Cell(*weights.arrays(words)) for weights in self.decoder]
         states = [(before[f"hidden{layer}"], before[f"cell{layer}"]) for layer in range(len(cells))]
@@ -91,9 +89,8 @@ class GNMT(Seq2Seq):
             states[0],
             before["attended"],
             cells[0],
-            **decoding.memory,
+            **decoding.by_row(*decoding.memory),
             units=units,
-            beams=beams,
         )
         for layer in range(1, len(cells)):
             joined = F.reshape(F.stack(top, attended, axis=2), shape=(0, 0, -1))

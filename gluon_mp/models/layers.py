@@ -72,6 +72,13 @@ class Attention(gluon.HybridBlock):
         sizes = {"heads": self._heads, "units": self._units, "causal": causal}
         return self.mix(self._ops.attention(self.query(tokens), *memory, lengths, mask, **sizes))
 
+    def at(self, tokens: Array, memory: tuple[Array, Array], places: Array, **seen: Any) -> Array:
+        """In a search: of one token in each row, to some places of a memory that all rows share."""
+        sizes = {"heads": self._heads, "units": self._units}
+        return self.mix(
+            self._ops.attention_at(self.query(tokens), *memory, places, **seen, **sizes)
+        )
+
 
 class FeedForward(gluon.HybridBlock):
     def __init__(self, ops: Kernels, units: int, hidden_units: int, activation: str) -> None:

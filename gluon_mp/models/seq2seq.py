@@ -14,27 +14,37 @@ from gluon_mp.ops.arrays import Array, namespace, tokens_at
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 
 Arrays = dict[str, Array]
+_LEAST_PAST = 1024  # Words.
 
 
 class Decoding(NamedTuple):
-    """A decoder's state. Each sentence has the same number of rows, one for each hypothesis."""
+    """A decoder's state. It has a row for each sentence, or in a search for each hypothesis."""
 
     memory: Arrays  # By sentence. It does not change.
     state: Arrays  # By row.
+    # A search adds these after its first word.
+    past: Arrays = {}  # By word that any row has read. It only grows, so nothing in it is moved.
+    where: Arrays = {}  # Each row's `sentences` in the memory, and its words' `places` in the past.
+
+    def by_row(self, *names: str) -> Arrays:
+        """Of the memory."""
+        if not self.where:
+            return {name: self.memory[name] for name in names}
+        sentences = self.where["sentences"]
+        return {name: namespace(sentences).take(self.memory[name], sentences) for name in names}
 
 
 class Seq2Seq(gluon.HybridBlock):
     """A model gives `encode`, `decode` and `output`. Ids are (rows, time), in int32."""
 
     output: WordOutput
+    reads_past = False  # Whether what `decode` returns adds to the past, or is the next state.
 
     def encode(self, source: Array, lengths: Array, noise: Noise) -> Decoding:
         raise NotImplementedError
 
-    def decode(
-        self, words: Array, decoding: Decoding, beams: int, noise: Noise
-    ) -> tuple[Array, Arrays]:
-        """What `output` reads after each of the words, and the state after the last."""
+    def decode(self, words: Array, decoding: Decoding, noise: Noise) -> tuple[Array, Arrays]:
+        """What `output` reads after each of the words, and what later words need of them."""
         raise NotImplementedError
 
     def hybrid_forward(
@@ -47,7 +57,7 @@ class Seq2Seq(gluon.HybridBlock):
         noise: Noise = NO_NOISE,
     ) -> Array:
         """What `output` reads after the target's words at `row x time + step`."""
-        hidden, _ = self.decode(target, self.encode(source, lengths, noise), 1, noise)
+        hidden, _ = self.decode(target, self.encode(source, lengths, noise), noise)
         return tokens_at(hidden, places)
 
 
@@ -57,7 +67,7 @@ class Stepper:
     def __init__(self, net: Seq2Seq) -> None:
         self._net = net
         self._start = Graph(net, self._encode)
-        self._steps: dict[tuple[int, int], Graph] = {}
+        self._steps: dict[int, Graph] = {}
 
     def start(self, source: np.ndarray, lengths: np.ndarray, context: mx.Context) -> Decoding:
         """One row for each sentence."""
@@ -67,27 +77,35 @@ class Stepper:
         self, decoding: Decoding, words: np.ndarray, choices: int
     ) -> tuple[nd.NDArray, nd.NDArray, Decoding]:
         """After each row's word: the log-probabilities and ids of the likeliest, and the state."""
-        some = next(iter(decoding.memory.values()))
-        key = (len(words) // len(some), choices)
-        if key not in self._steps:
-            self._steps[key] = Graph(self._net, functools.partial(self._decode, *key))
-        found = self._steps[key](some.context, words=words[:, None], **_flat(decoding))
-        return found["log_p"], found["ids"], Decoding(decoding.memory, _grouped(found).state)
+        if choices not in self._steps:
+            self._steps[choices] = Graph(self._net, functools.partial(self._decode, choices))
+        memory, _, past, where = decoding
+        context = next(iter(memory.values())).context
+        found = self._steps[choices](context, words=words[:, None], **_flat(decoding))
+        log_p, ids, rows = found.pop("log_p"), found.pop("ids"), np.arange(len(words), dtype="i4")
+        where = where or {"sentences": rows, "places": np.zeros((len(rows), 0), np.int32)}
+        if not self._net.reads_past:
+            return log_p, ids, Decoding(memory, found, {}, where)
+        used = int(where["places"].max(initial=-1)) + 1
+        past = {name: _appended(past.get(name), used, new) for name, new in found.items()}
+        where = where | {"places": np.column_stack([where["places"], used + rows])}
+        return log_p, ids, Decoding(memory, {}, past, where)
 
-    def select(
-        self, decoding: Decoding, rows: np.ndarray, sentences: np.ndarray | None = None
-    ) -> Decoding:
-        """Go on with these rows. They are of these sentences, or with None of all."""
-        memory = decoding.memory if sentences is None else _take(decoding.memory, sentences)
-        return Decoding(memory, _take(decoding.state, rows))
+    def select(self, decoding: Decoding, rows: np.ndarray) -> Decoding:
+        """Go on with these rows, in any number."""
+        memory, state, past, where = decoding
+        if state:
+            chosen = to_context(rows.astype(np.int32), next(iter(state.values())).context)
+            state = {name: nd.take(array, chosen) for name, array in state.items()}
+        return Decoding(memory, state, past, {name: each[rows] for name, each in where.items()})
 
     def _encode(self, source: Array, lengths: Array) -> Arrays:
         return _flat(self._net.encode(source, lengths, NO_NOISE))
 
-    def _decode(self, beams: int, choices: int, words: Array, **arrays: Array) -> Arrays:
-        hidden, state = self._net.decode(words, _grouped(arrays), beams, NO_NOISE)
+    def _decode(self, choices: int, words: Array, **arrays: Array) -> Arrays:
+        hidden, later = self._net.decode(words, _grouped(arrays), NO_NOISE)
         log_p, ids = self._net.output.best(namespace(words).reshape(hidden, shape=(-3, 0)), choices)
-        return {"log_p": log_p, "ids": ids, **_flat(Decoding({}, state))}
+        return {"log_p": log_p, "ids": ids, **later}
 
 
 def _flat(decoding: Decoding) -> Arrays:
@@ -99,11 +117,16 @@ def _grouped(flat: Arrays) -> Decoding:
     def group(prefix: str) -> Arrays:
         return {k.removeprefix(prefix): array for k, array in flat.items() if k.startswith(prefix)}
 
-    return Decoding(group("memory."), group("state."))
+    return Decoding(*(group(f"{name}.") for name in Decoding._fields))
 
 
-def _take(arrays: Arrays, rows: np.ndarray) -> Arrays:
-    if not arrays:
-        return {}
-    chosen = to_context(rows.astype(np.int32), next(iter(arrays.values())).context)
-    return {name: nd.take(array, chosen) for name, array in arrays.items()}
+def _appended(table: nd.NDArray | None, used: int, new: nd.NDArray) -> nd.NDArray:
+    """The table with `new` after its first `used` rows. A full one is moved to a larger one."""
+    end = used + len(new)
+    if table is None or end > len(table):
+        larger = nd.empty((max(2 * end, _LEAST_PAST), *new.shape[1:]), new.context)
+        if table is not None:
+            table.copyto(larger[: len(table)])
+        table = larger
+    new.copyto(table[used:end])
+    return table

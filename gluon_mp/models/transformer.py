@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mxnet import gluon
@@ -31,6 +31,23 @@ class Architecture:
     pre_norm: bool
     # One embedding for both languages. The output layer is the target's embedding in any case.
     shared: bool
+    # Other toolkits' models differ from the paper's in these.
+    activation: str = "relu"
+    decoder_layers: int | None = None  # If they are not as many as the encoder's.
+    embedding_norm: bool = False
+    paired_positions: bool = True  # Whether a sine and the next cosine have one rate.
+
+    @property
+    def depths(self) -> tuple[int, int]:
+        return self.layers, self.decoder_layers or self.layers
+
+
+class Seen(NamedTuple):
+    """Where a search keeps the keys and values that each of its rows sees."""
+
+    past: Memory
+    places: Array  # Of the row's earlier words, in the past.
+    source_places: Array  # Of its sentence's words, in the source's memory.
 
 
 class Residual(LayerNorm):
@@ -51,7 +68,7 @@ class EncoderLayer(gluon.HybridBlock):
     def __init__(self, ops: Kernels, shape: Architecture, dropout: float) -> None:
         super().__init__()
         self.attention = Attention(ops, shape.units, shape.heads)
-        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, "relu")
+        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, shape.activation)
         self.attention_norm = Residual(ops, shape, dropout)
         self.feed_forward_norm = Residual(ops, shape, dropout)
 
@@ -68,44 +85,37 @@ class DecoderLayer(gluon.HybridBlock):
         super().__init__()
         self.attention = Attention(ops, shape.units, shape.heads)
         self.source_attention = Attention(ops, shape.units, shape.heads)
-        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, "relu")
+        self.feed_forward = FeedForward(ops, shape.units, shape.hidden_units, shape.activation)
         self.attention_norm = Residual(ops, shape, dropout)
         self.source_attention_norm = Residual(ops, shape, dropout)
         self.feed_forward_norm = Residual(ops, shape, dropout)
 
     def hybrid_forward(
-        self,
-        F: Any,
-        tokens: Array,
-        earlier: Memory | None,
-        source: Memory,
-        lengths: Array,
-        beams: int,
-        noise: Noise,
+        self, F: Any, tokens: Array, source: Memory, lengths: Array, seen: Seen | None, noise: Noise
     ) -> tuple[Array, Memory]:
-        """With the `earlier` words' keys and values, there is one token in each row."""
-        seen: Any = None
+        """Also returns the tokens' keys and values. With `seen`, each row has one new token."""
+        own: Any = None
 
         def attend(inputs: Array) -> Array:
-            nonlocal seen
-            seen = self.attention.memory(inputs)
-            if earlier:
-                seen = tuple(F.concat(*both, dim=1) for both in zip(earlier, seen))
-            return self.attention(inputs, seen, None, None, not earlier)
+            nonlocal own
+            own = self.attention.memory(inputs)
+            if seen:
+                return self.attention.at(inputs, seen.past, seen.places, own=own)
+            return self.attention(inputs, own, None, None, True)
 
         def attend_to_source(inputs: Array) -> Array:
-            if beams == 1:
-                return self.source_attention(inputs, source, lengths)
-            # A sentence's hypotheses are so many queries, and share its keys and values.
-            queries = F.reshape(F.reshape(inputs, shape=(-4, -1, beams, -2)), shape=(0, -3, 0))
-            return F.reshape_like(self.source_attention(queries, source, lengths), inputs)
+            if seen:
+                return self.source_attention.at(inputs, source, seen.source_places, lengths=lengths)
+            return self.source_attention(inputs, source, lengths)
 
         tokens = self.attention_norm.around(attend, tokens, noise)
         tokens = self.source_attention_norm.around(attend_to_source, tokens, noise)
-        return self.feed_forward_norm.around(self.feed_forward, tokens, noise), seen
+        return self.feed_forward_norm.around(self.feed_forward, tokens, noise), own
 
 
 class Transformer(Seq2Seq):
+    reads_past = True
+
     def __init__(self, ops: Kernels, shape: Architecture, dropout: float = 0.0) -> None:
         super().__init__()
         self.shape, self._ops, self._dropout = shape, ops, dropout
@@ -114,7 +124,10 @@ class Transformer(Seq2Seq):
             self.source_embedding = Embedding(ops, shape.source_words, shape.units)
         self.encoder, self.decoder = gluon.nn.HybridSequential(), gluon.nn.HybridSequential()
         self.encoder.add(*(EncoderLayer(ops, shape, dropout) for _ in range(shape.layers)))
-        self.decoder.add(*(DecoderLayer(ops, shape, dropout) for _ in range(shape.layers)))
+        self.decoder.add(*(DecoderLayer(ops, shape, dropout) for _ in range(shape.depths[1])))
+        if shape.embedding_norm:
+            self.source_norm = LayerNorm(ops, shape.units, EPSILON)
+            self.target_norm = LayerNorm(ops, shape.units, EPSILON)
         if shape.pre_norm:
             self.encoder_norm = LayerNorm(ops, shape.units, EPSILON)
             self.decoder_norm = LayerNorm(ops, shape.units, EPSILON)
@@ -123,35 +136,40 @@ class Transformer(Seq2Seq):
     def encode(self, source: Array, lengths: Array, noise: Noise) -> Decoding:
         table = self.target_embedding if self.shape.shared else self.source_embedding
         tokens = self._embed(table, source, steps_of(source), noise)
+        if self.shape.embedding_norm:
+            tokens = self.source_norm(tokens)
         for layer in self.encoder:
             tokens = layer(tokens, lengths, noise)
         if self.shape.pre_norm:
             tokens = self.encoder_norm(tokens)
-        memory = {"lengths": lengths}
+        memory = {"lengths": lengths, "places": namespace(source).contrib.arange_like(source)}
         for number, layer in enumerate(self.decoder):
             memory |= zip(_names(number), layer.source_attention.memory(tokens))
         return Decoding(memory, {})
 
-    def decode(
-        self, words: Array, decoding: Decoding, beams: int, noise: Noise
-    ) -> tuple[Array, Arrays]:
-        """The state is each layer's keys and values so far. With one, a row has one new word."""
-        memory, before = decoding
-        steps = namespace(words).max(steps_of(before["keys0"])) + 1 if before else steps_of(words)
+    def decode(self, words: Array, decoding: Decoding, noise: Noise) -> tuple[Array, Arrays]:
+        """The past is each layer's keys and values. With one, a row has one new word."""
+        memory, _, past, where = decoding
+        steps = namespace(words).max(steps_of(where["places"])) + 1 if past else steps_of(words)
         tokens = self._embed(self.target_embedding, words, steps, noise)
-        after: Arrays = {}
+        if self.shape.embedding_norm:
+            tokens = self.target_norm(tokens)
+        lengths, source_places = decoding.by_row("lengths", "places").values()
+        added: Arrays = {}
         for number, layer in enumerate(self.decoder):
-            names = _names(number)
-            earlier = tuple(before[name] for name in names) if before else None
-            source = tuple(memory[name] for name in names)
-            tokens, seen = layer(tokens, earlier, source, memory["lengths"], beams, noise)
-            after |= zip(names, seen)
-        return self.decoder_norm(tokens) if self.shape.pre_norm else tokens, after
+            keys, values = _names(number)
+            seen = (
+                Seen((past[keys], past[values]), where["places"], source_places) if past else None
+            )
+            source = memory[keys], memory[values]
+            tokens, (added[keys], added[values]) = layer(tokens, source, lengths, seen, noise)
+        return self.decoder_norm(tokens) if self.shape.pre_norm else tokens, added
 
     def _embed(self, table: Embedding, words: Array, steps: Array, noise: Noise) -> Array:
         F, units = namespace(words), self.shape.units
         # Worked out for each batch, so that no table limits the length.
-        rates, phases = F.split(constant_for(words, sinusoids, units), num_outputs=2, axis=0)
+        waves = constant_for(words, sinusoids, units, self.shape.paired_positions)
+        rates, phases = F.split(waves, num_outputs=2, axis=0)
         angles = F.broadcast_add(F.broadcast_mul(F.reshape(steps, shape=(-1, 1)), rates), phases)
         tokens = table(words) * math.sqrt(units)
         places = F.broadcast_like(F.expand_dims(F.sin(angles), 0), F.stop_gradient(tokens))
@@ -159,10 +177,11 @@ class Transformer(Seq2Seq):
         return self._ops.drop_and_add(tokens, noise.mask(self._dropout, units))
 
 
-def sinusoids(units: int) -> np.ndarray:
+def sinusoids(units: int, paired: bool) -> np.ndarray:
     """Each channel's angle per step, and its phase: sines and cosines take turns."""
-    pair, is_cosine = np.divmod(np.arange(units), 2)
-    return np.stack([10000.0 ** (-2 * pair / units), is_cosine * np.pi / 2])
+    pair, is_cosine = np.divmod(channels := np.arange(units), 2)
+    rates = 10000.0 ** (-2 * (pair if paired else channels) / units)
+    return np.stack([rates, is_cosine * np.pi / 2])
 
 
 def draw(net: Transformer, seed: int) -> Tensors:

@@ -19,6 +19,7 @@ class Kernels(NamedTuple):
     dense: Operator = dense.dense
     drop_and_add: Operator = residual.drop_and_add
     add_and_norm: Operator = residual.add_and_norm
+    attention_at: Operator = attention.attention_at
     attention: Operator = attention.attention
     encoder_lstm: Operator = lstm.encoder_lstm
     decoder_lstm: Operator = lstm.decoder_lstm

@@ -141,13 +141,13 @@ def test_beam_search_finds_what_gluonnlps_finds(beams, alpha):
         memory, state = (dict(zip(names, arrays)) for names, arrays in zip(first, states))
         memory["lengths"] = memory["lengths"].astype("int32")
         hidden, state = net.decode(
-            words.astype("int32")[:, None], Decoding(memory, state), 1, NO_NOISE
+            words.astype("int32")[:, None], Decoding(memory, state), NO_NOISE
         )
         return net.output(hidden[:, 0]).log_softmax(), [states[0], [state[k] for k in first.state]]
 
     scorer = gluonnlp.model.BeamSearchScorer(alpha, 5)
     sampler = gluonnlp.model.BeamSearchSampler(beams, advance, EOS, scorer, max_length=8)
-    states = [[array.astype("float32") for array in part.values()] for part in first]
+    states = [[array.astype("float32") for array in part.values()] for part in first[:2]]
     samples, _, lengths = sampler(nd.full(12, BOS), states)
     best = zip(samples.asnumpy()[:, 0].tolist(), lengths.asnumpy()[:, 0])
     expected = [ids[1 : length - 1] for ids, length in best]

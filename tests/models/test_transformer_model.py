@@ -114,6 +114,7 @@ def plain_search(weights, shape, source, search):
         (
             [word for word in ids if word != EOS],
             pytest.approx(total / search.penalty(len(ids)), 1e-4),
+            EOS not in ids,
         )
         for ids, total in beam
     ]

@@ -117,6 +117,23 @@ def attention(draw, causal=False):
     return function, arrays
 
 
+def attention_at(draw):
+    rows, heads, seen = draw.size(5, 61), draw.size(3, 2), draw.size(19, 128)
+    units, stored = heads * draw.size(7, 32), (draw.size(3, 5), draw.size(11, 40))
+    arrays = {"queries": 2 * draw.floats(rows, 1, units)}
+    arrays["ids"] = draw.ids(stored[0] * stored[1], rows, seen)
+    arrays["keys"], arrays["values"] = draw.floats(2, *stored, units)
+    own = dict(zip(("own_key", "own_value"), draw.floats(2, rows, 1, units)))
+    arrays |= draw.pick(own, {"lengths": draw.lengths(rows, seen)})
+
+    def function(ops, queries, keys, values, ids, lengths=None, **own):
+        given = queries, keys, values, ids, lengths, tuple(own.values())
+        return [ops.attention_at(*given, heads=heads, units=units)]
+
+    function.has_gradient = False
+    return function, arrays
+
+
 def encoder_lstm(draw):
     rows, time, width, units = (
         draw.size(3, 7),
@@ -158,16 +175,16 @@ def decoder_lstm(draw):
 
 
 def attention_lstm(draw):
-    sentences, beams, units = draw.size(3, 4), draw.pick(draw.size(2, 2), 1), draw.size(19, 37)
-    rows, time, memory = sentences * beams, draw.size(5, 40), draw.size(17, 100)
+    rows, units = draw.size(5, 8), draw.size(19, 37)
+    time, memory = draw.size(5, 40), draw.size(17, 100)
     arrays = {"inputs": draw.floats(rows, time, units)} | draw.cell(2 * units, units)
     arrays["hidden"], arrays["cell"], arrays["attended"] = draw.floats(3, rows, units)
-    arrays["keys"], arrays["values"] = draw.floats(2, sentences, memory, units) / 2
-    arrays["lengths"] = draw.lengths(sentences, memory)
+    arrays["keys"], arrays["values"] = draw.floats(2, rows, memory, units) / 2
+    arrays["lengths"] = draw.lengths(rows, memory)
 
     def function(ops, inputs, hidden, cell, attended, keys, values, lengths, **weights):
         given = inputs, (hidden, cell), attended, Cell(**weights), keys, values, lengths
-        outputs, read, state = ops.attention_lstm(*given, units=units, beams=beams)
+        outputs, read, state = ops.attention_lstm(*given, units=units)
         return [outputs, read, *state]
 
     return function, arrays
@@ -202,7 +219,7 @@ def best_words(draw):
 CASES = {
     case.__name__: case
     for case in (embed, dense, drop_and_add, add_and_norm, attention, encoder_lstm, decoder_lstm)
-    + (attention_lstm, output_loss, best_words)
+    + (attention_at, attention_lstm, output_loss, best_words)
 } | {"causal_attention": lambda draw: attention(draw, causal=True)}
 
 

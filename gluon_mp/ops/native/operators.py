@@ -57,6 +57,22 @@ def attention(
     return _masked("attention", arrays, mask, heads=heads, units=units, causal=causal)
 
 
+def attention_at(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    places: Array,
+    lengths: Array | None = None,
+    own: tuple[Array, Array] | None = None,
+    *,
+    heads: int,
+    units: int,
+) -> Array:
+    arrays = {"queries": queries, "keys": keys, "values": values, "ids": places, "lengths": lengths}
+    arrays |= zip(("own_key", "own_value"), own or ())
+    return call("attention_at", arrays, heads=heads, units=units)[0]
+
+
 def encoder_lstm(
     inputs: Array, lengths: Array, cells: Sequence[Cell], *, units: int
 ) -> tuple[Array, State]:
@@ -86,12 +102,11 @@ def attention_lstm(
     lengths: Array,
     *,
     units: int,
-    beams: int = 1,
 ) -> tuple[Array, Array, State]:
     arrays = {"inputs": inputs, "hidden": state[0], "cell": state[1], **cell._asdict()}
     arrays |= {"attended": attended, "keys": keys, "values": values, "lengths": lengths}
     outputs, hidden, memory, read = call(
-        "attention_lstm", arrays, f"{_LSTM_OUTPUTS} read", units=units, beams=beams
+        "attention_lstm", arrays, f"{_LSTM_OUTPUTS} read", units=units
     )
     return outputs, read, (hidden, memory)
 
@@ -136,6 +151,7 @@ NATIVE = PLAIN._replace(
     drop_and_add=drop_and_add,
     add_and_norm=add_and_norm,
     attention=attention,
+    attention_at=attention_at,
     encoder_lstm=encoder_lstm,
     decoder_lstm=decoder_lstm,
     attention_lstm=attention_lstm,

@@ -2,7 +2,7 @@
 
 import math
 
-from gluon_mp.ops.arrays import Array, namespace, steps_of
+from gluon_mp.ops.arrays import Array, namespace, steps_of, tokens_at
 from gluon_mp.ops.dropout import Mask
 
 
@@ -41,6 +41,29 @@ def attention(
         weights = F.elemwise_mul(weights, _factors(mask, queries, keys, heads))
     attended = F.reshape(F.batch_dot(weights, by_head(values)), shape=(-4, -1, heads, 0, 0))
     return F.reshape(F.transpose(attended, axes=(0, 2, 1, 3)), shape=(0, 0, -1))
+
+
+def attention_at(
+    queries: Array,
+    keys: Array,
+    values: Array,
+    places: Array,
+    lengths: Array | None = None,
+    own: tuple[Array, Array] | None = None,
+    *,
+    heads: int,
+    units: int,
+) -> Array:
+    """`attention` of one query in each row, for a search. It has no gradient.
+
+    All rows share the keys and values, and each sees those at its `places`, which count along
+    both first axes: its first `lengths` places, or else all of them and its `own` key and value.
+    """
+    F = namespace(queries)
+    keys, values = tokens_at(keys, places), tokens_at(values, places)
+    if own:
+        keys, values = F.concat(keys, own[0], dim=1), F.concat(values, own[1], dim=1)
+    return attention(queries, keys, values, lengths, heads=heads, units=units)
 
 
 def softmax_within(scores: Array, lengths: Array) -> Array:

@@ -74,14 +74,13 @@ def attention_lstm(
     lengths: Array,
     *,
     units: int,
-    beams: int = 1,
     half: bool = False,
 ) -> tuple[Array, Array, State]:
     """An LSTM that reads each input joined with what its last output attended to.
 
     `attended` is the first step's. An output attends to its sentence's first `lengths` values, by
-    the softmax of its products with the keys. Each `beams` rows in a run share one sentence's keys
-    and values. Returns every step's output and what it attended to, and the last state.
+    the softmax of its products with the keys. Returns every step's output and what it attended to,
+    and the last state.
     """
     F = namespace(inputs)
     from_input, from_attended = F.split(cell.i2h_weight, num_outputs=2, axis=1)
@@ -98,7 +97,7 @@ def attention_lstm(
         )
         memory = F.sigmoid(keep) * memory + F.sigmoid(enter) * F.Activation(update, "tanh")
         hidden = F.sigmoid(show) * F.Activation(memory, "tanh")
-        queries = F.reshape(hidden, shape=(-1, beams, units))
+        queries = F.reshape(hidden, shape=(-1, 1, units))
         weights = softmax_within(F.batch_dot(queries, keys, transpose_b=True), limits)
         read = F.reshape(F.batch_dot(weights, values), shape=(-3, 0))
         return [hidden, read], [hidden, memory, read]

@@ -1,4 +1,4 @@
-"""Batched beam search with GluonNLP's scores. Sentences leave the batch as they finish."""
+"""Batched beam search with GluonNLP's scores. A hypothesis leaves the batch as it ends."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -29,6 +29,7 @@ class Search:
 class Hypothesis(NamedTuple):
     ids: list[int]  # Without bos and eos.
     score: float  # The log-probability, with that of eos, over the length penalty.
+    cut: bool = False  # At the limit of length. Its score then lacks eos.
 
 
 def check_search(flags: object) -> None:
@@ -46,6 +47,7 @@ def beam_search(
     search: Search,
     bos: int,
     eos: int,
+    never: int | None = None,  # A word that is not written.
 ) -> Generator[None, None, list[list[Hypothesis]]]:
     """Returns each sentence's hypotheses, the best first. Yields before each wait."""
     beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
@@ -58,14 +60,16 @@ def beam_search(
     alive = np.ones((len(limits), 1), bool)
     history = np.full((len(limits), 1, 1), bos, np.int32)
     while True:
-        step, width = history.shape[2], alive.shape[1]
-        *top, decoding = model.advance(decoding, history[:, :, -1].ravel(), beams)
+        step = history.shape[2]
+        *top, decoding = model.advance(decoding, history[alive, -1], beams + (never is not None))
         yield
-        top_p, top_words = (part.asnumpy().reshape(len(sentences), width, -1) for part in top)
+        rows_of = alive.cumsum().reshape(alive.shape) - 1  # The model has the living beams alone.
+        top_p, top_words = (part.asnumpy()[rows_of] for part in top)
         choices = top_p.shape[2]
 
         # The candidates are each living beam's extensions, and then each finished beam itself.
-        extended = np.where(alive[:, :, None], totals[:, :, None] + top_p, -np.inf)
+        possible = alive[:, :, None] & (top_words != never)
+        extended = np.where(possible, totals[:, :, None] + top_p, -np.inf)
         extended = extended.reshape(len(sentences), -1)
         candidates = np.hstack([extended / search.penalty(step), np.where(alive, -np.inf, scores)])
         chosen = np.argsort(-candidates, axis=1, kind="stable")[:, :beams]
@@ -82,12 +86,11 @@ def beam_search(
             # A beam wider than the vocabulary has empty places.
             filled = max(1, np.isfinite(scores[row]).sum())
             found[sentences[row]] = [
-                Hypothesis([word for word in words if word != eos], score)
+                Hypothesis([word for word in words if word != eos], score, words[-1] != eos)
                 for words, score in zip(history[row, :filled, 1:].tolist(), scores[row].tolist())
             ]
         if not going.any():
             return found
-        kept = None if going.all() else np.flatnonzero(going)
-        decoding = model.select(decoding, (rows * width + parents)[going].ravel(), kept)
+        decoding = model.select(decoding, rows_of[rows, parents][alive & going[:, None]])
         sentences, totals, scores = sentences[going], totals[going], scores[going]
         alive, history = alive[going], history[going]

@@ -85,7 +85,7 @@ class Translator:
         return [
             [
                 Translation(self.target.decode(row), score)
-                for row, score in found.get(at, [([], 0.0)])
+                for row, score, _ in found.get(at, [([], 0.0, False)])
             ]
             for at in range(len(lines))
         ]

@@ -9,13 +9,10 @@ namespace {
 class AttentionLstm : public Recurrence {
   void shapes(Call& call) const override {
     Size rows = call.length("inputs", 0), units = call.setting("units");
-    Size sentences = call.length("keys", 0), beams = call.setting("beams");
     recurrent_shapes(call, units);
     call.expect("attended", {rows, units});
-    call.expect("attended", {sentences * beams, units});
-    for (auto name : {"keys", "values"})
-      call.expect(name, {sentences, call.length("keys", 1), units});
-    call.expect("lengths", {sentences});
+    for (auto name : {"keys", "values"}) call.expect(name, {rows, call.length("keys", 1), units});
+    call.expect("lengths", {rows});
     call.gives("read", call.shape("outputs"));
   }
 
@@ -37,7 +34,7 @@ class AttentionLstm : public Recurrence {
         for (Size row : rows) {
           float* weights = weights_[row * time_ + step];
           compare(weights, hidden_[row], of(keys_, row));
-          softmax(weights, lengths_[row / beams_]);
+          softmax(weights, lengths_[row]);
           std::fill_n(read[row * time_ + step], units_, 0);
           mix(read[row * time_ + step], weights, of(values_, row));
         }
@@ -52,25 +49,23 @@ class AttentionLstm : public Recurrence {
     Matrix d_keys = call.gradient("keys"), d_values = call.gradient("values");
     Buffer d_read(rows_ * time_, units_), d_scores(rows_ * time_, length_);
     in_parallel(2 * cost(), [&](Thread thread) {
-      Range sentences = thread.share(rows_ / beams_);
-      Range rows = {sentences.first * beams_, sentences.last * beams_};
+      Range rows = thread.share(rows_);
       copy({}, d_before.rows_in(rows));
       for (Size step = time_ - 1; step >= 0; --step) {
         for (Size row : rows) {
           Size token = row * time_ + step;
           multiply_add(d_read[token], given[token], nullptr, d_before[row], units_);
           compare(d_scores[token], d_read[token], of(values_, row));
-          softmax_backward(d_scores[token], weights_[token], lengths_[row / beams_]);
+          softmax_backward(d_scores[token], weights_[token], lengths_[row]);
           mix(d_hidden_[row], d_scores[token], of(keys_, row));
         }
         retreat(rows, step);
         multiply(kAlone, at(d_gates_, rows, step), read_weight_, d_before.rows_in(rows));
       }
-      for (Size sentence : sentences) {
-        Size row = sentence * beams_;
-        Range tokens = {row * time_, (row + beams_) * time_}, seen = {0, lengths_[sentence]};
+      for (Size row : rows) {
+        Range tokens = {row * time_, (row + 1) * time_}, seen = {0, lengths_[row]};
         auto spread = [&](Matrix weights, Matrix vectors, Matrix memory) {
-          copy({}, memory.rows_in({sentence * length_ + seen.last, (sentence + 1) * length_}));
+          copy({}, memory.rows_in({row * length_ + seen.last, (row + 1) * length_}));
           multiply(kAlone, transposed(weights.rows_in(tokens).columns_in(seen)),
                    vectors.rows_in(tokens), of(memory, row));
         };
@@ -87,7 +82,7 @@ class AttentionLstm : public Recurrence {
 
   void take_memory(const Call& call) {
     keys_ = call["keys"], values_ = call["values"];
-    length_ = call.length("keys", 1), beams_ = call.setting("beams");
+    length_ = call.length("keys", 1);
     lengths_ = call.integers("lengths", 1, length_);
     read_columns_ = {call.length("inputs", 2), call.length("i2h_weight", 1)};
     read_weight_ = call["i2h_weight"].columns_in(read_columns_);
@@ -95,8 +90,8 @@ class AttentionLstm : public Recurrence {
 
   // The real tokens of a row's sentence.
   Matrix of(Matrix memory, Size row) const {
-    Size start = row / beams_ * length_;
-    return memory.rows_in({start, start + lengths_[row / beams_]});
+    Size start = row * length_;
+    return memory.rows_in({start, start + lengths_[row]});
   }
 
   static void compare(float* scores, const float* query, Matrix tokens) {
@@ -109,7 +104,7 @@ class AttentionLstm : public Recurrence {
 
   Matrix keys_, values_, read_weight_;
   Range read_columns_ = {};
-  Size length_ = 0, beams_ = 1;
+  Size length_ = 0;
   const int32_t* lengths_ = nullptr;
   Buffer weights_, read_before_;
 };
