@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import mxnet as mx
 from mxnet import autograd
@@ -79,7 +79,7 @@ def find_divisor(name: str, losses: NDArray) -> float | None:
     return float(last.attr("scalar")) if _operator(last) == "_div_scalar" else None
 
 
-def check_divisor(name: str, divisor: float, sizes: Iterable[int]) -> None:
+def check_divisor(name: str, divisor: float, sizes: Sequence[int]) -> None:
     if divisor == 1 or divisor not in sizes:
         return
     said = (

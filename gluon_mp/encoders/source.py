@@ -21,6 +21,7 @@ from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
 # In an exported config.json, the card's `own` by its head. Transformers may give it another head.
 OWN_KEY = "gluon_mp"
+PINNED_KEY = "hub_model"  # In a config, the NAME@COMMIT that the weights first came from.
 
 
 class Definition(NamedTuple):
@@ -68,6 +69,8 @@ def read_definition(name: str) -> Definition:
     pretrained = Pretrained(hub_name(name, None))
     config = pretrained.config()
     config.pop(OWN_KEY, None)
+    if pretrained.pinned:
+        config[PINNED_KEY] = pretrained.pinned
     return Definition(config, *read_tokenizer(pretrained, config))
 
 
@@ -91,6 +94,7 @@ def open_stored(name: str, definition: Definition | None = None) -> Stored:
         card = replace(card, new_head=card.new_head and best.get("update") == 0)
         return Stored(name, definition, card, weights)
     pretrained, shape = Pretrained(hub_name(name, None)), architecture(definition.config)
+    pretrained.commit = definition.config.get(PINNED_KEY, "").partition("@")[2] or None
     theirs = pretrained.weights()
     head, classes = find_head(definition.config, {key: v.shape for key, v in theirs.items()})
     if head is None:

@@ -10,7 +10,7 @@ import huggingface_hub
 import numpy as np
 import safetensors
 from huggingface_hub.errors import EntryNotFoundError as NoSuchFile
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError, RevisionNotFoundError
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
@@ -47,36 +47,37 @@ def gluonnlp_dataset(model: str, dataset: str | None) -> str | None:
 
 
 def hub_name(model: str, dataset: str | None) -> str:
-    corpus = gluonnlp_dataset(model, dataset)
-    return _GLUONNLP_MODELS[model, corpus] if corpus else model
+    name, at, revision = model.partition("@")
+    corpus = gluonnlp_dataset(name, dataset)
+    return _GLUONNLP_MODELS[name, corpus] + at + revision if corpus else model
 
 
 class Pretrained:
-    """A model in Transformers' layout."""
+    """A model in Transformers' layout: a folder, or `NAME` or `NAME@REVISION` on the hub."""
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self._repository, _, revision = name.partition("@")
+        self._revision = revision or None
+        self.commit: str | None = None  # Of the hub's files, once one has come.
         self.unreached: dict[str, str] = {}  # Files that may exist, and why they did not come.
+        self._outage: str | None = None  # Each further request would wait for its retries too.
+
+    @property
+    def pinned(self) -> str | None:
+        """The name under which the hub gives these very files."""
+        return self.commit and f"{self._repository}@{self.commit}"
 
     def find(self, file: str) -> Path | None:
         """The file, downloaded if need be. None if the model has none, or if it is `unreached`."""
         if Path(self.name).is_dir():
             return path if (path := Path(self.name, file)).is_file() else None
-        try:
-            return Path(huggingface_hub.hf_hub_download(self.name, file))
-        except LocalEntryNotFoundError as error:
-            # A mirror's plain 404 comes here too. The cache notes those of the hub itself.
-            status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-            if status != 404 and huggingface_hub.try_to_load_from_cache(self.name, file) is None:
-                self.unreached[file] = str(error.__cause__ or "no network").partition("\n")[0]
-            return None
-        except NoSuchFile:
-            return None
-        except (HfHubHTTPError, HFValidationError) as error:
-            raise UserError(
-                f"{self.name} is not a folder, a GluonNLP name, or a model that the Hugging Face "
-                f"hub gives: {str(error).strip().splitlines()[0]}"
-            ) from error
+        if path := self._download(file):
+            commit = path.parents[len(Path(file).parts) - 1].name  # The cache's snapshots/COMMIT.
+            if (self.commit or commit) != commit:
+                raise UserError(f"{self.name} changed on the hub while it was read. Try again.")
+            self.commit = commit
+        return path
 
     def need(self, file: str) -> Path:
         if path := self.find(file):
@@ -87,11 +88,49 @@ class Pretrained:
     def refuse_unreached(self, *files: str) -> None:
         for file in files:
             if file in self.unreached:
+                raise UserError(f"{file} of {self.name} is not cached, and {self.unreached[file]}")
+
+    def _download(self, file: str) -> Path | None:
+        place: dict[str, Any] = {"repo_id": self._repository, "revision": self._revision}
+        try:
+            found = huggingface_hub.hf_hub_download(
+                **place, filename=file, local_files_only=bool(self._outage)
+            )
+            return Path(found)
+        except LocalEntryNotFoundError as error:
+            # A mirror's plain 404 comes here too. The cache notes those of the hub itself.
+            status = _status(error.__cause__)
+            if status != 404 and not huggingface_hub.try_to_load_from_cache(**place, filename=file):
+                self.unreached[file] = self._outage or _cause_and_cure(error.__cause__)
+                self._outage = None if status == 403 else self.unreached[file]
+            return None
+        except NoSuchFile:
+            return None
+        except RevisionNotFoundError as error:
+            raise UserError(
+                f"{self._repository} has no branch, tag or commit {self._revision} on the Hugging "
+                "Face hub."
+            ) from error
+        except HFValidationError as error:
+            raise self._no_such_model() from error
+        except Exception as error:  # Each release of the library has another HTTP client's errors.
+            if isinstance(error, OSError) and error.errno:  # Of the cache's disk.
+                raise
+            if _status(error) == 404:
+                raise self._no_such_model() from error
+            if _status(error):
                 raise UserError(
-                    f"{file} of {self.name} is not cached, and the Hugging Face hub did not give "
-                    f"it ({self.unreached[file]}). Check the name and the network, or give a "
-                    "folder with config.json, model.safetensors and the tokenizer."
-                )
+                    f"{self.name} is not a folder, and {_cause_and_cure(error)}"
+                ) from error
+            raise UserError(
+                f"The download of {file} of {self.name} was cut off ({_first_line(error)}). Check "
+                "the network, and try again. The files that came whole are cached."
+            ) from error
+
+    def _no_such_model(self) -> UserError:
+        return UserError(
+            f"There is no folder {self.name}, and no such model on the Hugging Face hub."
+        )
 
     def json(self, file: str) -> dict[str, Any]:
         path = self.find(file)
@@ -103,10 +142,10 @@ class Pretrained:
     def config(self) -> Config:
         if not (config := self.json("config.json")):
             self.refuse_unreached("config.json")
+            if not Path(self.name).is_dir():
+                raise self._no_such_model()
             raise UserError(
                 f"{self.name} is not a run folder or a model: it has no run.json or config.json."
-                if Path(self.name).is_dir()
-                else f"There is no folder {self.name}, and no such model on the Hugging Face hub."
             )
         return checked(config, self.name)
 
@@ -127,6 +166,39 @@ class Pretrained:
             return [path]
         shards = self.json(f"{file}.index.json").get("weight_map") or {}
         return [self.need(shard) for shard in sorted(set(shards.values()))]
+
+
+def _status(error: BaseException | None) -> int | None:
+    return getattr(getattr(error, "response", None), "status_code", None)
+
+
+def _first_line(error: BaseException | None) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def _cause_and_cure(error: BaseException | None) -> str:
+    status = _status(error)
+    if status == 401:
+        return (
+            "the Hugging Face hub asks for a login (status 401). It does so for a private or gated "
+            "model, a misspelt name, and an expired token. Set HF_TOKEN to one that may read it."
+        )
+    if status == 403:
+        return (
+            "the Hugging Face hub forbids it (status 403). Accept the model's terms on its page, "
+            "and set HF_TOKEN to a token of that account."
+        )
+    if status:
+        return (
+            f"the Hugging Face hub is down or busy (status {status}). Try again later, or name a "
+            "mirror in HF_ENDPOINT."
+        )
+    if huggingface_hub.constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set. Unset it for one run, or give a folder that has the model."
+    return (
+        f"the Hugging Face hub was not reached ({_first_line(error)}). Check the network and "
+        "HF_ENDPOINT, or give a folder that has the model."
+    )
 
 
 @contextlib.contextmanager
