@@ -1,5 +1,6 @@
 import contextlib
 import os
+import secrets
 
 # The models are tiny, so more threads would only wait for each other. Child processes inherit it.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -29,6 +30,7 @@ settings.load_profile("seeded")
 def _own_caches(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLUON_MP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("GLUON_MP_KEY", secrets.token_hex())  # In place of the home's key file.
         patch.setenv("MXNET_HOME", str(tmp_path_factory.mktemp("mxnet")))
         patch.setenv("PYTHONPATH", str(Path(__file__).parent))
         # No test may fall through to GluonNLP's real download site.

@@ -13,6 +13,13 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer import Updater
 
 
+def run_server(store: Any, on_optimizer: Callable[[], None]) -> None:
+    """Serve until the job ends. The pickle that `set_optimizer` sends is never looked at."""
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
+    controller = signature(lambda *_: on_optimizer())
+    base.check_call(base._LIB.MXKVStoreRunServer(store.handle, controller, None))
+
+
 def named_parameters(net: Block) -> dict[str, Parameter]:
     """Each parameter once, by its attribute path. Automatic names depend on earlier blocks."""
     names: dict[Parameter, str] = {}

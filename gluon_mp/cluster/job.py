@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -18,12 +18,11 @@ from gluon_mp.cluster import cards
 from gluon_mp.cluster.devices import choose_contexts, gpu_ids, name_of
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.launcher import Program, announce, supervise
-from gluon_mp.cluster.pmi import find_mpich
-from gluon_mp.cluster.topology import Topology, find_topology
+from gluon_mp.cluster.topology import find_topology
 from gluon_mp.cluster.tree_probe import tree_or_device
 from gluon_mp.comm.engines import ENGINES, connect
 from gluon_mp.comm.kvstores import create_store
-from gluon_mp.comm.mpi import started_by_mpi
+from gluon_mp.comm.mpi_start import started_by_mpiexec
 from gluon_mp.comm.workers import TIMEOUT_VARIABLE, Workers
 from gluon_mp.ops.choice import DType, choose_kernels
 from gluon_mp.ops.kernels import PLAIN, Kernels
@@ -59,80 +58,44 @@ def run_job(
     command: Sequence[str],
     work: Callable[[Job], None],
     dtype: DType = "float32",
-    *,
-    poll: Callable[[], None] = lambda: None,
+    identity: Mapping[str, str] | None = None,
 ) -> None:
     """The launcher runs `command` as each worker. It must lead back to this call.
 
-    It calls `poll` several times a second while they run, and once after. An exception from that
-    ends them. A worker's failure is a UserError or a RunStopped here.
+    `identity` holds flags and their values. A node that has others is not let into the job.
     """
 
     def with_kernels(job: Job) -> None:
         work(job._replace(kernels=choose_kernels(flags.kernels, job.contexts[0], dtype)))
 
+    allow_tf32(dtype == "tf32")
     if PLACE_VARIABLE in os.environ:
         engine, *seat = os.environ[PLACE_VARIABLE].split()
-        _work_and_exit(engine, flags, seat, dtype, with_kernels)
+        _work_and_exit(engine, flags, seat, with_kernels)
     gpus = gpu_ids(flags)
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
             raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
         if not _local_seat():
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
-        _work_and_exit("horovod", flags, _local_seat(), dtype, with_kernels)
-    if flags.kvstore == "mpi" and flags.processes == 1 and not flags.nodes and started_by_mpi():
-        _work_and_exit("mpi", flags, _local_seat(), dtype, with_kernels)
+        _work_and_exit("horovod", flags, _local_seat(), with_kernels)
+    engine = "dist_sync" if flags.kvstore == "dist_sync" else "mpi"
+    if started_by_mpiexec() and not flags.nodes:
+        if engine != "mpi" or flags.processes > 1:
+            raise UserError("mpiexec starts MPI's workers. Drop --processes and --kvstore.")
+        _work_and_exit("mpi", flags, _local_seat(), with_kernels)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
-        with _alone(flags, dtype) as job:
-            with_kernels(job)
-        poll()
+        with_kernels(_join(Workers(), flags, choose_contexts(flags)))
         return
-    engine = _engine(flags, place)
     program = Program(
         command,
         lambda index, sharers: {PLACE_VARIABLE: f"{engine} {index} {sharers}"},
         announces_itself=True,
-        engines=[engine],
+        identity={**(identity or {}), "--kvstore": engine},
+        engine=engine,
     )
-    try:
-        supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout, poll)
-    except RunStopped as error:
-        if error.status == 2:
-            raise UserError(str(error)) from None
-        raise
-
-
-@contextlib.contextmanager
-def _alone(flags: DeviceFlags, dtype: DType) -> Iterator[Job]:
-    """A job in the caller's process. The variables that choosing its devices sets are put back."""
-    before = dict(os.environ)
-    try:
-        try:
-            allow_tf32(dtype == "tf32")
-            job = _join(Workers(), flags, choose_contexts(flags))
-        finally:
-            changed = {name for name, _ in before.items() ^ os.environ.items()}
-        yield job
-    finally:
-        for name in changed:
-            os.environ.pop(name, None)
-        os.environ.update({name: before[name] for name in changed & before.keys()})
-
-
-def _engine(flags: DeviceFlags, place: Topology) -> str:
-    """For the workers that our launcher starts."""
-    if flags.kvstore != "dist_sync" and place.nodes == 1 and find_mpich():
-        return "mpi"
-    if flags.kvstore != "mpi":
-        return "dist_sync"
-    if place.nodes == 1:
-        raise UserError("--kvstore mpi with --processes needs: pip install mpi4py mpich")
-    raise UserError(
-        "On several machines, start --kvstore mpi with mpiexec or srun --mpi=pmi2, without "
-        "--processes and --nodes. Or drop --kvstore mpi."
-    )
+    supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout)
 
 
 def _local_seat() -> list[str]:
@@ -154,12 +117,11 @@ def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> J
 
 
 def _work_and_exit(
-    engine: str, flags: DeviceFlags, seat: Sequence[str], dtype: DType, work: Callable[[Job], None]
+    engine: str, flags: DeviceFlags, seat: Sequence[str], work: Callable[[Job], None]
 ) -> NoReturn:
     """Leaves by `os._exit`, because an engine's own shutdown waits for workers that have died."""
     status, rank = 0, "?"
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
-    allow_tf32(dtype == "tf32")
     try:
         # An engine may start CUDA, and then it is too late to choose the visible cards.
         contexts = choose_contexts(flags, *map(int, seat)) if seat else None

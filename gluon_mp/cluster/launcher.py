@@ -7,7 +7,8 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,15 +16,18 @@ from gluon_mp.base import cuda_build
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.launched import ERROR_VARIABLE, SIZE_VARIABLE, own_python
 from gluon_mp.cluster.cards import VISIBLE_VARIABLE
-from gluon_mp.cluster.link import Link, Roster, meet
-from gluon_mp.cluster.pmi import Introducer, find_mpich
+from gluon_mp.cluster.door import KEY_VARIABLE
+from gluon_mp.cluster.link import Agreement, Link, Roster, meet
+from gluon_mp.cluster.pmi import Introducer
+from gluon_mp.cluster.servers import Bell
 from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
 _PR_SET_PDEATHSIG = 1
-# MXNet's import never returns in a scheduler or server. They only add, so they need no CUDA.
-_SERVE = own_python("gluon_mp")
+# Every process of dist_sync would try to bind PORT, and a role would start MXNet's own server.
+_NOT_PASSED_ON = {KEY_VARIABLE, "PORT", "DMLC_ROLE"}
+# They only add, so they need no CUDA.
 _SERVER_SETTINGS = {"OMP_NUM_THREADS": "1", cuda_build.FOLDER_VARIABLE: "", VISIBLE_VARIABLE: ""}
 
 
@@ -34,7 +38,8 @@ class Program(NamedTuple):
     # The variables for worker i of the n that divide the devices.
     variables: Callable[[int, int], dict[str, str]]
     announces_itself: bool  # By `announce`. Until then, a stop signal simply ends it.
-    engines: Sequence[str] = ("dist_sync", "mpi")  # Those that it may use.
+    identity: Mapping[str, str]  # What tells this job from another. A name is a flag or the like.
+    engine: str | None = None  # A user's program does not say.
 
 
 def announce() -> None:
@@ -43,19 +48,16 @@ def announce() -> None:
         Path(os.environ[ERROR_VARIABLE]).with_suffix(".ready").touch()
 
 
-def supervise(
-    program: Program, place: Topology, timeout: float, poll: Callable[[], None] = lambda: None
-) -> None:
+def supervise(program: Program, place: Topology, timeout: float) -> None:
     """Run the program as each of this node's workers. Raises the job's first error."""
     links: list[Link] = []
     try:
-        roster = meet(place, timeout, links)
+        roster = meet(place, program.identity, timeout, links)
         with tempfile.TemporaryDirectory(prefix="gluon_mp") as errors:
-            node = _Node(program, Path(errors), timeout)
+            node = _Node(program, place, roster, Path(errors), timeout)
             with noting_signals(node.forward):
                 try:
-                    node.start(place, roster)
-                    _watch(node, links, poll, leads=place.node == 0)
+                    node.run(links)
                 finally:
                     node.end()
     except (RunStopped, UserError) as error:
@@ -69,66 +71,73 @@ def supervise(
             link.connection.close()
 
 
-def _watch(node: "_Node", links: list[Link], poll: Callable[[], None], leads: bool) -> None:
-    """Servers must stay until the workers of all nodes are done, which node 0 announces."""
-    done: set[int] = set()
-    told = False
-    while True:
-        try:
-            done.update(link.node for link in links if link.receive(node.timeout).get("done"))
-            finished = node.finished()
-        finally:
-            poll()  # After the look at the workers, so that it sees all that they have left.
-        everyone = finished and len(done) == len(links)
-        if not told and (everyone if leads else finished):
-            told = True
-            for link in links:
-                link.send(done=True)
-        if everyone:
-            return
-        time.sleep(0.1)
-
-
 class _Node:
-    def __init__(self, program: Program, errors: Path, timeout: float) -> None:
-        self.timeout = timeout
-        self._program, self._errors = program, errors
+    def __init__(
+        self, program: Program, place: Topology, roster: Roster, errors: Path, timeout: float
+    ) -> None:
+        self._program, self._place, self._roster = program, place, roster
+        self._errors, self._timeout = errors, timeout
         self._signal = 0  # The stop signal, once one has come.
         self._stopped_early = False
         self._workers: dict[int, subprocess.Popen[bytes]] = {}
         self._services: dict[str, subprocess.Popen[bytes]] = {}
-
-    def start(self, place: Topology, roster: Roster) -> None:
-        shared = os.environ | {
+        self._shared = {name: os.environ[name] for name in os.environ.keys() - _NOT_PASSED_ON} | {
             "DMLC_PS_ROOT_URI": roster.scheduler_address,
             "DMLC_PS_ROOT_PORT": str(roster.scheduler_port),
             "DMLC_NODE_HOST": roster.own_address,
             "DMLC_NUM_SERVER": str(place.nodes),
-            "DMLC_NUM_WORKER": str(roster.workers),
-            SIZE_VARIABLE: str(roster.workers),
-            TIMEOUT_VARIABLE: str(self.timeout),
+            "DMLC_NUM_WORKER": str(sum(roster.processes)),
+            SIZE_VARIABLE: str(sum(roster.processes)),
+            TIMEOUT_VARIABLE: str(timeout),
         }
-        shared.pop("PORT", None)  # Every process would try to bind it.
-        roles = ["scheduler", "server"] if place.node == 0 else ["server"]
-        for role in roles if "dist_sync" in self._program.engines else []:
-            self._services[f"The {role} on node {place.node}"] = spawn(
-                _SERVE, shared | _SERVER_SETTINGS | {"DMLC_ROLE": role}, ignored=STOP_SIGNALS
-            )
+
+    def run(self, links: list[Link]) -> None:
+        """Until the workers of all nodes are done, as the servers must stay that long."""
+        engine, leads = self._program.engine, self._place.node == 0
+        agreement, offered_done = Agreement(links, leads), False
+        with contextlib.ExitStack() as stack:
+            stack.callback((introducer := Introducer(self._roster, self._place.node)).close)
+            # Node 0 says when the servers start. They let anyone in, so only if they are needed.
+            if bell := Bell(self._roster) if leads and not engine else None:
+                stack.callback(bell.close)
+            if engine == "dist_sync" or not leads:
+                agreement.offer("servers")
+            self._start_workers(introducer)
+            while True:
+                wait([*introducer.unread, *(link.connection for link in links)], 0.05)
+                if (values := introducer.serve()) is not None:
+                    agreement.offer("barrier", values)
+                if bell and bell.has_rung():
+                    agreement.offer("servers")
+                for topic, values in agreement.reached():
+                    if topic == "barrier":
+                        introducer.release(values)
+                    elif topic == "servers":
+                        self._start_servers()
+                    else:
+                        return
+                if self._finished() and not offered_done:
+                    agreement.offer("done")
+                    offered_done = True
+
+    def _start_servers(self) -> None:
+        for role in ["scheduler", "server"] if self._place.node == 0 else ["server"]:
+            own = _SERVER_SETTINGS | {ERROR_VARIABLE: str(self._errors / role)}
+            command = [*own_python("gluon_mp.cluster.servers"), role]
+            self._services[role] = spawn(command, self._shared | own, ignored=STOP_SIGNALS)
+
+    def _start_workers(self, introducer: Introducer) -> None:
+        place, (first, sharers) = self._place, self._roster.seats
         threads = {"OMP_NUM_THREADS": str(max(1, place.cores // place.processes))}
-        mpich = "mpi" in self._program.engines and place.nodes == 1 and find_mpich()
-        introducer = Introducer(place.processes, mpich) if mpich else None
         for index in range(place.processes):
-            rank = roster.first_rank + index
-            own = self._program.variables(roster.seats.first + index, roster.seats.count) | {
+            rank = sum(self._roster.processes[: place.node]) + index
+            own = self._program.variables(first + index, sharers) | {
                 "DMLC_ROLE": "worker",
                 RANK_VARIABLE: str(rank),
                 ERROR_VARIABLE: str(self._errors / str(rank)),
             }
-            with contextlib.ExitStack() as seat:
-                mpi, inherited = (
-                    seat.enter_context(introducer.seat(rank)) if introducer else ({}, [])
-                )
-                environment = threads | shared | own | mpi
+            with introducer.seat(rank) as (mpi, inherited):
+                environment = threads | self._shared | own | mpi
                 self._workers[rank] = spawn(self._program.command, environment, inherited=inherited)
 
     def forward(self, number: int) -> None:
@@ -140,15 +149,18 @@ class _Node:
         for worker in self._workers.values():
             worker.send_signal(number)
 
-    def finished(self) -> bool:
+    def _finished(self) -> bool:
         """Whether all workers have ended well. Raises if anything has ended badly."""
         if self._stopped_early:
             raise self._interruption()
         if failed := [rank for rank, worker in self._workers.items() if worker.poll()]:
             raise self._failure(failed)
-        for name, service in self._services.items():
+        for role, service in self._services.items():
             if service.poll():
-                raise RunStopped(f"{name} {_fate(service.returncode)}.")
+                report = self._errors / role
+                fate = report.read_text("utf-8") if report.exists() else _fate(service.returncode)
+                status = 2 if report.exists() else 1
+                raise RunStopped(f"The {role} on node {self._place.node} {fate}.", status)
         return all(worker.returncode == 0 for worker in self._workers.values())
 
     def end(self) -> None:
@@ -182,7 +194,7 @@ class _Node:
                 "must make the same number of updates."
             )
         who = f"Rank {', '.join(silent)}" if silent else "A server, or a worker on another node,"
-        return RunStopped(f"{who} did not answer for {self.timeout:g} s (--timeout).")
+        return RunStopped(f"{who} did not answer for {self._timeout:g} s (--timeout).")
 
 
 def spawn(

@@ -7,10 +7,14 @@ import contextlib
 import json
 import socket
 import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from multiprocessing.connection import wait
 from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
-from gluon_mp.base.errors import RunStopped, UserError
+from gluon_mp.base.errors import RunStopped
+from gluon_mp.cluster.door import Door, job_key, knock
 from gluon_mp.cluster.topology import Seats, Topology, arrange, crowding
 
 Message = dict[str, Any]
@@ -19,8 +23,7 @@ _FIRST_NOTICE_SECONDS, _NOTICE_SECONDS = 5, 60
 
 
 class Roster(NamedTuple):
-    workers: int
-    first_rank: int
+    processes: list[int]  # Of each node.
     own_address: str
     scheduler_address: str
     scheduler_port: int
@@ -30,9 +33,9 @@ class Roster(NamedTuple):
 class Link:
     """JSON lines to and from one other node."""
 
-    def __init__(self, connection: socket.socket, node: int) -> None:
-        self.connection, self.node = connection, node
-        connection.setblocking(False)
+    def __init__(self, connection: socket.socket, node: int, timeout: float) -> None:
+        self.connection, self.node, self._timeout = connection, node, timeout
+        connection.settimeout(min(timeout, 60))
         self._unread = b""
         self._heard = self._sent = time.monotonic()
 
@@ -41,30 +44,62 @@ class Link:
         with contextlib.suppress(OSError):  # `receive` reports a node that has gone.
             self.connection.sendall(json.dumps(message).encode() + b"\n")
 
-    def receive(self, timeout: float) -> Message:
+    def receive(self) -> Message:
         """The next message, or an empty one. Raises if the node failed, went or is silent."""
         if time.monotonic() - self._sent > _HEARTBEAT_SECONDS:
             self.send()
+        while line := self._line():
+            if "error" in (message := json.loads(line)):
+                raise RunStopped(message["error"], message["status"])
+            if message:
+                return message
+        if time.monotonic() - self._heard > self._timeout:
+            raise RunStopped(
+                f"Node {self.node} has not answered for {self._timeout:g} s (--timeout)."
+            )
+        return {}
+
+    def _line(self) -> bytes:
         while b"\n" not in self._unread:
-            try:
+            if not wait([self.connection], 0):
+                return b""
+            data = b""
+            with contextlib.suppress(OSError):
                 data = self.connection.recv(2**16)
-            except BlockingIOError:
-                if time.monotonic() - self._heard > timeout:
-                    raise RunStopped(
-                        f"Node {self.node} has not answered for {timeout:g} s (--timeout)."
-                    ) from None
-                return {}
-            except OSError:
-                data = b""
             if not data:
                 raise RunStopped(f"The connection to node {self.node} was lost.")
             self._unread += data
             self._heard = time.monotonic()
         line, self._unread = self._unread.split(b"\n", 1)
-        message = json.loads(line)
-        if "error" in message:
-            raise RunStopped(message["error"], message["status"])
-        return message or self.receive(timeout)
+        return line
+
+
+class Agreement:
+    """Barriers between the nodes. Each brings values to a topic, and then gets those of all."""
+
+    def __init__(self, links: list[Link], leads: bool) -> None:
+        self._links, self._leads = links, leads
+        self._offers: dict[str, list[Message]] = defaultdict(list)
+
+    def offer(self, topic: str, values: Message | None = None) -> None:
+        if self._leads:
+            self._offers[topic].append(values or {})
+        else:
+            self._links[0].send(topic=topic, values=values or {})
+
+    def reached(self) -> Iterator[tuple[str, Message]]:
+        """The topics to which all nodes have come by now."""
+        for link in self._links:
+            while message := link.receive():
+                if self._leads:
+                    self.offer(**message)
+                else:
+                    yield message["topic"], message["values"]
+        for topic in [name for name, made in self._offers.items() if len(made) > len(self._links)]:
+            values = {key: offer[key] for offer in self._offers.pop(topic) for key in offer}
+            for link in self._links:
+                link.send(topic=topic, values=values)
+            yield topic, values
 
 
 class _Wait:
@@ -82,88 +117,104 @@ class _Wait:
         return waited <= self._timeout
 
 
-def meet(place: Topology, timeout: float, links: list[Link]) -> Roster:
-    """Wait for all nodes. `links` is filled as they arrive, so that each can hear of a failure."""
+def meet(place: Topology, identity: Mapping[str, str], timeout: float, links: list[Link]) -> Roster:
+    """Wait for all nodes. `links` is filled as they arrive, so that each can hear of a failure.
+
+    A node whose `identity` is not node 0's belongs to another job.
+    """
+    identity = {"--nodes": str(place.nodes), "the Slurm step": place.step, **identity}
     if place.node > 0:
-        return _join(place, timeout, links)
-    arrived = {0: place}
-    if place.nodes > 1:
-        _admit(place, timeout, links, arrived)
-    places = [arrived[node] for node in range(place.nodes)]
+        return _join(place, identity, timeout, links)
+    places = _admit(place, identity, timeout, links) if place.nodes > 1 else [place]
     seats = arrange(places)
     if warning := crowding(places, seats):
         log.warning(warning)
-    # The address at which the others reached us. Our own name may resolve to loopback here.
-    address = links[0].connection.getsockname()[0] if links else "127.0.0.1"
+    reached_at = [link.connection.getsockname()[0] for link in links]
+    address = min(reached_at, key=_is_loopback, default="127.0.0.1")
     with socket.create_server((address, 0)) as probe:
         port = probe.getsockname()[1]
-    workers = sum(other.processes for other in places)
+    processes = [other.processes for other in places]
     for link in links:
-        link.send(
-            workers=workers,
-            first_rank=sum(other.processes for other in places[: link.node]),
-            scheduler=[address, port],
-            seats=seats[link.node],
-        )
-    return Roster(workers, 0, address, address, port, seats[0])
+        link.send(processes=processes, scheduler=[address, port], seats=seats[link.node])
+    return Roster(processes, address, address, port, seats[0])
+
+
+def _is_loopback(address: str) -> bool:
+    return address.startswith("127.")
 
 
 def _admit(
-    place: Topology, timeout: float, links: list[Link], arrived: dict[int, Topology]
-) -> None:
-    interface = place.host if place.host.startswith(("127.", "localhost")) else ""
-    try:
-        server = socket.create_server((interface, place.port))
-    except OSError as error:
-        raise UserError(f"Port {place.port} is taken ({error}). Change --coordinator.") from error
-    wait, callers = _Wait(timeout), []
-    with server:
-        server.settimeout(0.05)
+    place: Topology, identity: Mapping[str, str], timeout: float, links: list[Link]
+) -> list[Topology]:
+    arrived, waiting = {0: place}, _Wait(timeout)
+    callers: list[Link] = []
+    with contextlib.closing(Door(place.host, place.port, job_key())) as door:
+        where = "{}:{}".format(*door.listener.getsockname())
         while missing := ", ".join(str(n) for n in range(place.nodes) if n not in arrived):
-            if not wait.goes_on(f"node {missing} of {place.nodes} to call at port {place.port}"):
-                raise RunStopped(f"Node {missing} did not arrive in {timeout:g} s (--timeout).")
-            with contextlib.suppress(TimeoutError):
-                callers.append(Link(server.accept()[0], node=-1))
+            if not waiting.goes_on(f"node {missing} of {place.nodes} to call at {where}"):
+                raise RunStopped(
+                    f"Node {missing} did not arrive at {where} in {timeout:g} s (--timeout)."
+                )
+            wait([door.listener], 0.05)
             for link in links:
-                link.receive(timeout)
+                link.receive()
+            callers += [Link(connection, -1, timeout) for connection in door.entered()]
             for link in list(callers):
                 try:
-                    hello = link.receive(timeout)
-                    if not hello:
+                    if not (hello := link.receive()):
                         continue
-                    other = Topology(**hello)._replace(cards=tuple(hello["cards"]))
-                except (RunStopped, ValueError, KeyError, TypeError):
-                    callers.remove(link)  # Not one of ours: a health check, say.
-                    continue
+                    other = Topology(*hello["place"])
+                    if not (reason := _objection(identity, hello["identity"], other.node, arrived)):
+                        link.node = other.node
+                        arrived[other.node] = other._replace(cards=tuple(other.cards))
+                        links.append(link)
+                    else:
+                        log.warning(f"A caller was turned away: {reason}.")
+                        link.send(status=2, error=_TURNED_AWAY.format(where, reason))
+                except RunStopped:
+                    pass  # It left before it said who it is.
                 callers.remove(link)
-                links.append(link)
-                link.node = other.node
-                if other.nodes != place.nodes:
-                    raise UserError(
-                        f"--nodes is {place.nodes} on node 0, {other.nodes} on {other.node}."
-                    )
-                if other.node in arrived:
-                    raise UserError(f"Two machines have --node_rank {other.node}.")
-                arrived[other.node] = other
+                if link not in links:
+                    link.connection.close()
+    return [arrived[node] for node in range(place.nodes)]
 
 
-def _join(place: Topology, timeout: float, links: list[Link]) -> Roster:
-    wait = _Wait(timeout)
+_TURNED_AWAY = (
+    "Node 0 at {} turned this node away: {}. Run the same command on each machine, or give "
+    "another job another port in --coordinator."
+)
+
+
+def _objection(
+    ours: Mapping[str, str], theirs: Mapping[str, str], node: int, arrived: Mapping[int, Topology]
+) -> str | None:
+    for name in {**ours, **theirs}:
+        if ours.get(name) != theirs.get(name):
+            first, second = (side.get(name) or "not set" for side in (ours, theirs))
+            return f"{name} is {first} on node 0 and {second} on node {node}"
+    return f"two machines have --node_rank {node}" if node in arrived else None
+
+
+def _join(
+    place: Topology, identity: Mapping[str, str], timeout: float, links: list[Link]
+) -> Roster:
+    waiting, key = _Wait(timeout), job_key()
     while not links:
         try:
-            links.append(Link(socket.create_connection((place.host, place.port), 2), node=0))
+            links.append(Link(knock(place.host, place.port, key), 0, timeout))
         except OSError as error:
-            if not wait.goes_on(f"node 0 at {place.host}:{place.port}"):
+            if not waiting.goes_on(f"node 0 at {place.host}:{place.port}"):
                 raise RunStopped(
                     f"Node 0 did not answer at {place.host}:{place.port} in {timeout:g} s "
                     f"(--timeout): {error}."
                 ) from error
             time.sleep(0.2)
-    links[0].send(**place._asdict())
-    while not (start := links[0].receive(timeout)):
-        wait.goes_on("the nodes that have not reached node 0")  # Node 0 ends this wait.
+    links[0].send(place=place, identity=identity)
+    while not (start := links[0].receive()):
+        waiting.goes_on("the nodes that have not reached node 0")  # Node 0 ends this wait.
         time.sleep(0.05)
-    own_address = links[0].connection.getsockname()[0]
     address, port = start["scheduler"]
-    seats = Seats(*start["seats"])
-    return Roster(start["workers"], start["first_rank"], own_address, address, port, seats)
+    own_address = links[0].connection.getsockname()[0]
+    if _is_loopback(own_address):  # On node 0's machine, where the others must reach it too.
+        own_address = address
+    return Roster(start["processes"], own_address, address, port, Seats(*start["seats"]))

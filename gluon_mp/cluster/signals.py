@@ -4,7 +4,6 @@ import contextlib
 import os
 import select
 import signal
-import threading
 from collections.abc import Callable, Iterator
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -12,10 +11,7 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 @contextlib.contextmanager
 def noting_signals(react: Callable[[int], None] = lambda _: None) -> Iterator[list[int]]:
-    """Only notes them: an exception inside an update would leave some replicas updated.
-
-    Signals belong to the main thread, so another thread notes none.
-    """
+    """Only notes them: an exception inside an update would leave some replicas updated."""
     noted: list[int] = []
 
     def note(number: int, _: object) -> None:
@@ -28,8 +24,7 @@ def noting_signals(react: Callable[[int], None] = lambda _: None) -> Iterator[li
 
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     heard = [number for number in STOP_SIGNALS if number != signal.SIGHUP or not under_nohup]
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.signal(number, note) for number in heard if on_main_thread}
+    handlers = {number: signal.signal(number, note) for number in heard}
     try:
         yield noted
     finally:

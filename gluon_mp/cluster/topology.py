@@ -27,6 +27,7 @@ class Topology(NamedTuple):
     neighbour: int = 0
     cores: int = 1  # For this node.
     cards: tuple[str, ...] = ()  # The identities of this node's GPUs.
+    step: str = ""  # Slurm's job and step.
 
 
 def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.environ) -> Topology:
@@ -84,6 +85,7 @@ def _under_srun(place: Topology, slurm: Mapping[str, str]) -> Topology:
         node=int(slurm["SLURM_PROCID"]),
         host=first_host if len(tasks) > 1 else "127.0.0.1",
         port=20000 + step % 10000,  # Jobs that share a machine get different ones.
+        step=f"{slurm['SLURM_JOB_ID']}.{slurm['SLURM_STEP_ID']}",
         neighbours=neighbours,
         neighbour=int(slurm["SLURM_LOCALID"]),
         cores=min(cores, place.cores),

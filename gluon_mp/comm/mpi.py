@@ -1,6 +1,5 @@
-"""MPI's allreduce. On one machine it works in shared memory, with no server in between."""
+"""MPI's allreduce, with no server in between. On one machine it works in shared memory."""
 
-import os
 import re
 import time
 from collections.abc import Callable
@@ -10,46 +9,20 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.base.errors import UserError
-from gluon_mp.comm.workers import RANK_VARIABLE, Workers
+from gluon_mp.comm.mpi_start import start_mpi, started_by_us
+from gluon_mp.comm.workers import Workers
 
-# MPI's transport would take SIGHUP, and crashes, for its own debugger.
-_SIGNALS_LEFT_ALONE = {"UCX_DEBUG_SIGNO": "0", "UCX_ERROR_SIGNALS": ""}
 _PIECE = 2**20  # Values. Larger sums leave the cache, and took three times as long.
-
-
-def started_by_mpi() -> bool:
-    """Whether mpiexec, srun --mpi or our launcher has started this process."""
-    return bool({"PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"} & os.environ.keys())
 
 
 class MPI(Workers):
     def __init__(self) -> None:
-        if not started_by_mpi():
-            raise UserError(
-                "The mpi kvstore joins the processes that mpiexec has started, or gluon-mp launch "
-                "on one machine. See docs/distributed.md."
-            )
-        os.environ.update(_SIGNALS_LEFT_ALONE | dict(os.environ))
-        # Finalizing waits for all workers, so one that failed would never exit.
-        self._finalizes = RANK_VARIABLE not in os.environ  # Only mpiexec needs it.
-        os.environ.setdefault("MPI4PY_RC_FINALIZE", str(int(self._finalizes)))
-        try:
-            from mpi4py import MPI as library
-        except (ImportError, RuntimeError) as error:
-            raise UserError(
-                f"MPI did not load ({error}). Install mpi4py and mpich, or use dist_sync."
-            ) from error
-        self._library, self._world = library, library.COMM_WORLD
+        self._library = start_mpi()
+        self._world = self._library.COMM_WORLD
         self.rank, self.size = self._world.rank, self._world.size
-        expected = os.environ.get("PMI_SIZE") or os.environ.get("OMPI_COMM_WORLD_SIZE")
-        if expected and int(expected) != self.size:
-            raise UserError(
-                f"{expected} processes were started, and MPI sees {self.size}: mpi4py has loaded "
-                "another MPI than the launcher's. Use that MPI's mpiexec, or the dist_sync kvstore."
-            )
-        machine = self._world.Split_type(library.COMM_TYPE_SHARED)
+        machine = self._world.Split_type(self._library.COMM_TYPE_SHARED)
         self.seat = machine.rank, machine.size
+        self._finalizes = not started_by_us()
         if not self._finalizes:
             self._meet()
             _unlink_shared_memory()

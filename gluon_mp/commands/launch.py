@@ -1,6 +1,8 @@
 """The `launch` command: a user's own program, as every worker of a job."""
 
 import dataclasses
+import hashlib
+import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,4 +49,7 @@ def main(argv: Sequence[str]) -> None:
         return {LAUNCHED_VARIABLE: "1", cards.VISIBLE_VARIABLE: ",".join(own)}
 
     place = find_topology(devices)._replace(cards=cards.identities(gpus))
-    supervise(Program(command, variables, announces_itself=False), place, devices.timeout)
+    # Arguments may hold secrets. Only the interpreter may be elsewhere on another machine.
+    digest = hashlib.sha256(json.dumps(command[1:]).encode()).hexdigest()[:12]
+    identity = {"the command": "launch", "the digest of the program's arguments": digest}
+    supervise(Program(command, variables, False, identity), place, devices.timeout)

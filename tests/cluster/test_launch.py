@@ -39,6 +39,18 @@ def test_a_store_that_joins_no_other_process_is_refused(run):
     assert "a model of its own" in run(f"launch --processes 2 -- {LOOP} alone", status=1).err
 
 
+@pytest.mark.slow
+def test_the_server_unpickles_nothing(run):
+    assert "update_on_kvstore=False" in run(f"launch -- {LOOP} optimizer", status=2).err
+    assert not Path("unpickled").exists()
+
+
+def test_a_program_gets_no_key_and_no_server_that_it_does_not_call(run):
+    script = "sleep 0.3; echo $GLUON_MP_KEY $$ = $(cat /proc/$PPID/task/$PPID/children)"
+    own, _, children = run(f"launch -- sh -c '{script}'").out.strip().partition(" = ")
+    assert own.isdigit() and children.split()[-1] == own
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [

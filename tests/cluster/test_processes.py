@@ -4,13 +4,18 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
 import pytest
 
+from gluon_mp.base.launched import own_python
+
 from support.commands import (
     EXACT,
+    ROOT,
     assert_same_run,
     descendants,
     events,
@@ -20,7 +25,7 @@ from support.commands import (
     wait_until,
 )
 from support.corpora import pairs, write_pairs
-from support.jobs import assert_one_contexts_updates, free_port, start_toy
+from support.jobs import assert_one_contexts_updates, free_port, listeners, shared_modes, start_toy
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +51,31 @@ def test_early_stopping_is_decided_once_on_the_whole_set():
     assert [event["accuracy"] for event in events("run")] == pytest.approx([0.5, 0.4])
 
 
+def test_a_child_has_its_parents_package_and_nothing_from_the_working_folder(tmp_path):
+    """The parent's is neither the installed one nor that of the working folder."""
+    package = tmp_path / "elsewhere/gluon_mp"
+    (package / "base").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    shutil.copy(ROOT / "gluon_mp/base/launched.py", package / "base")
+    (package / "child.py").write_text("import json, sys; print(__name__, *sys.argv, *sys.path)")
+    (package.parent / "parent.py").write_text(
+        "import subprocess; from gluon_mp.base.launched import own_python\n"
+        "subprocess.run([*own_python('gluon_mp.child'), '--flag'], check=True)"
+    )
+    Path("gluon_mp").mkdir()
+    for name in ("gluon_mp/__init__.py", "json.py", "runpy.py"):
+        Path(name).write_text("raise SystemExit('The working folder was imported.')")
+    said = subprocess.check_output([sys.executable, "elsewhere/parent.py"], text=True).split()
+    assert said[:3] == ["__main__", str(package / "child.py"), "--flag"]
+    assert not {str(tmp_path), str(package.parent)} & set(said[3:])
+
+
+def test_other_modules_start_in_the_same_way():
+    assert (
+        subprocess.check_output([*own_python("json.tool"), "--compact"], input=b"[ 1 ]") == b"[1]\n"
+    )
+
+
 def assert_all_end(pids):
     deadline = time.monotonic() + 30
     while any(map(is_running, pids)) and time.monotonic() < deadline:
@@ -69,6 +99,10 @@ def test_a_failed_worker_ends_the_whole_job(fault, named, kvstore, processes):
     job = start_toy(f"forever --processes 2 --kvstore {kvstore} --timeout {timeout}")
     wait_until(Path("running1").exists, job)
     children = descendants(job.pid)
+    if kvstore == "mpi":
+        assert listeners(job.pid, *children) == [] and shared_modes(*children) <= {0o600}
+    else:
+        assert {address for address, _ in listeners(job.pid, *children)} == {"127.0.0.1"}
     Path(fault).touch()
     error = finish(job, status=1, seconds=30).err
     assert all(part in error for part in named)

@@ -1,9 +1,11 @@
-"""Opt-in, as root: pytest -m cluster. Everything stays on loopback or in namespaces made here."""
+"""pytest -m cluster, as root. Everything stays in network namespaces made here."""
 
 import contextlib
 import os
 import re
 import secrets
+import shutil
+import signal
 import socket
 import stat
 import subprocess
@@ -16,6 +18,7 @@ import pytest
 
 from support.commands import (
     EXACT,
+    PROGRAMS,
     ROOT,
     TASKS,
     assert_same_run,
@@ -26,72 +29,142 @@ from support.commands import (
     start,
     wait_until,
 )
-from support.jobs import assert_one_contexts_updates, free_port, start_toy
+from support.jobs import assert_one_contexts_updates, listeners, shared_modes, start_toy
 
 pytestmark = pytest.mark.cluster
+ADDRESSES = ["192.0.2.1", "192.0.2.2"]
+PROGRAMS_OF_ENVIRONMENT = Path(sys.executable).parent
+
+
+def needs(*programs):
+    if missing := [str(name) for name in programs if not shutil.which(name)]:
+        pytest.skip(f"needs {', '.join(missing)}")
 
 
 def ip(line):
     subprocess.run(["ip", *line.split()], check=True)
 
 
-@contextlib.contextmanager
-def namespace():
-    name = f"gmp{secrets.token_hex(3)}"
-    ip(f"netns add {name}")
-    try:
-        ip(f"-n {name} link set lo up")
-        yield name
-    finally:
-        ip(f"netns delete {name}")
+@pytest.fixture
+def machines(run):
+    """What starts a command on each of two machines. They have a second link, not to be used."""
+    needs("ip")
+    names = [f"gmp{secrets.token_hex(3)}" for _ in ADDRESSES]
+    with contextlib.ExitStack() as stack:
+        for name in names:
+            if subprocess.run(["ip", "netns", "add", name]).returncode:
+                pytest.skip("needs root and network namespaces")
+            stack.callback(ip, f"netns delete {name}")
+        for link in ("decoy", "wire"):
+            ip(f"-n {names[0]} link add {link} type veth peer name {link} netns {names[1]}")
+        for rank, name in enumerate(names):
+            ip(f"-n {name} address add 198.51.100.1/24 dev decoy")  # As docker0, the same on all.
+            ip(f"-n {name} address add {ADDRESSES[rank]}/24 dev wire")
+            for link in ("lo", "decoy", "wire"):
+                ip(f"-n {name} link set {link} up")
+        yield [["ip", "netns", "exec", name] for name in names]
 
 
-@pytest.mark.parametrize("task", ["gnmt", "bert"])
-def test_horovod(run, task):
-    horovodrun = Path(sys.executable).with_name("horovodrun")
-    with namespace() as name:  # Its rendezvous server listens on every interface.
-        before = [
-            "ip",
-            "netns",
-            "exec",
-            name,
-            horovodrun,
-            "--gloo",
-            "-np",
-            "2",
-            "-H",
-            "localhost:2",
-        ]
-        flags = "--kvstore horovod --cpu_contexts 4"
-        out, _ = finish(start_toy(f"updates {flags}", before=before))
-        assert_one_contexts_updates(out.replace("[0]<stdout>:", ""), workers=2, contexts=2)
-        finish(start(run.line(task, f"{EXACT} {flags}"), before=before))
-        job = start_toy("forever --kvstore horovod", before=before)
-        wait_until(Path("running1").exists, job)
-        Path("raise").touch()
-        assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
-    run.train(task, f"{EXACT} --save_dir one")
-    assert_same_run("run", "one")
+def cut(machines, state="down"):
+    ip(f"-n {machines[1][-1]} link set wire {state}")
+
+
+def on_both(machines, line, own=("", ""), **settings):
+    """Each in a folder of its own, with a cache of its own."""
+    started = []
+    for rank, inside in enumerate(machines):
+        Path(f"node{rank}").mkdir(exist_ok=True)
+        place = f"--nodes 2 --coordinator {ADDRESSES[0]} --node_rank {rank} {own[rank]}"
+        command, dashes, program = line.partition(" -- ")
+        where = {"cwd": f"node{rank}", "env": os.environ | {"GLUON_MP_CACHE": "cache"}}
+        whole = f"{command} {place}{dashes}{program}"
+        started.append(start(whole, before=inside, **where, **settings))
+    return started
+
+
+@pytest.mark.parametrize("kvstore", ["device", "dist_sync"])
+def test_two_machines_of_unequal_size(machines, kvstore):
+    toy = {"program": [PROGRAMS / "toy_job.py"], "own": ("--processes 2", "")}
+    first, second = map(finish, on_both(machines, f"updates --kvstore {kvstore}", **toy))
+    assert_one_contexts_updates(first.out, workers=3, contexts=1)
+    assert second.out == ""
+
+
+@pytest.mark.parametrize("kvstore", ["mpi", "dist_sync"])
+def test_a_users_loop_on_two_machines(machines, kvstore):
+    for node in on_both(machines, f"launch -- {sys.executable} {PROGRAMS}/own_loop.py {kvstore}"):
+        finish(node)
+    everyones = [Path(f"node{rank}/rank{rank}of2").read_text() for rank in (0, 1)]
+    assert_one_contexts_updates(f"[{','.join(everyones)}]", workers=2, contexts=1)
+
+
+@pytest.mark.parametrize(
+    ("killed", "named"),
+    [("worker", "Rank 1 was killed by SIGKILL"), ("node", "connection to node 1 was lost")],
+)
+def test_a_running_job_has_no_open_port_and_ends_with_a_killed_part(machines, killed, named):
+    nodes = on_both(machines, "forever", program=[PROGRAMS / "toy_job.py"])
+    wait_until(Path("node1/running1").exists, nodes[0])
+    workers = [pid for node in nodes for pid in descendants(node.pid)]
+    assert len(workers) == 2 and listeners(*workers, *(node.pid for node in nodes)) == []
+    assert shared_modes(*workers) == {0o600}
+    os.kill(workers[1] if killed == "worker" else nodes[1].pid, signal.SIGKILL)
+    error = finish(nodes[0], status=1, seconds=30).err
+    assert named in error and "Traceback" not in error
+    finish(nodes[1], status=1 if killed == "worker" else -signal.SIGKILL)
+    assert not any(map(is_running, workers))
+
+
+def test_two_machines_whose_link_is_cut(run, machines):
+    flags = f"{EXACT} --max_updates 40 --checkpoint_interval 2 --subwords 40"
+    line = run.line("gnmt", f"{flags} --resume --timeout 20")
+    nodes = on_both(machines, line)
+    wait_until(lambda: len(events("node0/run")) > 3, nodes[0])
+    children = [pid for node in nodes for pid in descendants(node.pid)]
+    cut(machines)
+    for node in nodes:
+        assert "20 s (--timeout)" in finish(node, status=1, seconds=50).err
+    assert len(children) == 2 and not any(map(is_running, children))
+    cut(machines, "up")
+    assert "Resuming after" in [finish(node) for node in on_both(machines, line)][0].err
+    assert os.listdir("node1") == ["cache"]
+    run.train("gnmt", flags)
+    assert_same_run("node0/run", "run")
+
+
+@pytest.mark.parametrize("launcher", ["horovodrun", "mpiexec", "mpirun.openmpi"])
+def test_another_launcher(run, machines, launcher):
+    program, options, flags = {
+        "horovodrun": (PROGRAMS_OF_ENVIRONMENT / launcher, "--gloo -np 2", "--kvstore horovod"),
+        "mpiexec": (PROGRAMS_OF_ENVIRONMENT / launcher, "-n 2 -hosts 127.0.0.1", ""),
+        "mpirun.openmpi": (launcher, "--allow-run-as-root --oversubscribe -n 2", ""),
+    }[launcher]
+    needs(program)
+    before = [*machines[0], program, *options.split()]
+    said = finish(start(run.line("gnmt", f"{EXACT} {flags} --cpu_contexts 4"), before=before)).err
+    assert "rank 1: cpu(2), cpu(3)" in said and "Kernels: native" in said
+    assert_same_run("run", run.reference("gnmt", EXACT))
+    job = start_toy(f"forever {flags}", before=before)
+    wait_until(Path("running1").exists, job)
+    Path("raise").touch()
+    assert "KeyError: 'planted'" in job.communicate(timeout=30)[1] and job.returncode
 
 
 @pytest.fixture
-def slurm(monkeypatch):
-    """Debian's munge, slurmctld and slurmd, as a cluster of this one machine."""
+def slurm(machines, monkeypatch):
+    """Debian's munge, slurmctld and slurmd on the two machines, whose names are their addresses."""
+    needs("munged", "slurmctld", "slurmd", "srun")
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, host = Path(name), socket.gethostname().split(".")[0]
-        inside = ["ip", "netns", "exec", stack.enter_context(namespace())]
-        # With only loopback, getaddrinfo finds no address at all.
-        ip(f"-n {inside[-1]} address add 192.0.2.1/32 dev lo")
         folder.chmod(0o755)
         (folder / "key").write_bytes(secrets.token_bytes(64))
         (folder / "key").chmod(0o600)
-        settings = f"""ClusterName=test SlurmctldHost={host}(127.0.0.1) SlurmUser=root
-            SlurmctldPort={free_port()} SlurmdPort={free_port()} AuthInfo=socket={folder}/munge
-            StateSaveLocation={folder} SlurmdSpoolDir={folder} SlurmctldPidFile={folder}/ctld.pid
-            SlurmdPidFile={folder}/d.pid ProctrackType=proctrack/linuxproc TaskPlugin=task/none
-            SelectType=select/cons_tres MpiDefault=none SlurmdParameters=config_overrides
-            GresTypes=gpu""".split()
-        settings += [f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2 Gres=gpu:4"]
+        settings = f"""ClusterName=test SlurmctldHost={host}({ADDRESSES[0]}) SlurmUser=root
+            AuthInfo=socket={folder}/munge StateSaveLocation={folder} SlurmdSpoolDir={folder}/%n
+            SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid TmpFS={folder}
+            ProctrackType=proctrack/linuxproc TaskPlugin=task/none SelectType=select/cons_tres
+            MpiDefault=none SlurmdParameters=config_overrides GresTypes=gpu""".split()
+        settings += [f"NodeName={node} CPUs=2 Gres=gpu:4" for node in ADDRESSES]
         settings += ["PartitionName=all Nodes=ALL Default=YES State=UP"]
         (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
         for card in range(4):
@@ -100,29 +173,49 @@ def slurm(monkeypatch):
         # The namespace has no /sys/fs/cgroup, in which slurmd would look up the version.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         monkeypatch.setenv("SLURM_CONF", str(folder / "slurm.conf"))
-        files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
-        munged = ["munged", "-F", "-f", *(f"--{k}={folder / v}" for k, v in files.items())]
-        for command in (munged, ["slurmctld", "-D"], ["slurmd", "-D"]):
+
+        def run_daemon(inside, *command):
             daemon = stack.enter_context(subprocess.Popen([*inside, *command]))
             stack.callback(daemon.terminate)
-            time.sleep(1)
-        yield inside
+            return daemon
+
+        def idle_nodes():
+            return subprocess.run([*machines[0], "sinfo", "-Nh"], capture_output=True).stdout
+
+        files = {"key-file": "key", "socket": "munge", "pid-file": "m.pid", "seed-file": "seed"}
+        paths = [f"--{flag}={folder / file}" for flag, file in files.items()]
+        wait_until((folder / "munge").exists, run_daemon(machines[0], "munged", "-F", "-f", *paths))
+        controller = run_daemon(machines[0], "slurmctld", "-D")
+        wait_until(lambda: listeners(controller.pid), controller)
+        for inside, node in zip(machines, ADDRESSES):
+            run_daemon(inside, "slurmd", "-D", "-N", node)
+        wait_until(lambda: idle_nodes().split().count(b"idle") == 2, controller, 60, pause=0.2)
+        yield machines[0]
 
 
-def test_srun(run, slurm):
-    srun = [*slurm, "srun", "--immediate=30", "-n", "2"]
-    out, _ = finish(start_toy("updates --cpu_contexts 4", before=srun))
-    assert_one_contexts_updates(out, workers=2, contexts=2)
-    job = start_toy("forever", before=srun)
+def srun(slurm, *options, machines=1):
+    return [*slurm, "srun", "--immediate=30", "-n", "2", "-N", str(machines), *options]
+
+
+@pytest.mark.parametrize(("mpi", "count"), [("none", 1), ("pmi2", 2), ("pmix", 2)])
+def test_srun_with_any_mpi_plugin(slurm, mpi, count):
+    before = srun(slurm, f"--mpi={mpi}", machines=count)
+    out, _ = finish(start_toy("updates --kvstore mpi", before=before))
+    assert_one_contexts_updates(out, workers=2, contexts=1)
+
+
+def test_a_killed_slurm_task_ends_the_job(slurm):
+    job = start_toy("forever", before=srun(slurm, machines=2))
     wait_until(Path("running1").exists, job)
-    Path("raise").touch()
-    assert "KeyError: 'planted'" in finish(job, status=1, seconds=30).err
+    Path("SIGKILL").touch()
+    assert "Rank 1 was killed by SIGKILL" in finish(job, status=1, seconds=30).err
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_two_slurm_tasks_give_one_devices_run(run, slurm, task):
-    srun = [*slurm, "srun", "--immediate=30", "-n", "2"]
-    assert "rank 1: cpu(1)" in finish(start(run.line(task, EXACT), before=srun)).err
+def test_two_slurm_machines_give_one_devices_run(run, slurm, task):
+    assert (
+        "rank 1: cpu(0)" in finish(start(run.line(task, EXACT), before=srun(slurm, machines=2))).err
+    )
     assert_same_run("run", run.reference(task, EXACT))
 
 
@@ -135,9 +228,10 @@ def test_two_slurm_tasks_give_one_devices_run(run, slurm, task):
     ],
 )
 def test_srun_with_gpus(run, slurm, standin, asked, gpus, said):
-    srun = [*slurm, "srun", "--immediate=30", "-n", "2", asked]
     environment = standin | {"SLURM_CONF": os.environ["SLURM_CONF"]}
-    job = start(run.line("gnmt", f"--gpus {gpus} --epochs 999"), before=srun, env=environment)
+    job = start(
+        run.line("gnmt", f"--gpus {gpus} --epochs 999"), before=srun(slurm, asked), env=environment
+    )
     with job:
         found = next((line for line in job.stderr if said in line or "Run folder" in line), "")
         job.terminate()
@@ -149,7 +243,7 @@ def test_an_interactive_shell_runs_alone_and_its_srun_does_not(run, slurm):
     typed = f"{toy} > alone; srun --overlap -n 2 bash -c '{toy}; true' > together; true"
     screen, terminal = os.openpty()
     with open(screen), open(terminal):
-        shell = [*slurm, "srun", "--immediate=30", "-n", "2", "--pty", "bash", "-c", typed]
+        shell = srun(slurm, "--pty", "bash", "-c", typed)
         subprocess.run(shell, stdin=terminal, stdout=terminal, timeout=200, check=True)
     assert_one_contexts_updates(Path("alone").read_text(), workers=1, contexts=1)
     assert_one_contexts_updates(Path("together").read_text(), workers=2, contexts=1)
@@ -159,46 +253,14 @@ def test_the_manuals_job_is_queued_again_at_its_time_limit(run, slurm):
     (script,) = re.findall(r"#!/bin/bash[^`]*", (ROOT / "docs/distributed.md").read_text())
     command = f"srun {sys.executable} -m gluon_mp {run.line('gnmt', '--epochs 9999 --resume')}"
     Path("job").write_text(re.sub(r"srun gluon-mp.*?--resume", command, script, flags=re.S))
-    small = ["--nodes=1", "--cpus-per-task=1", "--time=5", "--output=log"]
+    small = ["--nodes=1", "--cpus-per-task=1", "--time=10", "--output=log"]
     subprocess.run([*slurm, "sbatch", *small, "job"], check=True)
-    deadline, state = time.monotonic() + 300, ""
+    deadline, state = time.monotonic() + 200, ""
+    while not events("run") and time.monotonic() < deadline:
+        time.sleep(0.2)
+    subprocess.run([*slurm, "scontrol", "update", "JobName=job", "TimeLimit=2"], check=True)
     while "Restarts=1" not in state and time.monotonic() < deadline:
-        time.sleep(2)
+        time.sleep(1)
         state = subprocess.check_output([*slurm, "scontrol", "show", "job"], text=True)
     subprocess.run([*slurm, "scancel", "--name=job"], check=True)
     assert "Restarts=1" in state and "Stopped and saved" in Path("log").read_text()
-
-
-def test_two_machines_whose_link_is_cut(run):
-    flags = f"{EXACT} --max_updates 40 --checkpoint_interval 2 --subwords 40"
-    with namespace() as first, namespace() as second:
-        ip(f"-n {first} link add wire type veth peer name wire netns {second}")
-        for rank, name in enumerate((first, second)):
-            ip(f"-n {name} address add 192.0.2.{rank + 1}/24 dev wire")
-            ip(f"-n {name} link set wire up")
-            Path(f"node{rank}").mkdir()
-
-        def start_both():
-            place = "--resume --timeout 20 --nodes 2 --coordinator 192.0.2.1 --node_rank"
-            return [
-                start(
-                    run.line("gnmt", f"{flags} {place} {rank}"),
-                    before=["ip", "netns", "exec", name],
-                    cwd=f"node{rank}",
-                    env=os.environ | {"GLUON_MP_CACHE": "cache"},
-                )
-                for rank, name in enumerate((first, second))
-            ]
-
-        nodes = start_both()
-        wait_until(lambda: len(events("node0/run")) > 3, nodes[0])
-        children = [pid for node in nodes for pid in descendants(node.pid)]
-        ip(f"-n {second} link set wire down")
-        for node in nodes:
-            assert "20 s (--timeout)" in finish(node, status=1, seconds=50).err
-        assert len(children) == 5 and not any(map(is_running, children))
-        ip(f"-n {second} link set wire up")
-        assert "Resuming after" in [finish(node) for node in start_both()][0].err
-    assert os.listdir("node1") == ["cache"]
-    run.train("gnmt", flags)
-    assert_same_run("node0/run", "run")

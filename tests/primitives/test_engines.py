@@ -12,7 +12,7 @@ import pytest
 from programs import habits
 
 from gluon_mp import TrainStep
-from gluon_mp.cluster.pmi import find_mpich
+from gluon_mp.cluster.pmi import mpich_library
 from gluon_mp.comm import workers
 from gluon_mp.comm.kvstores import create_store
 
@@ -37,14 +37,30 @@ def test_habits_on_processes(run, store):
 
 @pytest.mark.slow
 def test_a_job_that_mpiexec_starts(tmp_path, mpiexec):
-    job = start("updates --kvstore mpi", [PROGRAMS / "toy_job.py"], before=mpiexec, cwd=tmp_path)
+    job = start("updates", [PROGRAMS / "toy_job.py"], before=mpiexec, cwd=tmp_path)
     assert_one_contexts_updates(finish(job).out, workers=2, contexts=1)
+
+
+def test_a_pmix_launcher_without_its_mpi_gets_the_cure(monkeypatch):
+    monkeypatch.setattr("os.environ", {"PMIX_RANK": "0"})
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    with pytest.raises(ValueError, match="Load the launcher's own MPI"):
+        create_store("mpi", cpus(1))
+
+
+@pytest.mark.slow
+def test_the_kernels_work_after_mxnets_symbols_are_made_global_as_horovod_does(run):
+    program = (
+        "import ctypes, sys; from gluon_mp.cli import main; import mxnet; "
+        "ctypes.CDLL(mxnet.libinfo.find_lib_path()[0], ctypes.RTLD_GLOBAL); sys.exit(main())"
+    )
+    finish(start(run.line("gnmt", "--max_updates 1"), ["-c", program]))
 
 
 @pytest.fixture
 def mpiexec():
     """The wheel's, with two processes that meet in shared memory."""
-    library = Path(find_mpich()).resolve()
+    library = Path(mpich_library()).resolve()
     settings = ["MPIR_CVAR_CH4_NETMOD=ucx", "UCX_TLS=self,sysv", "MPIR_CVAR_CH4_CMA_ENABLE=0"]
     return ["env", *settings, library.parents[1] / "bin/mpiexec.gforker", "-n", "2"]
 

@@ -10,10 +10,17 @@ from gluon_mp import TrainStep
 from support.models import cpus, sgd, tagged, tagger, weights
 
 rank, fate = int(os.environ["GLUON_MP_RANK"]), sys.argv[1]
+if fate == "optimizer":
+    import mxnet as mx
+
+    class Planted:
+        def __reduce__(self):
+            return Path.touch, (Path("unpickled").absolute(),)
+
+    mx.kv.create("dist_sync").set_optimizer(Planted())
 net, loss_fn = tagger(cpus(1), seed=rank)
-step = TrainStep(
-    net, sgd(), loss_fn, max_norm=0.5, kvstore="device" if fate == "alone" else "dist_sync"
-)
+kvstore = {"alone": "device", "mpi": "mpi"}.get(fate, "dist_sync")
+step = TrainStep(net, sgd(), loss_fn, max_norm=0.5, kvstore=kvstore)
 results = []
 for rows in (13, 1, 3, 8):
     results.append(step(*tagged(rows, rows)))

@@ -26,7 +26,8 @@ class Flags:
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("doctor", argv, Flags)
-    run_job(flags.devices, [*own_python("gluon_mp"), "doctor", *argv], _examine)
+    command = [*own_python("gluon_mp"), "doctor", *argv]
+    run_job(flags.devices, command, _examine, identity={"the command": "doctor"})
 
 
 def _examine(job: Job) -> None:
