@@ -43,7 +43,8 @@ def native_kernels():
         depends=sorted(map(str, sources.glob("*.h"))),
         define_macros=[(name, "0") for name in off],
         extra_compile_args=flags,
-        extra_link_args=["-fopenmp", f"-L{folder}", "-lmxnet"],
+        # Horovod makes MXNet's symbols global, and its copy of lib_api.cc must not replace ours.
+        extra_link_args=["-fopenmp", "-Wl,-Bsymbolic", f"-L{folder}", "-lmxnet"],
         py_limited_api=True,  # It does not use Python at all.
         optional=True,
     )
