@@ -91,6 +91,7 @@ setup(
     ],
     extras_require={
         "horovod": ["horovod==0.28.1"],
+        "onnx": ["onnx>=1.14"],
         "tables": TABLES,
         "dev": [
             *TABLES,
@@ -98,6 +99,8 @@ setup(
             "clang-format~=23.1",
             "hypothesis",
             "mypy",
+            "onnx>=1.14",
+            "onnxruntime",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -7,9 +7,16 @@ from typing import Literal
 
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
-from gluon_mp.encoders.export import for_mxnet, for_transformers
+from gluon_mp.encoders import export
 from gluon_mp.encoders.source import open_stored
 from gluon_mp.training.flags import parse
+
+_WRITERS = {
+    "transformers": export.for_transformers,
+    "gluonnlp": export.for_gluonnlp,
+    "onnx": export.for_onnx,
+    "mxnet": export.for_mxnet,
+}
 
 
 @dataclass(frozen=True)
@@ -17,11 +24,11 @@ class Flags:
     """Write a model, with its labels and tokenizer, as a folder that runs without gluon_mp."""
 
     model: str
-    """A run folder, an exported folder or a Hugging Face id."""
+    """A run folder, an exported folder, a Hugging Face id, or a .params file of GluonNLP."""
     output: Path
     """A new or empty folder."""
-    format: Literal["transformers", "mxnet"] = "transformers"
-    """mxnet is a symbol and parameters, for SymbolBlock.imports."""
+    format: Literal["transformers", "gluonnlp", "onnx", "mxnet"] = "transformers"
+    """gluonnlp is model.params, for load_parameters. mxnet is for SymbolBlock.imports."""
 
 
 def main(argv: Sequence[str]) -> None:
@@ -32,5 +39,5 @@ def main(argv: Sequence[str]) -> None:
     if stored.headed().new_head:
         log.warning(f"{flags.model} was saved before any update, so its head is random.")
     flags.output.mkdir(parents=True, exist_ok=True)
-    (for_mxnet if flags.format == "mxnet" else for_transformers)(stored, flags.output)
+    _WRITERS[flags.format](stored, flags.output)
     print_result(f"Wrote {flags.output}")

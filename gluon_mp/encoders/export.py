@@ -4,21 +4,25 @@ import json
 from pathlib import Path
 
 import mxnet as mx
+import tokenizers
 
 from gluon_mp.base import mxnet_private
+from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import write_bytes, write_safetensors
 from gluon_mp.encoders.card import Card
-from gluon_mp.encoders.source import OWN_KEY, Stored
-from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.encoders.gluonnlp_card import gluonnlp_card
+from gluon_mp.encoders.source import OWN_KEY, RANDOM_HEAD, Stored, head_checksum
 from gluon_mp.interop.bert_config import with_head
 from gluon_mp.interop.bert_names import to_transformers, transformers_names
+from gluon_mp.interop.bert_params import GLUONNLP_FILE, export_params
+from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, tokens_by_id, vocabulary_json
 from gluon_mp.interop.hub import PARAMS_FILE, WEIGHTS_FILE
 from gluon_mp.interop.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
 from gluon_mp.models.bert_heads import Pretrainer
 from gluon_mp.models.weights import write_params
 from gluon_mp.ops.kernels import PLAIN
 
-SYMBOL_FILE = "model-symbol.json"
+SYMBOL_FILE, ONNX_FILE = "model-symbol.json", "model.onnx"
 INPUTS = ("data0", "data1", "data2")  # Ids, token types and lengths, as in GluonNLP's exports.
 
 
@@ -26,7 +30,7 @@ def for_transformers(stored: Stored, folder: Path) -> None:
     card = stored.headed()
     theirs = to_transformers(stored.weights, card.shape, card.head)
     write_safetensors(folder / WEIGHTS_FILE, theirs, {"format": "pt"})
-    _describe(card, stored.definition.tokenizer, folder)
+    _describe(stored, stored.definition.tokenizer, folder)
 
 
 def for_mxnet(stored: Stored, folder: Path) -> None:
@@ -36,12 +40,38 @@ def for_mxnet(stored: Stored, folder: Path) -> None:
     used = [name for name in symbol.list_arguments() if name not in INPUTS]
     write_params(folder / PARAMS_FILE, {f"arg:{name}": theirs[name] for name in used})
     write_bytes(folder / SYMBOL_FILE, symbol.tojson().encode())
-    tokenizer = Tokenizer(stored.definition.tokenizer, card.max_len, card.tokenizer_config)
-    tokenizer.whole.enable_truncation(card.max_len)
-    tokenizer.whole.enable_padding(
-        pad_id=card.shape.pad_id, pad_token=tokenizer.whole.id_to_token(card.shape.pad_id)
-    )
-    _describe(card, tokenizer.whole.to_str(), folder)
+    _describe(stored, _for_serving(stored).to_str(), folder)
+
+
+def for_gluonnlp(stored: Stored, folder: Path) -> None:
+    card, tokenizer = stored.headed(), _for_serving(stored)
+    shape, ids = card.shape, tokenizer.get_vocab()
+    tokens = tokens_by_id(ids, shape.words)
+    theirs = export_params(stored.weights, shape, tokens, ids, card.head)
+    write_params(folder / GLUONNLP_FILE, theirs)
+    vocabulary = vocabulary_json(tokens, shape.family, card.tokenizer_config)
+    write_bytes(folder / VOCABULARY_FILE, vocabulary)
+    write_bytes(folder / "README.md", gluonnlp_card(card, tokenizer, folder).encode())
+    _describe(stored, tokenizer.to_str(), folder)
+
+
+def for_onnx(stored: Stored, folder: Path) -> None:
+    try:
+        from gluon_mp.interop.bert_onnx import write_onnx
+    except ImportError as error:
+        raise UserError("--format onnx needs the onnx package: pip install onnx") from error
+    card = stored.headed()
+    write_onnx(folder / ONNX_FILE, stored.weights, card.shape, card.head)
+    _describe(stored, _for_serving(stored).to_str(), folder)
+
+
+def _for_serving(stored: Stored) -> tokenizers.Tokenizer:
+    """It truncates and pads by itself."""
+    card, tokenizer = stored.headed(), tokenizers.Tokenizer.from_str(stored.definition.tokenizer)
+    tokenizer.enable_truncation(card.max_len)
+    pad_id = card.shape.pad_id
+    tokenizer.enable_padding(pad_id=pad_id, pad_token=tokenizer.id_to_token(pad_id))
+    return tokenizer
 
 
 def _trace(card: Card) -> mx.sym.Symbol:
@@ -58,10 +88,13 @@ def _trace(card: Card) -> mx.sym.Symbol:
     return found
 
 
-def _describe(card: Card, tokenizer: str, folder: Path) -> None:
+def _describe(stored: Stored, tokenizer: str, folder: Path) -> None:
     """config.json comes last, so that a folder that was cut short is not taken for a model."""
     write_bytes(folder / TOKENIZER_FILE, tokenizer.encode())
-    config = with_head(card.config, card.head, card.classes) | {OWN_KEY: {card.head: card.own}}
+    card = stored.headed()
+    random = {RANDOM_HEAD: head_checksum(stored.weights)} if card.new_head else {}
+    config = with_head(card.config, card.head, card.classes)
+    config[OWN_KEY] = {card.head: card.own, **random}
     settings = card.tokenizer_config | {"model_max_length": card.max_len}
     for name, content in ((SETTINGS_FILE, settings), ("config.json", config)):
         write_bytes(folder / name, json.dumps(content, indent=1).encode())

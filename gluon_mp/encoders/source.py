@@ -8,19 +8,24 @@ import tokenizers
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import Config, architecture, find_head
-from gluon_mp.interop.bert_names import from_transformers
-from gluon_mp.interop.hub import Pretrained, hub_name
+from gluon_mp.interop.bert_names import from_transformers, to_transformers
+from gluon_mp.interop.bert_params import GLUONNLP_FILE, import_params, read_saved
+from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
+from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, read_tokenizer
 from gluon_mp.models.weights import place_weights
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
 # In an exported config.json, the card's `own` by its head. Transformers may give it another head.
 OWN_KEY = "gluon_mp"
+# Under it too, the checksum of a head that was never trained. Others may train it and keep the key.
+RANDOM_HEAD = "random_head"
 PINNED_KEY = "hub_model"  # In a config, the NAME@COMMIT that the weights first came from.
 
 
@@ -63,7 +68,23 @@ def is_run(name: str | Path) -> bool:
     return Path(name, RUN_FILE).is_file()
 
 
+def is_gluonnlp_export(folder: Path) -> bool:
+    files = (folder / name for name in (GLUONNLP_FILE, TOKENIZER_FILE, "config.json"))
+    if not all(map(Path.is_file, files)) or (folder / WEIGHTS_FILE).exists():
+        return False
+    return OWN_KEY in Pretrained(str(folder)).json("config.json")
+
+
+def head_checksum(weights: Tensors) -> str:
+    return checksum({k: v for k, v in weights.items() if k.startswith(("head.", "output."))})
+
+
 def read_definition(name: str) -> Definition:
+    if name.endswith(".params") and Path(name).is_file():
+        raise UserError(
+            f"{name} has weights alone. To train on it, give it as --model_parameters. To use it, "
+            f"make a model of it first: gluon-mp export_bert --model {name} --output FOLDER."
+        )
     if is_run(name):
         return definition_of_run(Path(name), read_run(Path(name)))
     pretrained = Pretrained(hub_name(name, None))
@@ -95,16 +116,28 @@ def open_stored(name: str, definition: Definition | None = None) -> Stored:
         return Stored(name, definition, card, weights)
     pretrained, shape = Pretrained(hub_name(name, None)), architecture(definition.config)
     pretrained.commit = definition.config.get(PINNED_KEY, "").partition("@")[2] or None
-    theirs = pretrained.weights()
+    is_params = is_gluonnlp_export(Path(name))
+    theirs = (
+        _from_params(Path(name, GLUONNLP_FILE), definition) if is_params else pretrained.weights()
+    )
     head, classes = find_head(definition.config, {key: v.shape for key, v in theirs.items()})
     if head is None:
         return Stored(name, definition, None, from_transformers(theirs, shape, name))
     config, _, settings = definition
     max_len = int(min(settings.get("model_max_length") or shape.room, shape.room))
-    own = pretrained.config().get(OWN_KEY, {}).get(head, {})
-    card = Card(config, settings, head, classes, max_len, own)
+    exported = pretrained.config().get(OWN_KEY, {})
+    card = Card(config, settings, head, classes, max_len, exported.get(head, {}))
     weights = from_transformers(theirs, shape, name, head, card.outputs)
+    card = replace(card, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights))
     if head == "words":
         pairs = {"next_sentence.weight", "pooler.weight"} <= weights.keys()
         card = replace(card, own=card.own | {"pairs": pairs})
     return Stored(name, definition, card, weights)
+
+
+def _from_params(path: Path, definition: Definition) -> Tensors:
+    """Under Transformers' names, so that all exported folders open in one way."""
+    saved, shape = read_saved(path), architecture(definition.config)
+    ids = tokenizers.Tokenizer.from_str(definition.tokenizer).get_vocab()
+    ours = import_params(saved, shape, find_vocabulary(path, None, None).tokens, ids)
+    return to_transformers(ours, shape, saved.head or "words")

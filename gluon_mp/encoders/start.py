@@ -20,6 +20,7 @@ from gluon_mp.encoders.source import Definition, definition_of_run, open_stored,
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop import bert_params
 from gluon_mp.interop.bert_config import architecture, dropout
+from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
 from gluon_mp.interop.hub import NOT_ON_THE_HUB, gluonnlp_dataset, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 from gluon_mp.models.bert_heads import Head
@@ -107,7 +108,7 @@ class Start:
         """The vocabulary of the .params file to start from."""
         dataset = gluonnlp_dataset(self._model.bert_model, self._model.bert_dataset)
         if self._params:
-            return bert_params.find_tokens(self._params, self._theirs.bert_vocab, dataset)
+            return find_vocabulary(self._params, self._theirs.bert_vocab, dataset).tokens
         if dataset == NOT_ON_THE_HUB:
             raise UserError(
                 f"The hub has no weights for --bert_dataset {dataset}. Give GluonNLP's file as "
@@ -131,7 +132,9 @@ class Start:
         outputs = card.outputs if self._theirs.classifier else None
         if outputs is None:
             log.info(f"The head is new: {self._params} is read as an encoder.")
-        return bert_params.import_params(self._params, self.shape, self.tokens, self.ids, outputs)
+        saved = bert_params.read_saved(self._params)
+        saved = saved if outputs else saved._replace(head=None)
+        return bert_params.import_params(saved, self.shape, self.tokens, self.ids)
 
 
 def draw_weights(shapes: dict[str, tuple[int, ...]], seed: int) -> Tensors:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.interop.tokenizer_files import token_text
+from gluon_mp.interop.tokenizer_files import FIRST_KEEPS_MORE, token_text
 
 _MOST_CHARACTERS = 2**18  # Of one text. Only a huge word or gap has a row's tokens beyond them.
 
@@ -119,6 +119,8 @@ class Tokenizer:
         if len(parts) == 1:
             return [parts[0][:room]]
         sizes = list(map(len, parts))
+        if self._settings.get(FIRST_KEEPS_MORE) and min(sizes) > room // 2:
+            return [parts[0][: room - room // 2], parts[1][: room // 2]]
         if room % 2 and min(sizes) > self._enough:  # Which is longer decides on the odd token.
             sizes = list(map(self._count, texts))
         shorter = int(sizes[0] > sizes[1])

@@ -26,6 +26,10 @@ _CLASSIFIER = {
     "roberta": ("classifier.dense", "classifier.out_proj"),
     "distilbert": ("pre_classifier", "classifier"),
 }
+_OF_TOKENS = {
+    "tags": ("classifier", "tag_classifier"),
+    "answers": ("qa_outputs", "span_classifier"),
+}
 _MASKED = {
     "bert": (
         "cls.predictions.transform.dense",
@@ -110,9 +114,8 @@ def encoder_names(shape: Architecture) -> list[Names]:
 def classifier_names(shape: Architecture, outputs: int) -> tuple[list[Names], list[Names]]:
     """The pooler and the last layer, under their whole names."""
     (pooler, last), units = _CLASSIFIER[shape.family], shape.units
-    theirs = "bert.pooler" if shape.family == "bert" else "classifier.0"
     return (
-        dense("pooler", pooler, theirs, units, units),
+        dense("pooler", pooler, "pooler", units, units),
         dense("head", last, "classifier.1", units, outputs),
     )
 
@@ -123,20 +126,20 @@ def head_names(shape: Architecture, head: Head | None, outputs: int) -> list[Nam
     if head is None:
         return []
     if head in ("tags", "answers"):
-        return dense("head", "classifier" if head == "tags" else "qa_outputs", "", units, outputs)
+        return dense("head", *_OF_TOKENS[head], units, outputs)
     if head == "words":
         transform, norm, output = _MASKED[shape.family]
         return [
-            *dense("transform", transform, "", units, units),
-            *_norm("transform_norm", norm, "", units),
-            Names("output.bias", f"{output}.bias", "", (shape.words,)),
+            *dense("transform", transform, "decoder.0", units, units),
+            *_norm("transform_norm", norm, "decoder.2", units),
+            Names("output.bias", f"{output}.bias", "decoder.3.bias", (shape.words,)),
         ]
     return [name for layer in classifier_names(shape, outputs) for name in layer]
 
 
-def _optional_names(shape: Architecture) -> list[Names]:
+def optional_names(shape: Architecture) -> list[Names]:
     """What BERT is pre-trained with besides, and not every file keeps."""
-    next_sentence = dense("next_sentence", "cls.seq_relationship", "", shape.units, 2)
+    next_sentence = dense("next_sentence", "cls.seq_relationship", "classifier", shape.units, 2)
     return classifier_names(shape, 0)[0] + next_sentence if shape.family == "bert" else []
 
 
@@ -165,7 +168,7 @@ def from_transformers(
 
     found = {plain(name): values for name, values in theirs.items()}
     names = encoder_names(shape) + head_names(shape, head, outputs)
-    names += [name for name in _optional_names(shape) if plain(name.transformers) in found]
+    names += [name for name in optional_names(shape) if plain(name.transformers) in found]
     check_shapes(found, {plain(name.transformers): name.shape for name in names}, source)
     return {name.ours: found[plain(name.transformers)] for name in names}
 
@@ -173,7 +176,7 @@ def from_transformers(
 def transformers_names(shape: Architecture, head: Head) -> dict[str, str]:
     """By our names, of all that such a model may have."""
     names = {n.ours: f"{shape.family}.{n.transformers}" for n in encoder_names(shape)}
-    optional = _optional_names(shape) if head == "words" else []
+    optional = optional_names(shape) if head == "words" else []
     return names | {n.ours: n.transformers for n in head_names(shape, head, 0) + optional}
 
 

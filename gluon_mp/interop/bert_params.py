@@ -1,100 +1,145 @@
-"""The `.params` files of GluonNLP's BERTClassifier and RoBERTaClassifier.
+"""The `.params` files of GluonNLP's BERT and RoBERTa, alone or under the heads of its scripts."""
 
-GluonNLP's vocabularies order the tokens in another way than the hub's, so the rows of the
-embedding are matched by token.
-"""
-
-import json
+import re
 from pathlib import Path
+from typing import NamedTuple
 
-import gluonnlp
 import numpy as np
 
-from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
-from gluon_mp.data.downloads import downloading, mxnet_home
-from gluon_mp.interop.bert_names import classifier_names, encoder_names
+from gluon_mp.interop.bert_config import Config
+from gluon_mp.interop.bert_names import encoder_names, head_names, optional_names
+from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json  # noqa: F401
 from gluon_mp.models.bert import Architecture
+from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes, read_params
 
-VOCABULARY_FILE = "gluonnlp.vocab"
+GLUONNLP_FILE = "model.params"
+_WORDS, _TIED = "word_embed.0.weight", "decoder.3.weight"
+_POSITIONS, _TYPES = "encoder.position_weight", "token_type_embed.0.weight"
+# A weight that only this head has, and whose length is its number of outputs.
+_MARKS: dict[Head, str] = {
+    "classes": "classifier.1.bias",
+    "tags": "tag_classifier.bias",
+    "answers": "span_classifier.bias",
+    "words": "decoder.3.bias",
+}
+# The attention heads of GluonNLP's named models, by their layers, units and hidden units.
+_NAMED_SIZES = {(12, 768, 3072): 12, (24, 1024, 4096): 16}
+_DISTILBERT_SIZE = {(6, 768, 3072): 12}
 
 
-def find_tokens(params: Path, given: Path | None, dataset: str | None) -> list[str]:
-    """The tokens of a .params file's embedding, in order."""
-    path = given or params.with_name(VOCABULARY_FILE)
-    if given or path.exists():
-        try:
-            return list(json.loads(path.read_bytes())["idx_to_token"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is not the JSON of a GluonNLP vocabulary.") from error
-    cure = f"Give the vocabulary of {params} with --bert_vocab."
-    if dataset is None:
-        raise UserError(cure)
-    folder = mxnet_home() / "models"
-    with downloading(f"GluonNLP's vocabulary {dataset}", folder, cure):
-        return list(mxnet_private.download_vocabulary(dataset, folder).idx_to_token)
+class Saved(NamedTuple):
+    path: Path
+    prefix: str  # Of the encoder's names.
+    weights: Tensors  # Under GluonNLP's names, as if the head were a part of the encoder.
+    head: Head | None
+    strangers: list[str]  # The weights of a head that is not of GluonNLP's scripts.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.weights[_MARKS.get(self.head, _MARKS["classes"])]) if self.head else 0
+
+    @property
+    def has_types(self) -> bool:
+        return _TYPES in self.weights
+
+    def sizes(self) -> Config:
+        """What the shapes say of a config. The attention heads are None but for a named model."""
+        cells = (re.match(r"encoder\.transformer_cells\.(\d+)\.", name) for name in self.weights)
+        layers = 1 + max((int(cell[1]) for cell in cells if cell), default=0)
+        words, units = self._shape(_WORDS)
+        hidden_units = self._shape("encoder.transformer_cells.0.ffn.ffn_1.weight")[0]
+        named = _NAMED_SIZES | ({} if self.has_types else _DISTILBERT_SIZE)
+        positions = self._shape(_POSITIONS)[0]
+        if (layers, units, positions) == (12, 768, 513):
+            raise UserError(f"{self.path} is of ERNIE, whose ReLU gluon_mp does not compute.")
+        return {
+            "vocab_size": words,
+            "max_position_embeddings": positions,
+            "type_vocab_size": self._shape(_TYPES)[0] if self.has_types else 2,
+            "hidden_size": units,
+            "intermediate_size": hidden_units,
+            "num_hidden_layers": layers,
+            "num_attention_heads": named.get((layers, units, hidden_units)),
+        }
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        if np.ndim(self.weights.get(name)) != 2:  # type: ignore[arg-type]
+            raise UserError(f"{self.path} lacks the matrix {name}, so it is not a whole BERT.")
+        return self.weights[name].shape
 
 
-def vocabulary_json(tokens: list[str], family: str) -> bytes:
-    """What `gluonnlp.vocab.BERTVocab.from_json` reads, or for RoBERTa `Vocab.from_json`."""
-    order = {token: index for index, token in enumerate(tokens)}
-    roles = ("unknown_token", "padding_token", "cls_token", "sep_token", "mask_token")
-    special = dict(zip(roles, ("[UNK]", "[PAD]", "[CLS]", "[SEP]", "[MASK]")))
-    if family == "roberta":
-        roles = ("unknown_token", "padding_token", "bos_token", "eos_token", "mask_token")
-        special = dict(zip(roles, ("<unk>", "<pad>", "<s>", "</s>", "<mask>")))
-    special = {role: token for role, token in special.items() if token in order}
-    kind = gluonnlp.Vocab if family == "roberta" else gluonnlp.vocab.BERTVocab
-    settings = dict.fromkeys(roles) | special
-    return kind(dict.fromkeys(tokens, 1), token_to_idx=order, **settings).to_json().encode()
+def read_saved(path: Path) -> Saved:
+    found = read_params(path)
+    prefixes = [name.removesuffix(_POSITIONS) for name in found if name.endswith(_POSITIONS)]
+    if len(prefixes) != 1:
+        raise UserError(
+            f"{path} does not hold one BERT of GluonNLP under the names that save_parameters "
+            "gives. If it is from export(), load it in GluonNLP and call save_parameters."
+        )
+    weights = {name.removeprefix(prefixes[0]): values for name, values in found.items()}
+    if _WORDS not in weights and _TIED in weights:  # Saved with deduplicate=True.
+        weights[_WORDS] = weights[_TIED]
+    outside = {name for name in found if not name.startswith(prefixes[0])}
+    # Dropout layers take numbers too. RoBERTa's pooler is the first layer of its classifier.
+    numbered = (re.fullmatch(r"((?:classifier|regression)\.\d)\.bias", name) for name in outside)
+    layers = sorted(match[1] for match in numbered if match)
+    known = {"tag_classifier": "tag_classifier", "span_classifier": "span_classifier"}
+    if "pooler.bias" in weights and len(layers) == 1:
+        known[layers[0]] = "classifier.1"
+    elif _TYPES not in weights and len(layers) == 2:
+        known |= {layers[0]: "pooler", layers[1]: "classifier.1"}
+    parts = {name: name.rpartition(".") for name in outside}
+    weights = {name: values for name, values in weights.items() if name not in outside}
+    weights |= {f"{known[a]}.{b}": found[name] for name, (a, _, b) in parts.items() if a in known}
+    strangers = sorted(name for name, (layer, _, _) in parts.items() if layer not in known)
+    head = next((head for head, mark in _MARKS.items() if mark in weights), None)
+    if head == "classes" and len(weights[_MARKS[head]]) == 1:
+        head = "score"
+    return Saved(path, prefixes[0], weights, None if strangers else head, strangers)
 
 
 def import_params(
-    path: Path, shape: Architecture, tokens: list[str], ids: dict[str, int], outputs: int | None
+    saved: Saved, shape: Architecture, tokens: list[str], ids: dict[str, int]
 ) -> Tensors:
-    """`tokens` is the file's vocabulary, and `ids` the tokenizer's. No outputs, no head."""
-    theirs = {name.removeprefix(f"{shape.family}."): v for name, v in read_params(path).items()}
-    if shape.family == "bert":  # Without dropout before it, the last layer is number 0.
-        theirs = {name.replace("classifier.0", "classifier.1"): v for name, v in theirs.items()}
-    with_head, (pooler, last) = outputs is not None, classifier_names(shape, outputs or 0)
-    names = encoder_names(shape) + (pooler if with_head or "pooler.weight" in theirs else [])
-    names += last if with_head else []
-    wanted = {name.gluonnlp.removeprefix("bert."): name for name in names}
-    shapes = {their_name: name.shape for their_name, name in wanted.items()}
-    shapes["word_embed.0.weight"] = (len(tokens), shape.units)
-    shapes["encoder.position_weight"] = (shape.positions - shape.first_position, shape.units)
-    if shape.family == "roberta":
-        theirs["token_type_embed.0.weight"] = np.zeros((shape.token_types, shape.units), np.float32)
-    check_shapes(theirs, shapes, path)
-
-    rows = {token: row for row, token in enumerate(tokens)}
-    if missing := sorted(ids.keys() - rows.keys()):
+    """Under our names. `tokens` is the file's vocabulary, and `ids` the tokenizer's."""
+    theirs = {_TYPES: np.zeros((shape.token_types, shape.units), np.float32)} | saved.weights
+    if len(theirs[_WORDS]) != len(tokens):
         raise UserError(
-            f"The vocabulary of {path} lacks {len(missing)} of --bert_model's tokens, such as "
-            f"{missing[0]!r}. They are not of one model."
+            f"{saved.path} has embeddings for {len(theirs[_WORDS]):,} tokens, and its vocabulary "
+            f"{len(tokens):,}. Give the one that it was trained with as --bert_vocab."
         )
-    ours = {name.ours: theirs[their_name] for their_name, name in wanted.items()}
-    words = np.zeros((shape.words, shape.units), np.float32)
-    words[list(ids.values())] = ours["encoder.words.weight"][[rows[token] for token in ids]]
-    ours["encoder.words.weight"] = words
-    ours["encoder.positions.weight"] = np.pad(
-        ours["encoder.positions.weight"], ((shape.first_position, 0), (0, 0))
-    )
-    return ours
+    if moved := {at: token for token, at in ids.items() if tokens[at : at + 1] != [token]}:
+        rows = {token: row for row, token in enumerate(tokens)}
+        order = [rows[moved[at]] if at in moved else at % len(tokens) for at in range(shape.words)]
+        theirs[_WORDS] = theirs[_WORDS][order]
+    theirs[_POSITIONS] = np.pad(theirs[_POSITIONS], ((shape.first_position, 0), (0, 0)))
+    names = encoder_names(shape) + head_names(shape, saved.head, saved.outputs)
+    names += [name for name in optional_names(shape) if name.gluonnlp in theirs]
+    check_shapes(theirs, {name.gluonnlp: name.shape for name in names}, saved.path)
+    return {name.ours: theirs[name.gluonnlp] for name in names}
 
 
 def export_params(
-    ours: Tensors, shape: Architecture, tokens: list[str], ids: dict[str, int]
+    ours: Tensors,
+    shape: Architecture,
+    tokens: list[str],
+    ids: dict[str, int],
+    head: Head = "classes",
 ) -> Tensors:
-    parts, (pooler, last) = dict(ours), classifier_names(shape, len(ours["head.bias"]))
-    parts["encoder.words.weight"] = parts["encoder.words.weight"][
-        [ids.get(token, 0) for token in tokens]
-    ]
+    """Under the names of BERTClassifier, RoBERTaClassifier, BERTTagger, BertForQA or BERTModel."""
+    names = encoder_names(shape) + head_names(shape, head, 0)
+    names += optional_names(shape) if head == "words" else []
+    theirs = {name.gluonnlp: ours[name.ours] for name in names if name.ours in ours}
+    order = [ids.get(token, at % shape.words) for at, token in enumerate(tokens)]
+    theirs[_WORDS] = theirs[_WORDS][order]
     if shape.family == "roberta":  # GluonNLP's has no token types, and no unused positions.
-        positions = parts["encoder.positions.weight"][shape.first_position :]
-        parts["encoder.positions.weight"] = positions + parts.pop("encoder.token_types.weight")[0]
-    encoder = [name for name in encoder_names(shape) if name.ours in parts]
-    theirs = {f"{shape.family}.{name.gluonnlp}": parts[name.ours] for name in encoder}
-    return theirs | {name.gluonnlp: parts[name.ours] for name in pooler + last}
+        theirs[_POSITIONS] = theirs[_POSITIONS][shape.first_position :] + theirs.pop(_TYPES)[0]
+    if head == "words":
+        return theirs | {_TIED: theirs[_WORDS]}
+    prefix = {"tags": "bert_model", "answers": "bert"}.get(head, shape.family)
+    if prefix in ("roberta", "distilbert"):
+        theirs = {name.replace("pooler", "classifier.0"): v for name, v in theirs.items()}
+    return {name if "classifier" in name else f"{prefix}.{name}": v for name, v in theirs.items()}

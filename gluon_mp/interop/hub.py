@@ -71,7 +71,7 @@ class Pretrained:
     def find(self, file: str) -> Path | None:
         """The file, downloaded if need be. None if the model has none, or if it is `unreached`."""
         if Path(self.name).is_dir():
-            return path if (path := Path(self.name, file)).is_file() else None
+            return own if (own := Path(self.name, file)).is_file() else None
         if path := self._download(file):
             commit = path.parents[len(Path(file).parts) - 1].name  # The cache's snapshots/COMMIT.
             if (self.commit or commit) != commit:

@@ -22,7 +22,8 @@ from gluon_mp.interop.hub import Pretrained
 
 Settings = dict[str, Any]
 TOKENIZER_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
-_AS_IT_IS = "PreTrainedTokenizerFast"
+AS_IT_IS = "PreTrainedTokenizerFast"
+FIRST_KEEPS_MORE = "odd_token_to_first_text"  # A setting: how GluonNLP cuts a pair of long texts.
 _OF_MODEL_TYPE = {
     "bert": "BertTokenizer",
     "distilbert": "DistilBertTokenizer",
@@ -94,7 +95,7 @@ def _kind(name: str, settings: Settings, config: Config) -> str | None:
     if named.removesuffix("Fast") not in _KINDS:
         raise UserError(
             f"{name} has the tokenizer {named}, whose ids gluon_mp cannot give. Choose a model "
-            f"with a {', '.join(_OF_MODEL_TYPE.values())} or {_AS_IT_IS}."
+            f"with a {', '.join(_OF_MODEL_TYPE.values())} or {AS_IT_IS}."
         )
     if settings.get("truncation_side", "right") != "right":
         raise UserError(
@@ -159,7 +160,7 @@ def _read_saved(model: Pretrained, kind: str | None) -> Tokenizer:
         if kind and (found := type(saved.model).__name__) != kind:
             raise UserError(
                 f"{path} is of the kind {found}, and the model's tokenizer class needs {kind}. To "
-                f'use the file as it is, put "tokenizer_class": "{_AS_IT_IS}" in {SETTINGS_FILE}.'
+                f'use the file as it is, put "tokenizer_class": "{AS_IT_IS}" in {SETTINGS_FILE}.'
             )
         return saved
     if kind == "WordPiece" and (path := model.find("vocab.txt")):

@@ -8,7 +8,7 @@ from mxnet import autograd, nd
 
 from gluon_mp import TrainStep, split_batch
 from gluon_mp.core.optimizers import create_optimizer
-from gluon_mp.interop.bert_params import export_params, import_params
+from gluon_mp.interop.bert_params import export_params, import_params, read_saved
 from gluon_mp.models import bert as model
 from gluon_mp.models.bert_heads import Classifier, cross_entropy
 from gluon_mp.models.weights import place_weights, write_params
@@ -31,7 +31,7 @@ def both(tmp_path, contexts, family="bert", dropout=0.0, kernels=PLAIN):
     theirs, shape = gluonnlp_classifier(family, outputs=3), architecture(family)
     theirs.save_parameters(str(tmp_path / "theirs.params"))
     ours = Classifier(kernels, shape, 3, model.Dropout(dropout, dropout, dropout))
-    loaded = import_params(tmp_path / "theirs.params", shape, TOKENS, IDS, outputs=3)
+    loaded = import_params(read_saved(tmp_path / "theirs.params"), shape, TOKENS, IDS)
     place_weights(ours, loaded, contexts)
     return ours, theirs
 

@@ -1,0 +1,114 @@
+"""The README of an export for GluonNLP: the lines that load it."""
+
+from pathlib import Path
+
+import tokenizers
+
+from gluon_mp.base.console import log
+from gluon_mp.encoders.card import Card
+from gluon_mp.interop.bert_params import GLUONNLP_FILE
+from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE
+from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
+
+_OUTPUTS = {
+    "classes": "(rows, labels). A softmax gives the probabilities.",
+    "multi": "(rows, labels). A sigmoid gives each label's probability.",
+    "score": "(rows, 1): the score.",
+    "tags": "(rows, tokens, labels). A word's tag is its first token's. The weights' names are "
+    "those of BERTTagger, in GluonNLP's scripts.",
+    "answers": "(rows, tokens, 2): of the answer's start and end, in a pair of question and "
+    "context. The weights' names are those of BertForQA, in GluonNLP's scripts.",
+    "words": "(rows, places, vocabulary), for the tokens at `places`.",
+}
+
+
+def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> str:
+    kind = "Vocab" if card.shape.family == "roberta" else "vocab.BERTVocab"
+    (network, logits), (making, using) = _network(card), _tokenizing(card, tokenizer, folder)
+    lines = [
+        "import gluonnlp as nlp",
+        "import mxnet as mx",
+        *(["import tokenizers"] if TOKENIZER_FILE in making else []),
+        "",
+        f'with open("{VOCABULARY_FILE}", encoding="utf-8") as file:',
+        f"    vocab = nlp.{kind}.from_json(file.read())",
+        making,
+        *network,
+        f'net.load_parameters("{GLUONNLP_FILE}")',
+        *([f"labels = {card.classes!a}"] if card.classes else []),
+        "",
+        "",
+        "def logits(*texts):",
+        *(f"    {line}" for line in using),
+        "    ids, types, lengths = (mx.nd.array([part]) for part in (ids, types, len(ids)))",
+        *(f"    {line}" for line in logits),
+    ]
+    code = "\n".join(lines)
+    return (
+        "# A model for GluonNLP 0.10\n\n"
+        f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own vocabularies give "
+        f"the tokens other ids.\n\n```python\n{code}\n```\n\n"
+        f"`logits` takes a text or a pair, and gives {_OUTPUTS[card.head]}\n"
+    )
+
+
+def _network(card: Card) -> tuple[list[str], list[str]]:
+    """The lines that build `net`, and those that call it."""
+    shape, head, outputs = card.shape, card.head, card.outputs
+    units, is_bert = shape.units, shape.family == "bert"
+    pairs, decoder = head == "words" and card.own.get("pairs", False), head == "words"
+    pooler = pairs or head in ("classes", "multi", "score")
+    lines = [
+        "encoder = nlp.model.BERTEncoder(",
+        f"    num_layers={shape.layers}, units={units}, hidden_size={shape.hidden_units}, "
+        f"num_heads={shape.heads}, max_length={shape.room}, layer_norm_eps={shape.epsilon:g}",
+        ")",
+        f"bert = nlp.model.{'BERTModel' if is_bert else 'RoBERTaModel'}(",
+        f"    encoder, len(vocab), {shape.token_types}, {units}, {units}, use_pooler={pooler}, "
+        f"use_decoder={decoder}, use_classifier={pairs}"
+        if is_bert
+        else f"    encoder, len(vocab), {units}, {units}, use_decoder={decoder}  # No token types.",
+        ")",
+    ]
+    inputs = "ids, types, lengths" if is_bert else "ids, lengths"
+    if head == "words":
+        places = "places = mx.nd.arange(ids.size).reshape(1, -1)"
+        return [*lines, "net = bert"], [places, f"return net({inputs}, places)[-1]"]
+    if head in ("tags", "answers"):
+        inner, last = ("bert_model", "tag") if head == "tags" else ("bert", "span")
+        lines += ["net = mx.gluon.Block()", f"net.{inner} = bert"]
+        lines.append(f"net.{last}_classifier = mx.gluon.nn.Dense({outputs}, flatten=False)")
+        return lines, [f"return net.{last}_classifier(bert({inputs}))"]
+    if shape.family == "distilbert":  # GluonNLP has no class for it.
+        lines += ["net = mx.gluon.Block()", "net.distilbert = bert"]
+        lines.append("net.classifier = mx.gluon.nn.Sequential()")
+        layers = f'mx.gluon.nn.Dense({units}, "relu"), mx.gluon.nn.Dense({outputs})'
+        return [*lines, f"net.classifier.add({layers})"], [
+            f"return net.classifier(bert({inputs})[:, 0])"
+        ]
+    # The dropout of GluonNLP's script, on which the weights' names depend.
+    kind, dropout = ("BERT", 0.1) if is_bert else ("RoBERTa", 0.0)
+    lines.append(f"net = nlp.model.{kind}Classifier(bert, {outputs}, dropout={dropout})")
+    return lines, [f"return net({inputs})"]
+
+
+def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> tuple[str, list[str]]:
+    """With GluonNLP's own tokenizer, if that gives the ids that the model was trained on."""
+    added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
+    is_word_piece = isinstance(tokenizer.model, tokenizers.models.WordPiece) and not added
+    spelling = is_word_piece and tokenizer.normalizer and tokenizer.normalizer.normalize_str("É")
+    if spelling in ("e", "E") and card.shape.family != "roberta":
+        return f"tokenizer = nlp.data.BERTTokenizer(vocab, lower={spelling == 'e'})", [
+            "transform = nlp.data.BERTSentenceTransform(",
+            f"    tokenizer, {card.max_len}, pad=False, pair=len(texts) == 2",
+            ")",
+            "ids, _, types = transform(texts)",
+        ]
+    log.warning(
+        "GluonNLP's tokenizers give some texts other ids than this model's does, as when they "
+        f"strip accents. {folder / 'README.md'} shows how to use its {TOKENIZER_FILE}."
+    )
+    return f'tokenizer = tokenizers.Tokenizer.from_file("{TOKENIZER_FILE}")', [
+        "row = tokenizer.encode(*texts)",
+        "ids, types = row.ids, row.type_ids",
+    ]

@@ -1,0 +1,105 @@
+"""Exports for GluonNLP and for ONNX Runtime, each run by its own library."""
+
+import itertools
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from safetensors.numpy import load_file, save_file
+from tokenizers import Tokenizer
+
+from gluon_mp.encoders.source import open_stored
+
+from support.encoders import (
+    HEADS,
+    MODEL_TYPES,
+    assert_same_logits,
+    our_results,
+    write_headed,
+    write_json,
+)
+
+BATCHES = [
+    [["the cat"]],
+    [["the red dog sleeps", "not very good"], ["a"], ["film " * 500]],
+    [["Bad", "fìlm"]] * 2,
+]
+ROWS = list(itertools.chain(*BATCHES))
+OTHERS = itertools.product(MODEL_TYPES[1:3], ["classes", "tags", "words"])
+each_model = pytest.mark.parametrize(
+    ("model_type", "head"), [*(("bert", h) for h in HEADS), *OTHERS, ("xlm-roberta", "answers")]
+)
+
+
+def follow_the_card(folder, monkeypatch):
+    names = {}
+    with monkeypatch.context() as patch:
+        patch.chdir(folder)
+        exec(re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.S)[1], names)
+    return names
+
+
+@each_model
+def test_gluonnlp_runs_the_cards_lines_and_the_folder_opens_again(
+    run, monkeypatch, model_type, head
+):
+    write_headed(Path("model"), model_type, head)
+    said = run("export_bert --model model --format gluonnlp --output out").err
+    assert ("other ids" in said) == ("roberta" in model_type)
+    card, expected = follow_the_card("out", monkeypatch), our_results("model", ROWS)[1]
+    assert_same_logits([card["logits"](*row).asnumpy()[0] for row in ROWS], expected, 2e-5)
+    assert card.get("labels") == open_stored("model").card.classes
+    assert_same_logits(our_results("out", ROWS)[1], expected, 0)
+
+
+def test_a_model_that_keeps_accents_is_not_given_gluonnlps_tokenizer(run, monkeypatch):
+    write_json(write_headed(Path("model")) / "tokenizer_config.json", {"do_lower_case": False})
+    assert "strip accents" in run("export_bert --model model --format gluonnlp --output out").err
+    found = follow_the_card("out", monkeypatch)["logits"]("é").asnumpy()
+    assert_same_logits(found, our_results("model", [["é"]])[1], 2e-5)
+
+
+@each_model
+def test_onnx_runtime_gives_our_logits_at_any_shape(run, model_type, head):
+    write_headed(Path("model"), model_type, head)
+    run("export_bert --model model --format onnx --output out")
+    onnx.checker.check_model("out/model.onnx", full_check=True)
+    session = onnxruntime.InferenceSession("out/model.onnx")
+    tokenizer, found = Tokenizer.from_file("out/tokenizer.json"), []
+    for batch in BATCHES:
+        rows = tokenizer.encode_batch([tuple(row) if row[1:] else row[0] for row in batch])
+        parts = np.array([(row.ids, row.attention_mask, row.type_ids) for row in rows])
+        names = ("input_ids", "attention_mask", "token_type_ids")
+        (logits,) = session.run(["logits"], dict(zip(names, parts.swapaxes(0, 1))))
+        found += [row[: sum(p[1])] if row.ndim == 2 else row for row, p in zip(logits, parts)]
+    assert_same_logits(found, our_results("model", ROWS)[1])
+
+
+def test_onnx_without_its_package_names_the_cure(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    monkeypatch.delitem(sys.modules, "gluon_mp.interop.bert_onnx", raising=False)
+    line = f"export_bert --model {write_headed(Path('model'))} --format onnx --output out"
+    assert "pip install onnx" in run(line, 2).err
+
+
+@pytest.mark.parametrize("form", ["transformers", "gluonnlp", "mxnet"])
+def test_an_export_remembers_that_its_head_is_random(run, reviews, form):
+    source = run.reference("bert", "--max_updates 0")
+    run(f"export_bert --model {source} --format {form} --output first")
+    assert "head is random" in run("export_bert --model first --output second").err
+    for model in ("first", "second"):
+        out, err = run(f"evaluate --model {model} --input {reviews}/valid.tsv", 2)
+        assert "no trained head" in err and not out
+
+
+def test_a_random_head_that_was_trained_elsewhere_is_scored(run, reviews):
+    run(f"export_bert --model {run.reference('bert', '--max_updates 0')} --output out")
+    weights = load_file("out/model.safetensors")
+    weights["classifier.bias"] += np.float32([1, 0])
+    save_file(weights, "out/model.safetensors")
+    assert "accuracy" in json.loads(run(f"evaluate --model out --input {reviews}/valid.tsv").out)
