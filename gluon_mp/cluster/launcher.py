@@ -1,10 +1,10 @@
 """Starts a node's share of a job, and ends all of it when any part fails."""
 
 import contextlib
-import ctypes
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +24,14 @@ from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
-_PR_SET_PDEATHSIG = 1
+# A preexec_fn would need a fork, at which MXNet deadlocks if another thread is computing.
+_PRELUDE = """\
+import ctypes, os, signal, sys
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG
+for number in (signal.SIGPIPE, signal.SIGXFSZ): signal.signal(number, signal.SIG_DFL)
+for number in {ignored}: signal.signal(number, signal.SIG_IGN)
+if os.getppid() == {parent}: os.execvp(sys.argv[1], sys.argv[1:])
+"""
 # Every process of dist_sync would try to bind PORT, and a role would start MXNet's own server.
 _NOT_PASSED_ON = {KEY_VARIABLE, "PORT", "DMLC_ROLE"}
 # They only add, so they need no CUDA.
@@ -203,21 +210,18 @@ def spawn(
     ignored: Sequence[int] = (),
     inherited: Sequence[int] = (),
 ) -> "subprocess.Popen[bytes]":
-    """Slurm signals every process, and the servers must stay while the workers save."""
-    prctl = ctypes.CDLL(None).prctl
+    """A child that never outlives this thread.
 
-    def prepare() -> None:
-        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # Never outlive the launcher.
-        for number in ignored:
-            signal.signal(number, signal.SIG_IGN)
-
+    It ignores the signals `ignored`: Slurm signals every process, and servers must stay while the
+    workers save.
+    """
+    prelude = _PRELUDE.format(parent=os.getpid(), ignored=list(map(int, ignored)))
     return subprocess.Popen(
-        command,
+        [sys.executable, "-I", "-S", "-c", prelude, *command],
         env=environment,
         stdin=subprocess.DEVNULL,
         pass_fds=inherited,
         start_new_session=True,  # Ctrl-C reaches only the launcher, which passes it on once.
-        preexec_fn=prepare,
     )
 
 

@@ -76,6 +76,20 @@ def test_other_modules_start_in_the_same_way():
     )
 
 
+@pytest.mark.slow
+def test_children_start_while_another_thread_computes():
+    program = """if True:
+        import os, threading
+        from gluon_mp.cluster.launcher import spawn
+        from mxnet import nd
+        def compute():
+            while True:
+                nd.ones((50, 50)).sum().asnumpy()
+        threading.Thread(target=compute, daemon=True).start()
+        os._exit(sum(spawn(["true"], dict(os.environ)).wait() for _ in range(30)))"""
+    finish(start("", ["-c", program]), seconds=100)
+
+
 def assert_all_end(pids):
     deadline = time.monotonic() + 30
     while any(map(is_running, pids)) and time.monotonic() < deadline:
