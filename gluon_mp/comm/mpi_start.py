@@ -49,7 +49,9 @@ def start_mpi() -> Any:
     # Finalizing waits for all workers, so one that failed would never exit. Only mpiexec needs it.
     defaults = _SIGNALS_LEFT_ALONE | {"MPI4PY_RC_FINALIZE": str(int(not started_by_us()))}
     if "PMIX_RANK" in os.environ:  # The mpich wheel, which mpi4py finds first, would abort.
-        defaults["MPI4PY_LIBMPI"] = _OPEN_MPI
+        defaults["MPI4PY_LIBMPI"] = os.path.join(os.environ.get("OMPI_LIBDIR_LOC", ""), _OPEN_MPI)
+    else:
+        defaults["UCX_TLS"] = "^sysv"  # That memory is open to the user's group.
     os.environ.update(defaults | dict(os.environ))
     others = _listeners()
     try:
