@@ -146,6 +146,7 @@ def test_another_launcher(run, machines, launcher):
     assert_same_run("run", run.reference("gnmt", EXACT))
     job = start_toy(f"forever {flags}", before=before)
     wait_until(Path("running1").exists, job)
+    assert shared_modes(*descendants(job.pid)) <= {0o600}
     Path("raise").touch()
     assert "KeyError: 'planted'" in job.communicate(timeout=30)[1] and job.returncode
 
@@ -161,7 +162,7 @@ def slurm(machines, monkeypatch):
         (folder / "key").chmod(0o600)
         settings = f"""ClusterName=test SlurmctldHost={host}({ADDRESSES[0]}) SlurmUser=root
             AuthInfo=socket={folder}/munge StateSaveLocation={folder} SlurmdSpoolDir={folder}/%n
-            SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid TmpFS={folder}
+            SlurmctldPidFile={folder}/ctld.pid SlurmdPidFile={folder}/%n.pid TmpFS={folder}/%n
             ProctrackType=proctrack/linuxproc TaskPlugin=task/none SelectType=select/cons_tres
             MpiDefault=none SlurmdParameters=config_overrides GresTypes=gpu""".split()
         settings += [f"NodeName={node} CPUs=2 Gres=gpu:4" for node in ADDRESSES]
@@ -188,6 +189,7 @@ def slurm(machines, monkeypatch):
         controller = run_daemon(machines[0], "slurmctld", "-D")
         wait_until(lambda: listeners(controller.pid), controller)
         for inside, node in zip(machines, ADDRESSES):
+            (folder / node).mkdir()
             run_daemon(inside, "slurmd", "-D", "-N", node)
         wait_until(lambda: idle_nodes().split().count(b"idle") == 2, controller, 60, pause=0.2)
         yield machines[0]
@@ -202,6 +204,16 @@ def test_srun_with_any_mpi_plugin(slurm, mpi, count):
     before = srun(slurm, f"--mpi={mpi}", machines=count)
     out, _ = finish(start_toy("updates --kvstore mpi", before=before))
     assert_one_contexts_updates(out, workers=2, contexts=1)
+
+
+@pytest.mark.parametrize("mpi", ["pmi2", "pmix"])
+def test_a_users_loop_that_srun_starts_finds_its_mpi(slurm, mpi):
+    needs("mpirun.openmpi")
+    program = (
+        "from gluon_mp.comm.engines import connect; print(*connect('mpi').gather('here'), sep='+')"
+    )
+    out, _ = finish(start("", ["-c", program], before=srun(slurm, f"--mpi={mpi}")), seconds=90)
+    assert out.split() == ["here+here"] * 2
 
 
 def test_a_killed_slurm_task_ends_the_job(slurm):
