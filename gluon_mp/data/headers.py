@@ -1,15 +1,13 @@
-"""Telling a header from a row, and a column of ids from one of data."""
+"""Telling a header from a row."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Collection, Sequence
 
-from gluon_mp.data.rows import Row
+from gluon_mp.data.sample import Row, are_ids, column, column_name, is_id_name, words_of
 
 HEADER_WITHIN = 12  # Rows. Those above a header are its title.
 NO_VALUE = ("na", "n/a", "nan", "none", "null")
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|[.,]\d+)([eE][+-]?\d+)?")
-_ID_NAMES = r"(.* )?(id|idx|index|uid|guid|uuid)|unnamed 0|rownames|index level 0"
 _WORDS = (
     "id idx index uid row col column field var v unnamed text txt texts sentence sent segment "
     "string line phrase document doc title body description tweet post sms email headline query "
@@ -17,57 +15,20 @@ _WORDS = (
     "sentiment score rating lang language source src target tgt trg input output original orig "
     "translation translated reference ref"
 )
-_HEADER_WORDS = frozenset(_WORDS.split())
-
-
-def column_name(cell: str) -> str:
-    """What is left to compare once letter case and spacing are ignored."""
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", cell).casefold()).strip('"')
-
-
-def words_of(name: str) -> list[str]:
-    """
-    >>> words_of("viText_2 (de-DE)")
-    ['vi', 'text', '2', 'de', 'de']
-    """
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Za-z])(?=\d)", " ", name)
-    return re.findall(r"[^\s_.:/()\[\]\"-]+", spaced.casefold())
+HEADER_WORDS = frozenset(_WORDS.split())
 
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell.strip()))
 
 
-def is_header_word(word: str) -> bool:
-    return word in _HEADER_WORDS
-
-
 def reads_as_name(cell: str) -> bool:
     """Such as `Sentence 1`, `col_a` or `airline_sentiment`, and not `a short sentence`."""
     words = words_of(cell)
     if "_" in cell and " " not in cell.strip():
-        return any(map(is_header_word, words))
+        return not HEADER_WORDS.isdisjoint(words)
     rest = [word for word in words[1:] if not (word.isdigit() or len(word) == 1)]
-    return bool(words) and all(map(is_header_word, [words[0], *rest]))
-
-
-def is_id_name(name: str) -> bool:
-    return bool(re.fullmatch(_ID_NAMES, " ".join(words_of(name))))
-
-
-def are_ids(cells: Sequence[str]) -> bool:
-    """Row numbers, keys such as `s12`, or hashes. Decimals are scores."""
-    if len(set(cells)) < len(cells):
-        return False
-    if all(re.fullmatch(r"[^\s.,]*\d", cell) for cell in cells):
-        return True
-    same_length = len(set(map(len, cells))) == 1
-    hashed = same_length and all(re.fullmatch(r"[\w-]{5,}", cell, re.ASCII) for cell in cells)
-    return hashed and any(map(str.isdigit, "".join(cells)))
-
-
-def column(rows: Sequence[Row], position: int) -> list[str]:
-    return [row.cells[position].strip() if position < len(row.cells) else "" for row in rows]
+    return bool(words) and HEADER_WORDS.issuperset([words[0], *rest])
 
 
 def names_of(row: Row) -> list[str]:
@@ -118,21 +79,10 @@ def stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]
     )
 
 
-def is_words_above_sentences(first: Row, others: Sequence[Row]) -> bool:
-    """Weak evidence of a header: `Hello,Hallo` is a row."""
+def is_words_above_sentences(rows: Sequence[Row]) -> bool:
+    """Then `Links,Rechts` is a header, and `Hello,Hallo` a row."""
 
     def bare(row: Row) -> bool:
         return all(re.fullmatch(r"[\w-]{0,30}", cell.strip()) for cell in row.cells)
 
-    return bool(others) and bare(first) and not any(map(bare, others))
-
-
-def is_spelt_as_names(first: Row, others: Sequence[Row]) -> bool:
-    """Such as `left,right` above capitals, or `L1,L2`, in cells that do not come again."""
-    cells = {at: cell.strip() for at, cell in enumerate(first.cells) if cell.strip()}
-    if len(cells) < 2 or any(cell in column(others, at) for at, cell in cells.items()):
-        return False
-    if all(re.search(r"[^\W\d][_\d]", cell) for cell in cells.values()):
-        return True
-    capitals = not any("".join(row.cells).islower() for row in others)
-    return capitals and "".join(first.cells).islower()
+    return len(rows) > 1 and bare(rows[0]) and not any(map(bare, rows[1:]))

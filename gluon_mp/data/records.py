@@ -1,36 +1,95 @@
-"""JSON objects from a file, one at a time: JSONL, an array, or one object on many lines."""
+"""Records with named fields, and those of JSON: on lines, in an array, or held by one object."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.text import ending, input_name, raw_lines
+from gluon_mp.data.text import excerpt
 
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_WORD = len(r"\ud83d\ude00")  # A value that is cut fails at most this far from the cut.
 
 
+class Json(str):
+    """A number, a truth value or a list, as it was written."""
+
+    @property
+    def is_list(self) -> bool:
+        return self.startswith("[")
+
+
+_DECODER = json.JSONDecoder(parse_int=Json, parse_float=Json, parse_constant=Json)
+
+
 class Record(NamedTuple):
-    line: int  # Where it starts.
+    within: str  # A file's name, or the place of an outer record.
+    unit: str  # What `line` counts.
+    line: int
     fields: dict[str, Any]
 
+    @property
+    def place(self) -> str:
+        return f"{self.within}, {self.unit} {self.line}"
 
-def is_json(path: Path) -> bool:
-    return ending(path) in (".jsonl", ".json", ".ndjson")
+    def key(self, name: str) -> str | None:
+        """As this record spells it."""
+        if name in self.fields:
+            return name
+        return next((key for key in self.fields if key.strip().lower() == name.lower()), None)
+
+    def get(self, *names: str) -> Any:
+        """The value under the first of these names that the record has."""
+        return next((self.fields[key] for key in map(self.key, names) if key is not None), None)
+
+    def require(self, name: str, kind: Any, cure: str) -> Any:
+        if self.key(name) is None:
+            keys = excerpt(", ".join(self.fields)) or "none"
+            raise UserError(f"{self.place} has no key {name}, but {keys}. {cure}")
+        if not isinstance(value := self.get(name), kind):
+            raise self.wrong(name, value, cure)
+        return value
+
+    def wrong(self, name: str, value: Any, cure: str) -> UserError:
+        return UserError(f"{self.place}: {name} is {excerpt(_dumped(value), 60)}. {cure}")
 
 
-def read_records(path: Path, encoding: str = "utf-8") -> Iterator[Record]:
-    """Memory grows with the largest object, and not with the file. `-` is standard input."""
-    pieces = raw_lines(path, encoding, newline="\n", in_pieces=True)
-    return parse_records(pieces, input_name(path), json.JSONDecoder())
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    if isinstance(value, list):  # Its numbers stay as written.
+        items = (x if isinstance(x, Json) else _dumped(x) for x in value)
+        return Json(f"[{', '.join(items)}]")
+    return Json(_dumped(value)) if isinstance(value, int | float | dict) else str(value)
 
 
-def parse_records(pieces: Iterable[str], name: str, decoder: json.JSONDecoder) -> Iterator[Record]:
-    text = _Text(iter(pieces), name, decoder)
+def _dumped(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def held_rows(whole: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those of a table that is one object, and none if it is not one."""
+    values = list(whole.values())
+    held = [v for v in values if v and isinstance(v, list) and all(type(x) is dict for x in v)]
+    if len(held) == 1 and sum(isinstance(value, list) for value in values) == 1:
+        return held[0]
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        if {"columns", "data"} <= set(whole):  # This, and columns by row number, are pandas' forms.
+            names = list(map(str, whole["columns"]))
+            return [dict(zip(names, row, strict=True)) for row in whole["data"]]
+        if values and all(isinstance(v, dict) and all(map(str.isdigit, v)) for v in values):
+            return [{key: whole[key][number] for key in whole} for number in values[0]]
+        if all(isinstance(value, list) for value in values):
+            return [dict(zip(whole, row)) for row in zip(*values, strict=True)]
+    return []
+
+
+def parse_records(pieces: Iterable[str], name: str) -> Iterator[Record]:
+    """Memory grows with the largest object, and not with the file."""
+    text = _Text(iter(pieces), name)
     while text.peek():
         if not text.skip("["):
             yield text.record()
@@ -47,8 +106,8 @@ def parse_records(pieces: Iterable[str], name: str, decoder: json.JSONDecoder) -
 class _Text:
     """A place in a text, which is read only as far as the next value needs."""
 
-    def __init__(self, pieces: Iterator[str], name: str, decoder: json.JSONDecoder) -> None:
-        self._pieces, self._name, self._decoder = pieces, name, decoder
+    def __init__(self, pieces: Iterator[str], name: str) -> None:
+        self._pieces, self._name = pieces, name
         self._text, self._at, self.line = "", 0, 1
 
     def peek(self) -> str:
@@ -69,7 +128,7 @@ class _Text:
             raise self._no_object("")
         while True:
             try:
-                fields, end = self._decoder.raw_decode(self._text, self._at)
+                fields, end = _DECODER.raw_decode(self._text, self._at)
                 if _SURROGATE.search(self._text, self._at, end):  # Half of a pair is no text.
                     json.dumps(fields, ensure_ascii=False).encode()
                 break
@@ -81,7 +140,7 @@ class _Text:
                     raise self._no_object(f" ({cause} on line {line})") from error
             except (ValueError, RecursionError) as error:
                 raise self._no_object(f" ({error})") from error
-        record = Record(self.line, fields)
+        record = Record(self._name, "line", self.line, fields)
         self._move(end)
         return record
 

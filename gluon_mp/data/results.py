@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from gluon_mp.base.console import log
 from gluon_mp.data.output import open_output
-from gluon_mp.data.sources import Json
+from gluon_mp.data.records import Json
 
 OutputFormat = Literal["tsv", "csv", "jsonl"]
 Rows = Iterable[Sequence[Any]]  # A cell is a text, a number, a list, or None for an empty one.

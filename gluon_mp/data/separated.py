@@ -4,13 +4,13 @@ import csv
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Set
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.rows import Row, Warn, look_ahead
-from gluon_mp.data.text import MAX_CHARACTERS, STANDARD_STREAM, ending, input_name
+from gluon_mp.data.formats import CSV, File
+from gluon_mp.data.sample import Row, column_name
+from gluon_mp.data.text import MAX_CHARACTERS, STANDARD_STREAM, ending, look_ahead
 
 _SEPARATORS = "\t,;|"
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
@@ -21,9 +21,10 @@ _HEAD = 200  # Lines.
 
 
 class Separated:
-    def __init__(self, path: Path, lines: Iterator[str], flags: TableFlags, warn: Warn) -> None:
-        self._name, self._ending, self._warn = input_name(path), ending(path), warn
-        self._head, self._lines = look_ahead(lines, _HEAD, len), lines
+    def __init__(self, file: File, flags: TableFlags, names: Set[str] | None) -> None:
+        """`names` are given if the file may be plain lines. They mark a header, and so a table."""
+        self._name, self._ending, self._lines = file.name, ending(file.path), file.lines()
+        self._head = look_ahead(self._lines, _HEAD, len)
         self._quotes, given = flags.quotes, flags.separator_character
         first = self._head[0].rstrip("\r\n") if self._head else ""
         self._start = 1
@@ -31,7 +32,7 @@ class Separated:
         if stated := re.fullmatch(r'"?sep=(.)"?', first, re.IGNORECASE):  # Excel's way to name it.
             given, self._start = given or stated[1], 2
             del self._head[0]
-        self.separator = given or self._find_separator(path)
+        self.separator = given or self._find_separator(file, names)
         self._given = given is not None
 
     def __iter__(self) -> Iterator[Row]:
@@ -57,9 +58,9 @@ class Separated:
     def _outside_quotes(self) -> list[str]:
         return [x for x in re.split("[\r\n]", _QUOTED.sub("x", "".join(self._head))) if x.strip()]
 
-    def _find_separator(self, path: Path) -> str:
+    def _find_separator(self, file: File, names: Set[str] | None) -> str:
         """The one that gives most rows the same number of cells, and that prose does not use."""
-        usual = "," if self._ending == ".csv" else "\t"
+        usual = "," if file.format is CSV else "\t"
         if _is_spaced(self._head):
             return " "
         if usual == "\t" and (self._ending == ".txt" or any("\t" in line for line in self._head)):
@@ -77,18 +78,21 @@ class Separated:
         if "\t" in fit and even["\t"] == max(even.values()):
             return "\t"
         best = [mark for mark in fit if fit[mark] == max(fit.values())]
-        # A stream has no name to say that it is plain lines, whose commas all come before spaces.
-        if not best or path == STANDARD_STREAM and in_prose(best[0]) == 1:
+        if not best:
             return usual
+        cells = map(column_name, self._head[0].split(best[0]))
+        if names is not None and (in_prose(best[0]) == 1 or names.isdisjoint(cells)):
+            if file.path == STANDARD_STREAM:
+                return usual
+            if file.format is not CSV or in_prose(best[0]) > 0.9:
+                raise UserError(
+                    f"{self._name} may be a table, or have one text on each line. Say which, with "
+                    f"--separator '{best[0]}' or --separator tab."
+                )
         if len(best) > 1:
             raise UserError(
                 f"{self._name} can be split at {best[0]!r} or at {best[1]!r}. Say which, as in "
                 f"--separator '{best[0]}'."
-            )
-        if best[0] != usual == "\t" and self._ending or in_prose(best[0]) > 0.9:
-            self._warn(
-                f"{self._name} is split at {best[0]!r}. If each line is one text, end the file's "
-                "name in .txt, or give --separator tab."
             )
         return best[0]
 
@@ -113,26 +117,25 @@ class Separated:
         """GLUE's quotes are text, and those of pandas and Excel hold line breaks and tabs.
 
         So quotes join cells only where that gives a row as wide as the last, and plain text
-        does not. One column fits both ways: there they join lines unless the file has a bare one.
+        does not. One column fits both ways: there they are text if the file has a bare one.
         """
         counts = Counter(line.count("\t") + 1 for line in self._head if "\t" in line)
         width = counts.most_common(1)[0][0] if counts else 1
         bare = self._ending == ".txt" or '"' in _QUOTED_CELL.sub("", _whole_cells(self._head))
-        number, said, ahead = self._start, False, deque[str]()
+        number, ahead = self._start, deque[str]()
         while line := ahead.popleft() if ahead else next(lines, ""):
             cells, span = self._split(line), [line]
             if '"' in line and not (bare and width == 1):
                 span = _through_closing_quote(line, ahead, lines)
                 joined = _as_quoted("".join(span))
                 plain_fits = all(x.count("\t") + 1 == width for x in span if x.strip())
-                if len(joined) == width and (not plain_fits or width == 1 < len(span)):
+                if len(joined) == width == 1 < len(span) and plain_fits:
+                    raise UserError(
+                        f"{self._name}, line {number}: the quotes may make {len(span)} lines one "
+                        "row, or be plain text. Say which, with --quotes yes or --quotes no."
+                    )
+                if len(joined) == width and not plain_fits:
                     cells = joined
-                    if plain_fits and not said:
-                        said = True
-                        self._warn(
-                            f"{self._name}, line {number}: the quotes make {len(span)} lines one "
-                            "row. If each line is a row, give --quotes no."
-                        )
                 else:
                     ahead.extendleft(reversed(span[1:]))
                     span = [line]

@@ -1,30 +1,24 @@
-"""The one reader of tables: a header, columns by name or position, and rows that fit them."""
+"""The one reader of tables: the header of any kind of file, and rows that fit it."""
 
 import itertools
-import re
-import statistics
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.headers import column_name
-from gluon_mp.data.rows import Row, Warn, look_ahead
-from gluon_mp.data.sources import Json, open_source
-from gluon_mp.data.text import ending, excerpt, input_name
+from gluon_mp.data.formats import EXCEL, RECORDS, TABLES, open_file
+from gluon_mp.data.records import Json, Record, as_text
+from gluon_mp.data.sample import Row, Sample, are_ids, column, column_name, is_position
+from gluon_mp.data.separated import Separated
+from gluon_mp.data.text import ending, excerpt, look_ahead
 
 _SAMPLE = 1000  # Rows from which a stream's layout is judged.
 _LONGEST_NAMES = 60  # Characters that a second header may have beyond twice the first's.
 
 
-def is_position(name: str) -> bool:
-    return bool(re.fullmatch("[0-9]{1,9}", name))
-
-
-class Table:
-    """Judged by its first rows, and then read once, as a stream.
+class Table(Sample):
+    """Judged by its first rows, and then read once, as a stream. Every cell is text.
 
     `known` are names that make a row the header, and `is_name` marks cells that suggest one. With
     `named`, the user has named a column, so there is a header. `whole` judges by all the rows.
@@ -40,76 +34,39 @@ class Table:
         is_name: Callable[[str], bool] = headers.reads_as_name,
         named: bool = False,
         whole: bool = False,
-        warn: Warn = log.warning,
+        may_be_lines: bool = False,
     ) -> None:
-        self.path, self.name, self.flags, self.warn = path, input_name(path), flags, warn
-        self._source = source = open_source(path, encoding, flags, warn)
-        self.unit, self.separator = source.unit, source.text.separator if source.text else None
-        self._known = set(map(column_name, known)) - {""}
-        self._ahead = list(source.rows) if whole else _first_rows(source.rows)
-        self.sample = list(filter(Row.filled, self._ahead))  # The first rows of data.
-        if not self.sample and not source.keys:
+        file = open_file(path, encoding, TABLES)
+        self.path, self.flags, self.name, self.unit = path, flags, file.name, "line"
+        self._known = {column_name(name) for name in known if not is_position(name)} - {""}
+        self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
+        self._text: Separated | None = None
+        if file.format in RECORDS:
+            self._rows: Iterator[Row] = map(self._keyed_row, file.records(may_hold_table=True))
+        elif file.format is EXCEL:
+            self._rows, self.unit = file.sheet_rows(self._sheets), "row"
+        else:
+            self._text = Separated(file, flags, self._known if may_be_lines else None)
+            self._rows = iter(self._text)
+        self.separator = self._text.separator if self._text else None
+        self._ahead = list(self._rows) if whole else _first_rows(self._rows)
+        self.header, self.sample = list(self._keys), list(filter(Row.filled, self._ahead))
+        if not self.sample and not self._keys:
             raise UserError(f"{self.name} is empty.")
-        self.header: list[str] = list(source.keys or [])
         self._header_row: Row | None = None
-        if not source.keys and (at := self._find_header(is_name, named)) is not None:
+        if not self._keys and (at := self._find_header(is_name, named)) is not None:
             self.take_header(at)
-        self.widths = list(map(Row.used_width, self.sample))
-        self.width = len(self.header) or statistics.median_high(self.widths)
+        super().__init__(self.name, self.header, self.sample)
 
     def place(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"
 
     @property
-    def named_width(self) -> int:
-        """Up to the last column with a name. `Unnamed: 3` is what pandas makes of none."""
-        names = [re.sub(r"^Unnamed: \d+$", "", name) for name in self.header]
-        return Row(0, names).used_width() or self.width
-
-    @property
-    def columns_listed(self) -> str:
-        if self.header:
-            return f"It has {excerpt(', '.join(filter(None, self.header)), 600)}"
-        return f"It has {self.width}, and no header"
-
-    @property
     def header_note(self) -> str:
+        sheet = f"only the sheet {excerpt(self._sheets[0])}, " if len(self._sheets) > 1 else ""
         if self._header_row:
-            return f"header on {self.unit} {self._header_row.line}"
-        return "named columns" if self.header else "no header"
-
-    def name_of(self, position: int) -> str:
-        """By which `find` gives it back."""
-        name = self.header[position] if position < len(self.header) else ""
-        return name if self._named(name) == [position] else str(position)
-
-    def find(self, name: str) -> int | None:
-        """The position of a column, from its name or from a position as text."""
-        found = self._named(name)
-        if len(found) > 1:
-            raise UserError(f"{self.name} has two columns {name}. Give its position, from 0.")
-        if found:
-            return found[0]
-        widest = len(self.header) or max(self.widths)
-        return int(name) if is_position(name) and int(name) < widest else None
-
-    def require(self, name: str, flag: str) -> int:
-        if (position := self.find(name)) is None:
-            raise UserError(f"{self.name} has no column {name}. {self.columns_listed}; see {flag}.")
-        return position
-
-    def column(self, position: int) -> list[str]:
-        """Its cells in the sample."""
-        return headers.column(self.sample, position)
-
-    def holds_ids(self, position: int, at_least: int = 3) -> bool:
-        """Or nothing at all. Fewer than `at_least` cells prove nothing."""
-        if self.header and headers.is_id_name(self.header[position]):
-            return True
-        cells = self.column(position)
-        if not self.header and len(cells) > at_least:
-            cells = cells[1:]  # It may yet prove to be a header.
-        return not any(cells) or len(cells) >= at_least and headers.are_ids(cells)
+            return f"{sheet}header on {self.unit} {self._header_row.line}"
+        return "named columns" if self.header else f"{sheet}no header"
 
     def header_or_row(self, row: Row, cause: str) -> UserError:
         return UserError(
@@ -121,29 +78,26 @@ class Table:
         """For a task that has no label by which to judge it."""
         if self.header or self.flags.header or ending(self.path) == ".txt":
             return
-        first, *others = self.sample
-        if not headers.is_words_above_sentences(first, others):
-            return
-        words = ", ".join(first.cells)
-        if headers.is_spelt_as_names(first, others):
-            raise self.header_or_row(first, f"no other row is written like {words!r}")
-        self.warn(
-            f"{self.place(first.line)} ({words}) is read as a row. If it is a header, give "
-            "--header yes and --text_columns."
-        )
+        if headers.is_words_above_sentences(self.sample):
+            raise self.header_or_row(self.sample[0], "no other row is only single words")
 
     def take_header(self, at: int) -> None:
         """Makes a row of the sample the header."""
         self._header_row = row = self.sample[at]
-        if sum(above.filled() >= row.filled() for above in self.sample[:at]) > 1:
-            self.warn(f"{self.place(row.line)} is the header, so the rows above it are not read.")
+        above, below = [x for x in self.sample[:at] if x.filled() >= row.filled()], self.sample[at:]
+        recurs = above and any(x and x in column(below, n) for n, x in enumerate(above[0].cells))
+        if (len(above) > 1 or recurs) and not self.flags.header:
+            raise UserError(
+                f"{self.place(row.line)} seems to be a header, below rows of data. Move it to the "
+                "top. If the rows above it are a title, give --header yes."
+            )
         self.header = [cell.strip() for cell in row.cells]
         self._ahead = [other for other in self._ahead if other.line > row.line]
         self.sample = [other for other in self.sample[at + 1 :] if not self._is_header(other)]
         if not self._ahead or not self.sample and len(self.header) > 1:
             raise UserError(f"{self.name} has a header and no rows.")
         one_more = {len(other.cells) for other in self.sample} == {len(self.header) + 1}
-        if one_more and any(self.column(len(self.header))) and headers.are_ids(self.column(0)):
+        if one_more and any(self.column(len(self.header))) and are_ids(self.column(0)):
             self.header.insert(0, "")  # R's write.table has no name above its row names.
 
     def rows(
@@ -159,9 +113,9 @@ class Table:
         width, needed = max(width or self.width, read), max(used) + 1
         named = max(self.named_width, read) if self._header_row else width
         empty_lines = 0  # At the end of a table they are no rows.
-        for row in itertools.chain(self._ahead, self._source.rows):
+        for row in itertools.chain(self._ahead, self._rows):
             blank = not row.filled()
-            if blank and len(row.cells) < 2 <= width and not self._source.keys:
+            if blank and len(row.cells) < 2 <= width and not self._keys:
                 empty_lines += 1
                 continue
             yield from (Row(line, []) for line in range(row.line - empty_lines, row.line))
@@ -169,15 +123,8 @@ class Table:
             if blank or self._is_header(row):
                 yield Row(row.line, [])
                 continue
-            if self._source.text:
-                self._check_width(row, needed, width)
-            if not self._source.keys and (last := row.used_width()) > named:
-                named = last
-                self.warn(
-                    f"{self.place(row.line)} has {row.cells[last - 1][:40]!r} in a column with no "
-                    "name, which is not read. If it is part of a text, put that whole text in "
-                    "quotes."
-                )
+            if self._text:
+                self._check_width(row, needed, width, named)
             missing = width - len(row.cells)
             yield Row(row.line, row.cells + [""] * missing) if missing > 0 else row
 
@@ -196,12 +143,17 @@ class Table:
             )
         return cell.strip()
 
-    def _named(self, name: str) -> list[int]:
-        wanted, names = column_name(name), list(map(column_name, self.header))
-        found = [at for at, own in enumerate(names) if own == wanted]
-        if not found and self._source.keys:  # An inner key may go without its object's.
-            found = [at for at, own in enumerate(names) if own.endswith(f".{wanted}")]
-        return found if wanted else []
+    def _keyed_row(self, record: Record) -> Row:
+        cells: dict[str, str] = {}
+        for key, value in record.fields.items():
+            if isinstance(value, dict):  # As in {"translation": {"de": ..., "en": ...}}.
+                cells |= {f"{key}.{inner}": as_text(part) for inner, part in value.items()}
+            else:
+                cells[key] = as_text(value)
+        if new := cells.keys() - self._keys:
+            self._keys += [key for key in cells if key in new]
+        self.unit = record.unit
+        return Row(record.line, [cells.get(key, "") for key in self._keys])
 
     def _find_header(self, is_name: Callable[[str], bool], named: bool) -> int | None:
         if self.flags.header == "no":
@@ -222,7 +174,7 @@ class Table:
     def _is_header(self, row: Row) -> bool:
         """Of a second file that `cat` has joined. In one column, it may as well be a text."""
         first = self._header_row or Row(0, [])
-        if self._source.keys or row.characters() > 2 * first.characters() + _LONGEST_NAMES:
+        if self._keys or row.characters() > 2 * first.characters() + _LONGEST_NAMES:
             return False
         names = headers.names_of(row)
         if len(set(names)) < 2:
@@ -241,7 +193,7 @@ class Table:
         return names == own
 
     def _refuse_cut_prose(self, width: int) -> None:
-        text, guessed = self._source.text, not self.header and not self.flags.texts
+        text, guessed = self._text, not self.header and not self.flags.texts
         if guessed and width > 2 and text and text.cuts_prose():
             raise UserError(
                 f"{self.place(self.sample[0].line)} has {width} columns, but a "
@@ -249,10 +201,16 @@ class Table:
                 "in quotes, or name the columns with --text_columns."
             )
 
-    def _check_width(self, row: Row, needed: int, width: int) -> None:
+    def _check_width(self, row: Row, needed: int, width: int, named: int) -> None:
         cells = row.cells
         cut_in_quotes = len(cells) < width and cells[-1][:1] == '"' != cells[-1][-1]
-        if not cut_in_quotes and len(cells) >= needed and row.used_width() <= width:
+        if not cut_in_quotes and len(cells) >= needed and (last := row.used_width()) <= width:
+            if last > named:
+                raise UserError(
+                    f"{self.place(row.line)} has {cells[last - 1][:40]!r} in a column with no "
+                    "name. If it is part of a text, put that whole text in quotes. If it is not, "
+                    "give the column a name."
+                )
             return
         cure = "Does a text hold a separator or a line break? Put such a text in quotes."
         if self.header and {len(other.cells) for other in self.sample} == {width + 1}:

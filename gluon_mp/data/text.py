@@ -2,15 +2,17 @@
 
 import gzip
 import io
+import itertools
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gluon_mp.base.errors import UserError
 
+T = TypeVar("T")
 MAX_CHARACTERS = 5_000_000
 PIECE = 2**16  # Characters.
 STANDARD_STREAM = Path("-")
@@ -19,11 +21,12 @@ _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decod
 
 def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
     """Lines without their endings. Only a newline ends one. No path means standard input."""
-    for number, line in enumerate(raw_lines(path, encoding, newline="\n")):
+    name = input_name(path)
+    for number, line in enumerate(whole_lines(read_pieces(path, encoding, "\n"), name, "\n")):
         if number == 0 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
             raise UserError(
-                f"{input_name(path)} has carriage returns and no newline. Save it with Unix "
-                "or Windows line endings."
+                f"{name} has carriage returns and no newline. Save it with Unix or Windows line "
+                "endings."
             )
         yield line.rstrip("\r\n")
 
@@ -37,10 +40,8 @@ def ending(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def raw_lines(
-    path: Path | None, encoding: str, newline: str | None, *, in_pieces: bool = False
-) -> Iterator[str]:
-    """With `in_pieces`, a line of any length is read, and a long one comes in several strings."""
+def read_pieces(path: Path | None, encoding: str, newline: str = "") -> Iterator[str]:
+    """Lines with their endings. One may have any length, and a long one comes in several pieces."""
     name, number = input_name(path), 1
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
@@ -56,12 +57,9 @@ def raw_lines(
         binary = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
     try:
         with io.TextIOWrapper(binary, encoding, "surrogateescape", newline) as file:
-            while line := file.readline(PIECE if in_pieces else MAX_CHARACTERS + 1):
-                if len(line) > MAX_CHARACTERS:
-                    raise UserError(
-                        f"{name}, line {number} is longer than {MAX_CHARACTERS:,} characters, "
-                        "which is the limit. Is this the right file?"
-                    )
+            while line := file.readline(PIECE):
+                if len(line) == PIECE and line[-1] == "\r":  # Its newline belongs with it.
+                    line += file.readline(1)
                 if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
                     raise UserError(f"{name}, line {number} {advice}")
                 yield line.removeprefix("\ufeff")  # Files joined by `cat` have several marks.
@@ -70,6 +68,28 @@ def raw_lines(
         raise UserError(f"{name}, from line {number}, {advice}") from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise UserError(f"{name} is not a whole gzip file: {error}.") from error
+
+
+def whole_lines(pieces: Iterator[str], name: str, ends: str = "\r\n") -> Iterator[str]:
+    for number, line in enumerate(pieces, 1):
+        while line[-1:] not in ends and (more := next(pieces, "")):
+            if len(line := line + more) > MAX_CHARACTERS:
+                raise UserError(
+                    f"{name}, line {number} is longer than {MAX_CHARACTERS:,} characters, which is "
+                    "the limit. Is this the right file?"
+                )
+        yield line
+
+
+def look_ahead(items: Iterator[T], count: int, size: Callable[[T], int]) -> list[T]:
+    """The next `count` items, or fewer if their characters would take much memory."""
+    taken, total = [], 0
+    for item in itertools.islice(items, count):
+        taken.append(item)
+        total += size(item)
+        if total > MAX_CHARACTERS:
+            break
+    return taken
 
 
 def excerpt(text: str, length: int = 100) -> str:

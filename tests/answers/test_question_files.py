@@ -5,8 +5,7 @@ import json
 import pytest
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.tasks.answers.offsets import locate
-from gluon_mp.tasks.answers.reading import Marked, Question, read_questions
+from gluon_mp.tasks.answers.reading import Marked, Question, locate, read_questions
 
 from support import spans
 
@@ -53,7 +52,7 @@ def test_hidden_answers_are_not_taken_for_unanswerable_questions(save):
     [
         ({"question": "a"}, "line 2 has no key context"),
         ({"question": "a", "context": "b"}, "line 2 has no key answers"),
-        (ONE | {"context": ["a"]}, "context is .* must be a string"),
+        (ONE | {"context": ["a"]}, "context is .* the strings"),
         (ONE | {"is_impossible": True}, "has an answer, though is_impossible"),
         (ONE | {"is_impossible": "no"}, "Write true or false"),
         (ONE | {"answers": [{"text": "a", "answer_start": 1.5}]}, "Give a whole number"),

@@ -7,8 +7,7 @@ import pytest
 
 from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
-from gluon_mp.tasks.classification.label_types import find_labels
-from gluon_mp.tasks.classification.labels import Labels
+from gluon_mp.tasks.classification.labels import Labels, find_labels
 
 from support.files import as_csv, read
 

@@ -12,7 +12,7 @@ import pytest
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.tasks.classification import columns, matching, predictions
+from gluon_mp.tasks.classification import columns, predictions
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import read_scored, texts_of
 
@@ -23,7 +23,7 @@ FILMS = ["bad film", "fine film"]
 
 def texts_to_predict(path, trained):
     table = columns.open_table(path, TableFlags(), "utf-8", trained, whole=False)
-    found = matching.find_texts(table, trained, ())
+    found = columns.find_texts(table, trained, ())
     return ["".join(texts_of(table, row, found)) if row.cells else "" for row in table.rows(found)]
 
 
@@ -44,7 +44,7 @@ def texts_to_predict(path, trained):
         (NAMED, "a.tsv", 'text\nab\n""\ncd\n', ["ab", "", "cd"]),
         (NAMED, "a.txt", '\n"ab\n\ncd"\n\n', ["", '"ab', "", 'cd"', ""]),
         (NAMED, "a.csv", "id,text\n1,ab\n\n,\n4,\n5,cd\n\n", ["ab", "", "", "", "cd"]),
-        (NAMED, "a.tsv", 'text\n"two\nlines"\nab\n', ["two\nlines", "ab"]),
+        (NAMED, "a.tsv", 'text\n"two\nlines"\nab\n', "line 2.*--quotes yes"),
         (NAMED, "a.tsv", 'text\n"ab\ncd"\nsay "x" so\n', ['"ab', 'cd"', 'say "x" so']),
         (NAMED, "a.tsv", 'text\tlabel\n"two\nlines"\tgood\n', ["two\nlines"]),
         (NAMED, "a.tsv", 'text\tlabel\n"two\nlines\tgood\n', "line 2 has 1 columns"),
@@ -121,9 +121,8 @@ def test_standard_input(predict, save, monkeypatch, content):
         assert predict("--input -").out == expected
 
 
-def test_lines_that_are_split_as_a_table_get_a_warning(predict, save):
-    said = predict(f"--input {save('a', 'costs 1,000 a day')}").err
-    assert "'000 a day' is not read" in said and "--separator tab" in said
+def test_lines_that_may_be_a_table_need_a_flag(predict, save):
+    assert "--separator tab" in predict(f"--input {save('a', 'costs 1,000 a day')}", 2).err
 
 
 def test_a_bad_row_far_down_leaves_no_output(predict, save):

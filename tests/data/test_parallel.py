@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
@@ -67,6 +66,7 @@ def test_only_a_newline_ends_a_line_of_parallel_text(save):
     ("content", "named"),
     [
         (COLUMNS + "alone\n", "line 4 has 1 columns"),
+        (COLUMNS.replace("\n", "\tCC BY\n", 1), "line 1 has 3 columns"),
         ("de\tfr\na\tb\n", "--src_lang"),
         ("Polish\tEnglish\nkot\tcat\n", "--src_lang"),
         ("1\ta\tb\n2\tc\td\n", "holds numbers"),
@@ -114,14 +114,8 @@ def test_a_header_gives_the_named_direction(save, header):
     [("No", "Nein"), ("Hi.", "So."), ("The text", "Der Text"), ("In English", "Auf Englisch")],
 )
 def test_short_pairs_are_no_header(save, first):
-    pairs = [first, ("a dog", "ein Hund")]
+    pairs = [first, ("a dog", "ein Hund"), ("Yes", "Ja")]
     assert parallel(save("a.csv", as_csv(pairs)), ("en", "de")) == pairs
-
-
-def test_a_note_on_only_the_first_row_gets_a_warning(save, capfd):
-    show_messages()
-    assert parallel(save("a.tsv", COLUMNS.replace("\n", "\tCC BY\n", 1))) == PAIRS
-    assert "line 1 has more columns than most rows" in capfd.readouterr().err
 
 
 def test_flags_settle_columns_and_header(save):
@@ -147,10 +141,14 @@ def test_the_first_pair_is_shown_with_its_columns(save):
     ]
 
 
-def test_an_unknown_header_gets_one_warning(run, save):
-    save("a.tsv", "Links\tRechts\n" + COLUMNS)
-    said = run.train("gnmt", "--train a.tsv --max_updates 0").err
-    assert said.count("line 1 (Links, Rechts) is read as a row") == 1
+def test_a_first_row_of_single_words_needs_the_flag_and_keeps_its_digest(save):
+    path = save("a.tsv", "Hello\tChào\n" + COLUMNS)
+    with pytest.raises(UserError, match="line 1.*--header yes or --header no"):
+        parallel(path)
+    assert parallel(path, header="no") == [("Hello", "Chào"), *PAIRS]
+    assert text_of(path, header="no").digest == digest(
+        [file_digest(path), ("en", "vi"), "utf-8", []]
+    )
 
 
 def test_tatoeba(shared):

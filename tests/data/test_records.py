@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.records import parse_records, read_records
+from gluon_mp.data.formats import RECORDS, open_file
+from gluon_mp.data.records import parse_records
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.floats(allow_nan=False) | st.text('a"\\\n]},é😀', max_size=20),
@@ -24,12 +25,17 @@ def test_objects_are_read_wherever_the_text_is_cut(objects, form, size):
     as_lines = "\n".join(map(json.dumps, objects))
     text = as_lines if form == "lines" else json.dumps(objects, indent=form)
     pieces = [text[at : at + size] for at in range(0, len(text), size)]
-    assert [fields for _, fields in parse_records(pieces, "a", json.JSONDecoder())] == objects
+    expected = json.loads(json.dumps(objects), parse_float=str, parse_constant=str)
+    assert [record.fields for record in parse_records(pieces, "a")] == expected
+
+
+def read_records(path):
+    return open_file(path, "utf-8", RECORDS).records()
 
 
 def test_an_object_has_the_line_on_which_it_starts(tmp_path):
     (tmp_path / "a.json").write_text('[\n{"a":\n [1]},\n\n {"a": "%s"},\n{}]' % ("x" * 70_000))
-    assert [line for line, _ in read_records(tmp_path / "a.json")] == [2, 5, 6]
+    assert [record.line for record in read_records(tmp_path / "a.json")] == [2, 5, 6]
 
 
 @pytest.mark.parametrize(

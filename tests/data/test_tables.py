@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import text
-from gluon_mp.tasks.classification.label_types import find_labels
+from gluon_mp.tasks.classification.labels import find_labels
 
 from support.files import as_csv, read, rows_of
 
@@ -189,19 +188,20 @@ def test_flags_settle_separator_and_quotes(save):
     ("content", "said"),
     [
         ("v1,v2,,,\nham,fine,,,\nspam,dear friend, reply now,,\n", "line 3 has 'reply now'"),
-        ("category,text,sentiment\na,b,c\n", "category is taken as the label, and sentiment"),
+        ("category,text,sentiment\na,b,c\n", "column category or sentiment.*--label_column"),
         ("label,text,Unnamed: 2\nham,fine,\nspam,dear friend, reply now\n", "line 3 has 'reply"),
-        ("text,price,remarks\na,1.5,x\n", "remarks is taken as the label, and price"),
-        ("a,x\nb,y\ntext,label\nc,x\n", "line 3 is the header, so the rows above"),
-        ("good, cat\nbad, cat\n", "is split at ','"),
-        ("content,text,label\na,b,c\n", "text is taken as the text, and content"),
-        ("claim,text,label\nit is so,b,c\n", "text is taken as the text, and claim"),
+        ("text,price,remarks\na,1.5,x\n", "column remarks or price.*--label_column"),
+        ("a,x\nb,y\ntext,label\nc,x\n", "line 3 seems to be a header, below rows of data"),
+        ("a,x\ntext,label\nc,x\n", "line 2 seems to be a header, below rows of data"),
+        ("label,text,\npos,good, but slow\n", "line 2 has 'but slow'"),
+        ("a b,en,x\nc d,en,y\n" * 9, "column 0 or 1.*--text_columns"),
+        ("content,text,label\na,b,c\n", "column text or content.*--text_columns"),
+        ("claim,text,label\nit is so,b,c\n", "column text or claim.*--text_columns"),
     ],
 )
-def test_what_is_not_read_gets_a_warning(capfd, save, content, said):
-    show_messages()
-    read(save("a.csv", content))
-    assert said in capfd.readouterr().err
+def test_what_can_be_read_in_two_ways_is_refused(save, content, said):
+    with pytest.raises(UserError, match=said):
+        read(save("a.csv", content))
 
 
 def test_a_sheet_and_parquet_give_the_clean_rows(tmp_path):

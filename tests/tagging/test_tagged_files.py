@@ -73,18 +73,22 @@ def test_numbers_get_their_names(save):
     [
         ("a.conll", CLEAN + "lost\n", r"line 8 \(lost\) has 1 of the columns"),
         ("a.conll", "B-PER Ada\nO left\n", "--word_column 1 --tag_column 0"),
-        ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose one with --tag_column"),
-        ("a.conll", "word pos entity\nAda N B-PER\nleft V O\n", "Choose one with --tag_column"),
+        ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose with --tag_column"),
+        ("a.conll", "word pos entity\nAda N B-PER\nleft V O\n", "Choose with --tag_column"),
         ("a.conll", "7 Ada B-PER\n7 left O\n8 Bo B-PER\n8 came O\n", "only numbers in column 0"),
         ("a.conll", "Ada\nleft\n", "has no tags"),
         ("a.conll", "Ada\t_\nleft\t_\n", "has no tags"),
         ("a.conll", "\n\n", "has no sentences"),
         ("a.tsv", "a very good long film\tpos\nnot a good film\tneg\n", "use finetune_bert"),
-        ("a.csv", "word,tag\nAda,B-PER\n", "is a table"),
+        ("a.csv", "word,tag\nAda,B-PER\n", "is CSV"),
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words in tokens and 1 tags"),
         ("a.jsonl", '{"text": "a b", "label": [[0, 1, "X"]]}', "must be a list with a string"),
         ("a.jsonl", '{"toks": ["a"], "tags": ["O"]}', "--word_column"),
-        ("a.jsonl", '{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a"]}', "line 2: tags is miss"),
+        (
+            "a.jsonl",
+            '{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a"]}',
+            "line 2 has no key tags",
+        ),
     ],
 )
 def test_a_fault_is_named(save, name, content, said):

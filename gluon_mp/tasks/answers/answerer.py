@@ -11,12 +11,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.data.rows import look_ahead
+from gluon_mp.data.text import look_ahead
 from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.tasks.answers import metrics
 from gluon_mp.tasks.answers.flags import SpanFlags
-from gluon_mp.tasks.answers.offsets import is_usable
-from gluon_mp.tasks.answers.reading import Question
+from gluon_mp.tasks.answers.reading import Question, is_usable
 from gluon_mp.tasks.answers.rows import Row, Windowing
 from gluon_mp.training.flags import at_least
 from gluon_mp.training.task import Metrics

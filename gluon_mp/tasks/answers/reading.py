@@ -1,17 +1,17 @@
-"""Questions from a user's file, one at a time: SQuAD's JSON, or a record for each question."""
+"""Questions from a user's file, one at a time, and where their answers really are."""
 
-import json
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.records import read_records
-from gluon_mp.data.sources import parquet_records
-from gluon_mp.data.text import ending, excerpt, input_name
+from gluon_mp.data.formats import RECORDS, open_file
+from gluon_mp.data.records import Record, as_text
+from gluon_mp.data.text import excerpt, input_name
 
-_FORMS = "Give SQuAD's JSON, or JSONL with id, question, context and answers."
-_KINDS: dict[type, str] = {str: "a string", list: "a list"}
+_FORMS = "Give SQuAD's JSON, or JSONL with the strings id, question and context, and answers."
 
 
 class Marked(NamedTuple):
@@ -31,18 +31,14 @@ class Question(NamedTuple):
 
 def stream_questions(path: Path, encoding: str, *, with_answers: bool) -> Iterator[Question]:
     """A question that has no id gets its place in the file, from 0."""
-    name = input_name(path)
-    if ending(path) in (".csv", ".tsv", ".xlsx"):
-        raise UserError(f"{path} is a table. {_FORMS}")
-    records = parquet_records(path) if ending(path) == ".parquet" else read_records(path, encoding)
-    found = (one for line, fields in records for one in _unnest(fields, f"{name}, line {line}"))
-    for number, (fields, place) in enumerate(found):
-        key = fields.get("id", fields.get("qid"))
-        if key is not None and type(key) not in (str, int):
-            raise UserError(f"{place}: the id {_shown(key)} must be a string.")
-        question, context = (_field(fields, part, str, place) for part in ("question", "context"))
-        answers = _answers(fields, place) if with_answers else None
-        yield Question(str(number if key is None else key), question, context, answers, place)
+    records = open_file(path, encoding, RECORDS).records()
+    for number, record in enumerate(one for outer in records for one in _unnest(outer)):
+        if not isinstance(key := record.get("id", "qid"), str | int | None):
+            raise record.wrong("the id", key, _FORMS)
+        question, context = (record.require(name, str, _FORMS) for name in ("question", "context"))
+        answers = _answers(record) if with_answers else None
+        key = number if key is None else key
+        yield Question(str(key), question, context, answers, record.place)
 
 
 def with_distinct_ids(questions: Iterable[Question]) -> Iterator[Question]:
@@ -75,74 +71,95 @@ def read_questions(path: Path, encoding: str, *, need_answers: bool) -> list[Que
     return questions
 
 
-def _unnest(given: Any, place: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """Each question's fields and place, from a data set, an article, a paragraph or a question."""
-    if not isinstance(given, dict):
-        raise UserError(f"{place} is {_shown(given)}, and must be a JSON object.")
-    fields = _lowered(given)
+def _unnest(record: Record) -> Iterator[Record]:
+    """The questions of a data set, an article, a paragraph or a question."""
     for key, unit in (("data", "item"), ("paragraphs", "paragraph"), ("qas", "question")):
-        if key in fields and "question" not in fields:
-            shared = {"context": _field(fields, "context", str, place)} if key == "qas" else {}
+        if record.key(key) and not record.key("question"):
+            shared = {"context": record.require("context", str, _FORMS)} if key == "qas" else {}
             # All of SQuAD's JSON is one object, so its line says nothing.
-            outer = place.removesuffix(", line 1") if key == "data" else place
-            for number, inner in enumerate(_field(fields, key, list, place), 1):
-                inner = shared | inner if isinstance(inner, dict) else inner
-                yield from _unnest(inner, f"{outer}, {unit} {number}")
+            outer = record.place.removesuffix(", line 1") if key == "data" else record.place
+            for number, inner in enumerate(record.require(key, list, _FORMS), 1):
+                if not isinstance(inner, dict):
+                    raise record.wrong(f"{unit} {number}", inner, "It must be a JSON object.")
+                yield from _unnest(Record(outer, unit, number, shared | inner))
             return
-    yield fields, place
+    yield record
 
 
-def _answers(fields: dict[str, Any], place: str) -> list[Marked] | None:
-    impossible = fields.get("is_impossible")
-    if impossible not in (None, True, False):
-        raise UserError(f"{place}: is_impossible is {_shown(impossible)}. Write true or false.")
-    given = fields.get("answers", fields.get("answer"))
+def _answers(record: Record) -> list[Marked] | None:
+    stated = record.get("is_impossible")
+    if stated not in (None, True, False, "1", "0"):
+        raise record.wrong("is_impossible", stated, "Write true or false.")
+    impossible, given, answers = stated in (True, "1"), record.get("answers", "answer"), []
     if given is None:
         return [] if impossible else None
-    if isinstance(given, dict):  # Hugging Face keeps a list for each key.
-        given = _lowered(given)
-        texts, starts = (_as_list(given.get(key)) for key in ("text", "answer_start"))
-        if "text" not in given or starts and len(starts) != len(texts) and any(texts):
-            raise UserError(f"{place}: answers must have a text for each answer_start.")
-        pairs = list(zip(texts, starts or [None] * len(texts)))
-    else:
-        each = [
-            _lowered(one) if isinstance(one, dict) else {"text": one} for one in _as_list(given)
-        ]
-        pairs = [(one.get("text"), one.get("answer_start")) for one in each]
-    answers = []
-    for text, start in pairs:
-        if not isinstance(text, str):
-            raise UserError(f"{place}: an answer's text is {_shown(text)}, and must be a string.")
-        if start is not None and not str(start).removeprefix("-").removesuffix(".0").isdecimal():
-            raise UserError(f"{place}: answer_start is {_shown(start)}. Give a whole number.")
-        if text.strip():
-            answers.append(Marked(text, None if start is None else int(float(start))))
+    for one in _as_list(given):
+        answer = record._replace(fields=one if isinstance(one, dict) else {"text": one})
+        # Hugging Face keeps a list for each key.
+        texts = _as_list(answer.require("text", object, "Give each answer's text."))
+        starts = _as_list(answer.get("answer_start")) or [None] * len(texts)
+        if len(starts) != len(texts) and any(texts):
+            raise UserError(f"{record.place}: answers must have a text for each answer_start.")
+        for text, start in zip(texts, starts):
+            if not isinstance(text, str):
+                raise record.wrong("an answer's text", text, "It must be a string.")
+            if start is not None and not re.fullmatch(r"-?\d{1,18}(\.0)?", as_text(start)):
+                raise record.wrong("answer_start", start, "Give a whole number in the context.")
+            if text.strip():
+                answers.append(Marked(text, None if start is None else int(float(start))))
     if impossible and answers:
         raise UserError(
-            f"{place} has an answer, though is_impossible is true. Remove one of the two, or move "
-            "the answer to plausible_answers."
+            f"{record.place} has an answer, though is_impossible is true. Remove one of the two, "
+            "or move the answer to plausible_answers."
         )
     return answers
-
-
-def _field(fields: dict[str, Any], key: str, kind: type, place: str) -> Any:
-    if key not in fields:
-        raise UserError(
-            f"{place} has no key {key}, but {excerpt(', '.join(fields)) or 'none'}. {_FORMS}"
-        )
-    if not isinstance(fields[key], kind):
-        raise UserError(f"{place}: {key} is {_shown(fields[key])}, and must be {_KINDS[kind]}.")
-    return fields[key]
-
-
-def _lowered(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower(): value for key, value in fields.items()}
 
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _shown(value: Any) -> str:
-    return excerpt(json.dumps(value, ensure_ascii=False, default=str), 60)
+def locate(question: Question) -> range | None:
+    """The characters of the first answer that is in the context, without spaces around them."""
+    for answer in sorted(question.answers or (), key=lambda one: not _is_there(one, question)):
+        if (start := _nearest(answer, question.context)) is not None:
+            return range(start, start + len(answer.text.strip()))
+    return None
+
+
+def is_usable(question: Question) -> bool:
+    """Whether a loss can be worked out. One whose answer is lost is not unanswerable."""
+    return not question.answers or locate(question) is not None
+
+
+def report_offsets(questions: Sequence[Question], name: str, fate_of_lost: str) -> None:
+    moved, unplaced, lost = (list[tuple[Question, Marked]]() for _ in range(3))
+    for question in questions:
+        for answer in question.answers or ():
+            if not _is_there(answer, question):
+                is_lost = _nearest(answer, question.context) is None
+                kind = lost if is_lost else unplaced if answer.start is None else moved
+                kind.append((question, answer))
+    for found, fault, fate in (
+        (moved, "not at their stated offset", "Each is taken where it occurs nearest to that."),
+        (unplaced, "without an answer_start", "Each is taken where it first occurs."),
+        (lost, "not at their stated offset, nor anywhere in the context", fate_of_lost),
+    ):
+        if found:
+            question, answer = found[0]
+            log.warning(
+                f"Answers in {name} {fault}: {len(found):,}. The first is "
+                f'"{excerpt(answer.text, 40)}", of question {excerpt(question.id)}. {fate}'
+            )
+
+
+def _is_there(answer: Marked, question: Question) -> bool:
+    start = answer.start
+    return start is not None and start >= 0 and question.context.startswith(answer.text, start)
+
+
+def _nearest(answer: Marked, context: str) -> int | None:
+    text = answer.text.strip()
+    stated = min(max(answer.start or 0, 0), len(context)) + answer.text.index(text)
+    around = context.find(text, stated), context.rfind(text, 0, stated + len(text))
+    return min((at for at in around if at >= 0), key=lambda at: abs(at - stated), default=None)

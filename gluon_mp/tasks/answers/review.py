@@ -6,8 +6,7 @@ from gluon_mp.base.console import log
 from gluon_mp.data.results import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.answers.answerer import Found, score
-from gluon_mp.tasks.answers.offsets import locate, report_offsets
-from gluon_mp.tasks.answers.reading import Question, with_distinct_ids
+from gluon_mp.tasks.answers.reading import Question, locate, report_offsets, with_distinct_ids
 
 
 def summary(name: str, questions: Sequence[Question]) -> str:

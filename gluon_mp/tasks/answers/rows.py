@@ -8,8 +8,7 @@ import numpy as np
 
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.encoders.windows import windows
-from gluon_mp.tasks.answers.offsets import locate
-from gluon_mp.tasks.answers.reading import Question
+from gluon_mp.tasks.answers.reading import Question, locate
 
 NOWHERE = (0, 0)  # A row with no answer points at its first token.
 _USUAL_STRIDE = 128

@@ -21,8 +21,7 @@ from gluon_mp.tasks.answers import review
 from gluon_mp.tasks.answers.answerer import Answerer, Choosing, as_json, score, weakness
 from gluon_mp.tasks.answers.demo import demonstration
 from gluon_mp.tasks.answers.flags import DataFlags, Flags
-from gluon_mp.tasks.answers.offsets import is_usable, report_offsets
-from gluon_mp.tasks.answers.reading import Question, read_questions
+from gluon_mp.tasks.answers.reading import Question, is_usable, read_questions, report_offsets
 from gluon_mp.tasks.answers.rows import NOWHERE, Windowing
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Batch, Metrics, Report

@@ -1,21 +1,22 @@
-"""Finding the texts and the label among the columns of a training file."""
+"""Finding the texts and the label among a training file's columns, and again in a later file."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags, listed
-from gluon_mp.data.headers import NO_VALUE, column, column_name, is_number
-from gluon_mp.data.sources import Json
-from gluon_mp.data.table import Table, is_position
+from gluon_mp.data.headers import NO_VALUE, is_number
+from gluon_mp.data.records import Json
+from gluon_mp.data.sample import column, column_name, is_id_name, is_position
+from gluon_mp.data.table import Table
 from gluon_mp.tasks.classification.notation import indicates
 
 TAGS = "For a tag on each word, use finetune_tagger."
 _LABELS = "label labels goldlabel category class intent sentiment score rating target isduplicate"
-USUAL_LABELS = _LABELS.split()
+_USUAL_LABELS = _LABELS.split()
 _TEXTS = (
     "sentence1,sentence2 text1,text2 texta,textb premise,hypothesis question1,question2 "
     "question,sentence question,answer text,textpair "
@@ -23,6 +24,7 @@ _TEXTS = (
 )
 # In a training file, one of these may be half of a pair. A model knows how many texts it takes.
 _LESSER_TEXTS = "tweet body description commenttext reviewtext post sms document query title"
+_ONE_OR_BOTH = "--text_columns, which takes one column or a pair"
 
 
 @dataclass(frozen=True)
@@ -46,30 +48,31 @@ class Layout(NamedTuple):
 def open_table(
     path: Path, flags: TableFlags, encoding: str, wanted: Columns, *, whole: bool
 ) -> Table:
+    """A file that is not read `whole` is one to predict, and so may be plain lines."""
     asked = [name for name in (*wanted.texts, *wanted.labels) if not is_position(name)]
-    known = [*asked, *wanted.header, *USUAL_LABELS, *_TEXTS.replace(",", " ").split()]
+    known = [*asked, *wanted.header, *_USUAL_LABELS, *_TEXTS.replace(",", " ").split()]
     named = bool(asked) and not wanted.header
-    return Table(path, flags, encoding, known=known, named=named, whole=whole)
+    lines = not (whole or flags.texts or flags.header == "yes")
+    return Table(path, flags, encoding, known=known, named=named, whole=whole, may_be_lines=lines)
 
 
 def training_layout(table: Table, label_column: str | None, multi: bool) -> Layout:
     texts = [table.require(name, "--text_columns") for name in table.flags.texts]
-    texts = texts or usual_texts(table)
-    labels = asked_labels(table, label_column) or usual_label(table, texts, multi)
+    texts = texts or _usual_texts(table)
+    labels = asked_labels(table, label_column) or _usual_label(table, texts, multi)
     labels = labels or _likely_labels(table, texts, multi)
     if not texts:
-        texts = [at for at in data_columns(table) if at not in labels]
-        if len(texts) == 2 and (short := [at for at in texts if repeats_words(table, at)]):
-            table.warn(
-                f"Column {table.name_of(short[0])} of {table.name} has few values, and is taken "
-                "as half of a pair of texts. If it is not, give --text_columns."
-            )
+        texts = [at for at in _data_columns(table) if at not in labels]
+        if len(texts) == 2 and any(_repeats_words(table, at) for at in texts):
+            raise table.choice("text", texts, _ONE_OR_BOTH)
     if len(texts) not in (1, 2) or set(labels) & set(texts):
         raise UserError(
             f"Name one or two columns of {table.name} with --text_columns. {table.columns_listed}."
         )
-    if len(texts) == 1 and not table.flags.texts:
-        _warn_of_unread_prose(table, Layout(texts, labels))
+    unread = [at for at in _data_columns(table) if at not in (*texts, *labels)]
+    prose = [at for at in unread if table.mean_words(at) >= 3]
+    if len(texts) == 1 and prose and not table.flags.texts:
+        raise table.choice("text", texts + prose, _ONE_OR_BOTH)
     return Layout(texts, labels)
 
 
@@ -96,40 +99,24 @@ def judge_first_row(table: Table, label: int, classes: Collection[str]) -> None:
     raise table.header_or_row(table.sample[0], f"no other row has the label {first!r}")
 
 
-def usual_texts(table: Table, count: int = 0, *, lesser: bool = False) -> list[int]:
+def _usual_texts(table: Table, count: int = 0, *, lesser: bool = False) -> list[int]:
     """By their names. A `count` of 0 is one or two."""
     names, usual = set(map(column_name, table.header)), f"{_TEXTS} {_LESSER_TEXTS * lesser}"
     groups = [group.split(",") for group in usual.split()]
     groups = [group for group in groups if set(group) <= names and count in (0, len(group))]
     found = [[table.require(name, "--text_columns") for name in group] for group in groups]
-    others = [at for group in found for at in group if at not in found[0]]
-    if others:
-        _warn_of_choice(table, "text", found[0], others[0], "--text_columns")
+    if others := [at for group in found for at in group if at not in found[0]]:
+        raise table.choice("text", found[0] + others, _ONE_OR_BOTH)
     return found[0] if found else []
 
 
-def usual_label(table: Table, texts: list[int], multi: bool) -> list[int]:
-    found = [at for at in map(table.find, USUAL_LABELS) if at is not None and at not in texts]
+def _usual_label(table: Table, texts: list[int], multi: bool) -> list[int]:
+    found = [at for at in table.find_all(_USUAL_LABELS) if at not in texts]
     if multi and len(indicators := _indicators(table)) > 1 and set(found) <= set(indicators):
         return []  # With a column for each label, one of them may be called `target`.
-    if len(found) > 1:
-        _warn_of_choice(table, "label", found[:1], found[1], "--label_column")
+    if len(found) > 1 and not table.find_all(_USUAL_LABELS[:3]):  # Those say what they are.
+        raise table.choice("label", found, "--label_column")
     return found[:1]
-
-
-def _warn_of_choice(table: Table, role: str, chosen: list[int], other: int, flag: str) -> None:
-    table.warn(
-        f"{table.name}: {' and '.join(map(table.name_of, chosen))} is taken as the {role}, and "
-        f"{table.name_of(other)} is not read. To choose, give {flag}."
-    )
-
-
-def _warn_of_unread_prose(table: Table, layout: Layout) -> None:
-    """It may be half of a pair. `usual_texts` has warned of those with usual names."""
-    for at in sorted({*data_columns(table)} - {*layout.texts, *layout.labels}):
-        cells, is_usual = table.column(at), column_name(table.name_of(at)) in _TEXTS.split()
-        if not is_usual and sum(len(cell.split()) for cell in cells) >= 3 * len(cells):
-            _warn_of_choice(table, "text", layout.texts, at, "--text_columns")
 
 
 def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:
@@ -137,12 +124,12 @@ def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:
     indicators = _indicators(table)
     if multi and len(indicators) > 1:
         return indicators
-    data = data_columns(table)
+    data = _data_columns(table)
     ends = [at for at in data[-1:] + data[:1] if at not in texts]
     if ends and len(data) > 1 and table.named_width in (2, 3) and len(indicators) < 2:
         label = min(ends, key=lambda at: sum(map(len, table.column(at))))
         if texts and (others := [at for at in data if at not in (*texts, label)]):
-            _warn_of_choice(table, "label", [label], others[0], "--label_column")
+            raise table.choice("label", [label, *others], "--label_column")
         return [label]
     lists = [cell for cell in table.sample[0].cells if isinstance(cell, Json) and cell.is_list]
     hint = " For a column for each label, give --label_type multi." * (len(indicators) > 1)
@@ -162,9 +149,85 @@ def _indicators(table: Table) -> list[int]:
     return [at for at in range(table.named_width) if is_indicator(table.column(at))]
 
 
-def data_columns(table: Table, at_least: int = 3) -> list[int]:
+def _data_columns(table: Table, at_least: int = 3) -> list[int]:
     return [at for at in range(table.named_width) if not table.holds_ids(at, at_least)]
 
 
-def repeats_words(table: Table, position: int) -> bool:
+def _repeats_words(table: Table, position: int) -> bool:
     return len(set(table.column(position))) < min(20, len(table.sample) / 4)
+
+
+def find_texts(table: Table, trained: Columns, asked: Sequence[str]) -> list[int]:
+    count = len(trained.texts)  # 0 for a model from elsewhere, which does not say.
+    if asked:
+        if len(asked) not in ((count,) if count else (1, 2)):
+            raise UserError(f"This model reads {count or '1 or 2'} --text_columns.")
+        return [table.require(name, "--text_columns") for name in asked]
+    if named := _by_name(table, trained.texts, trained):
+        return named
+    labels = table.find_all(_USUAL_LABELS)
+    data = [at for at in _data_columns(table, at_least=1) if at not in labels]
+    only_column = table.width == 1 and not labels and not any(map(is_id_name, table.header))
+    if only_column and count <= 1 or table.width == count == len(data):
+        return list(range(table.width))  # There is room only for the texts, whatever their names.
+    had_names = not all(map(is_position, trained.texts))
+    if not had_names:  # So this file's own decide.
+        if found := _usual_texts(table, count, lesser=True):
+            return found
+        if len(data) == (count or 1):
+            return data
+    found = _by_place(table, trained.texts, trained)
+    if found and (had_names or set(found) <= set(data)) and not _misses_prose(table, found, data):
+        return found
+    cause = "has no column" if had_names else "does not seem to have texts in column"
+    raise UserError(
+        f"{table.name} {cause} {' and '.join(trained.texts) or 'text'}. {table.columns_listed}; "
+        "name the texts with --text_columns."
+    )
+
+
+def find_label_columns(table: Table, trained: Columns, texts: list[int]) -> list[int]:
+    """No column, if the file has no labels."""
+    found = _by_name(table, trained.labels, trained)
+    if not found and len(trained.labels) < 2:
+        found = _usual_label(table, texts, multi=False)
+    if not found and not trained.labels:  # The model does not say, but there may be no choice.
+        others = [at for at in _data_columns(table) if at not in texts]
+        found = others if len(others) == 1 else []
+    if not found:
+        found = _by_place(table, trained.labels, trained)
+        if any(at >= table.width or table.header and table.holds_ids(at) for at in found):
+            return []
+    return [] if set(found) & set(texts) else found
+
+
+def _by_name(table: Table, names: Sequence[str], trained: Columns) -> list[int]:
+    """A position means the same only under the same header."""
+    ours, theirs = (list(map(column_name, header)) for header in (table.header, trained.header))
+    if any(map(is_position, names)) and not (ours and ours == theirs):
+        return []
+    found = table.find_all(names)
+    return found if len(found) == len(names) else []
+
+
+def _by_place(table: Table, names: Sequence[str], trained: Columns) -> list[int]:
+    """Where they were in training, if one of the two files has no names for them."""
+    if all(map(is_position, names)):
+        return list(map(int, names))
+    if table.header or table.width != len(trained.header) or set(names) - set(trained.header):
+        return []
+    return list(map(trained.header.index, names))
+
+
+def _misses_prose(table: Table, chosen: list[int], data: list[int]) -> bool:
+    """Whether single words are chosen, such as names or dates, and sentences are left."""
+
+    def length(at: int) -> int:
+        return sum(map(len, table.column(at)))
+
+    left = [at for at in data if at not in chosen and not _repeats_words(table, at)]
+    return any(
+        table.mean_words(at) < 1.2 and table.mean_words(other) >= 1.5 and length(other) > length(at)
+        for at in chosen
+        for other in left
+    )

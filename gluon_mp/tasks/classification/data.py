@@ -11,8 +11,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.tasks.classification import glue
 from gluon_mp.tasks.classification.examples import Examples, read_scored, read_training
 from gluon_mp.tasks.classification.flags import Flags
-from gluon_mp.tasks.classification.label_types import find_labels
-from gluon_mp.tasks.classification.labels import Labels
+from gluon_mp.tasks.classification.labels import Labels, find_labels
 
 DEMO_FILE = Path(__file__).with_name("demo.tsv")
 

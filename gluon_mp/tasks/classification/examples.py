@@ -7,15 +7,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.flags import TableFlags, listed
 from gluon_mp.data.headers import NO_VALUE
-from gluon_mp.data.rows import Row
+from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name
-from gluon_mp.tasks.classification import columns, matching, notation
+from gluon_mp.tasks.classification import columns, notation
 from gluon_mp.tasks.classification.columns import Columns, Layout
 
 Texts = tuple[str, ...]
@@ -92,16 +93,16 @@ def read_scored(
     asked = asked or Columns()
     wanted = Columns(asked.texts or trained.texts, asked.labels or trained.labels, trained.header)
     table = columns.open_table(path, flags, encoding, wanted, whole=True)
-    texts = matching.find_texts(table, trained, asked.texts)
+    texts = columns.find_texts(table, trained, asked.texts)
     labels = columns.asked_labels(table, ",".join(asked.labels))
-    labels = labels or matching.find_labels(table, trained, texts)
+    labels = labels or columns.find_label_columns(table, trained, texts)
     if len(labels) == 1:
         columns.judge_first_row(table, labels[0], classes)
     if placeholder := _placeholder(table, labels, classes):
         cause = f"Every label of {table.name} is {placeholder}, so it counts as unlabelled"
         if not optional:
             raise UserError(f"{cause} and cannot be scored. To label it, use predict.")
-        table.warn(f"{cause}: it gets predictions and no score.")
+        log.warning(f"{cause}: it gets predictions and no score.")
         labels = []
     if not labels and not optional:
         raise UserError(
@@ -127,7 +128,7 @@ def take_examples(table: Table, layout: Layout) -> Examples:
     if blank := [line for line, texts in zip(found.lines, found.texts) if not all(texts)]:
         if len(blank) == len(found.lines):
             raise UserError(f"Every row of {table.name} has a blank text. Check --text_columns.")
-        table.warn(
+        log.warning(
             f"{table.name}: {len(blank):,} rows have a blank text, first {table.unit} {blank[0]}."
         )
     return found

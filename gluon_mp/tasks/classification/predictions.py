@@ -9,10 +9,10 @@ import numpy as np
 from gluon_mp.base.console import Progress, log
 from gluon_mp.data.flags import PredictionFlags, listed
 from gluon_mp.data.results import as_tsv, write_table
-from gluon_mp.data.rows import Row, look_ahead
+from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
-from gluon_mp.data.text import excerpt
-from gluon_mp.tasks.classification import columns, matching
+from gluon_mp.data.text import excerpt, look_ahead
+from gluon_mp.tasks.classification import columns
 from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
 from gluon_mp.tasks.classification.classifier import Classifier
 from gluon_mp.tasks.classification.columns import Columns
@@ -33,7 +33,7 @@ def predict_table(
     answers, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
     wanted = Columns(flags.texts or trained.texts, asked, trained.header)
     table = columns.open_table(source, flags, encoding, wanted, whole=False)
-    texts = matching.find_texts(table, trained, flags.texts)
+    texts = columns.find_texts(table, trained, flags.texts)
     kept = [table.require(name, "--keep_columns") for name in asked]
     table.doubt_first_row()
     read = " and ".join(map(table.name_of, texts))
@@ -70,7 +70,7 @@ def _warn_of_unread_prose(table: Table, read: list[int], labels: Labels) -> None
     """Plain lines, such as `it costs 1,000 a day`, may look like a table with no header."""
     unread = {cell for at in range(table.width) if at not in read for cell in table.column(at)}
     if prose := sorted(cell for cell in unread - set(labels.classes or []) if " " in cell):
-        table.warn(
+        log.warning(
             f"{table.name} has {table.width} columns, so {excerpt(prose[0], 40)!r} is not read. If "
             "each line is one text, give --separator tab. To choose columns, give --text_columns."
         )

@@ -4,23 +4,14 @@ import enum
 import glob
 import io
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.records import is_json, read_records
-from gluon_mp.data.text import PIECE, ending, excerpt, raw_lines
-
-_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-_REFUSED = {
-    ".npz": "is GluonNLP's prepared input, which holds pickled objects. Give the text itself.",
-    ".csv .tsv .xlsx .parquet": "is a table, and a masked language model reads running text. Save "
-    "the column of texts as a .txt file, or as JSONL.",
-    ".bz2 .xz .zst .zip .tar .tgz": "is packed in another way than by gzip alone. Unpack it.",
-}
+from gluon_mp.data.formats import JSON, TEXT, File, open_file
+from gluon_mp.data.text import PIECE, excerpt
 
 
 class Begins(enum.IntEnum):
@@ -47,45 +38,25 @@ class Documents:
 
     def pieces(self) -> Iterator[Piece]:
         for path in self.files:
-            pieces = self._read(path)
+            pieces = self._read(open_file(path, self.encoding, (TEXT, JSON)))
             if (first := next(pieces, None)) is None:
                 raise UserError(f"{path} is empty: it has no text. Leave it out of {self.flag}.")
             yield from itertools.chain([first], pieces)
 
     def first_example(self) -> str:
-        path = self.files[0]
-        kind = "plain text"
-        if self._holds_json(path):
-            kind = f"the field {excerpt(next(self._fields(path))[0])}"
-        return f"First line of {path} ({kind}): {excerpt(next(self.pieces()).text.strip())}"
+        file = open_file(self.files[0], self.encoding, (TEXT, JSON))
+        kind = "plain text" if file.format is TEXT else f"the field {self.text_field or 'text'}"
+        return f"First line of {file.name} ({kind}): {excerpt(next(self.pieces()).text.strip())}"
 
-    def _read(self, path: Path) -> Iterator[Piece]:
-        if not self._holds_json(path):
-            yield from _split(self._lines(path), after_blank=Begins.DOCUMENT)
+    def _read(self, file: File) -> Iterator[Piece]:
+        if file.format is TEXT:
+            yield from _split(file.pieces, after_blank=Begins.DOCUMENT)
             return
-        for _, text in self._fields(path):
-            file = io.StringIO(text, newline=None)
-            lines = map(file.readline, itertools.repeat(PIECE))
+        for record in file.records():
+            cure = "Name a key that holds a string with --text_field."
+            text = io.StringIO(record.require(self.text_field or "text", str | None, cure), None)
+            lines = map(text.readline, itertools.repeat(PIECE))
             yield from _split(itertools.takewhile(bool, lines), after_blank=Begins.LINE)
-
-    def _lines(self, path: Path) -> Iterator[str]:
-        return raw_lines(path, self.encoding, newline=None, in_pieces=True)
-
-    def _holds_json(self, path: Path) -> bool:
-        """Whatever its name: WikiExtractor's files, for one, have no ending."""
-        first = next(filter(str.strip, self._lines(path)), "")
-        return is_json(path) or bool(_STARTS_AS_JSON.match(first))
-
-    def _fields(self, path: Path) -> Iterator[tuple[str, str]]:
-        """The name and text of each record's field."""
-        for line, fields in read_records(path, self.encoding):
-            name = _find_field(fields, self.text_field)
-            if name is None or not isinstance(fields[name], str | None):
-                raise UserError(
-                    f"{path}, line {line} has no string in a field {self.text_field or 'text'}. "
-                    f"Its fields are: {excerpt(', '.join(fields))}. Name one with --text_field."
-                )
-            yield name, fields[name] or ""
 
 
 def find_files(flag: str, patterns: Sequence[str]) -> list[Path]:
@@ -94,9 +65,6 @@ def find_files(flag: str, patterns: Sequence[str]) -> list[Path]:
     for pattern in patterns:
         for part in [pattern] if Path(pattern).exists() else pattern.split(","):
             found |= {path.resolve(): path for path in _matches(flag, part)}
-    for path, (endings, reason) in itertools.product(found.values(), _REFUSED.items()):
-        if ending(path) in endings.split():
-            raise UserError(f"{path} {reason}")
     return sorted(found.values(), key=Path.absolute)
 
 
@@ -113,19 +81,11 @@ def _matches(flag: str, pattern: str) -> list[Path]:
     raise UserError(f"{flag} {pattern} matches no file. Check the path, or the glob.")
 
 
-def _find_field(fields: dict[str, Any], given: str | None) -> str | None:
-    wanted = given or "text"
-    if wanted in fields:
-        return wanted
-    alike = [name for name in fields if name.strip().casefold() == wanted.casefold()]
-    return alike[0] if len(alike) == 1 else None
-
-
 def _split(lines: Iterable[str], after_blank: Begins) -> Iterator[Piece]:
     """`lines` have their endings, and a long one comes in parts. Pieces end between words."""
     begins, rest, is_blank = Begins.DOCUMENT, "", True
     for part in itertools.chain(lines, ["\n"]):
-        text, rest, ends_line = rest + part, "", part.endswith("\n")
+        text, rest, ends_line = rest + part, "", part.endswith(("\n", "\r"))
         if not ends_line and (space := text.rfind(" ")) > 0:
             text, rest = text[:space], text[space:]
         if text.strip():

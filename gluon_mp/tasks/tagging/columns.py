@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.sample import Row, Sample, is_position
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
 from gluon_mp.tasks.tagging.sentences import TAG_NAMES, WORD_NAMES, Choice, Sentence
@@ -33,13 +34,14 @@ class Columns:
         first = [cell.lower() for cell in rows[0]]
         named = set(first) & set(WORD_NAMES) and set(first) & set(TAG_NAMES)
         self._header = rows.pop(0) if named and len(rows) > 1 else None
-        self._cells = [[row[at] for row in rows] for at in range(self.width)]
         least_width = 3 if tagged and trained.width != 3 else 2  # Number, word and any tag.
-        self._numbered = self.width >= least_width and _counts_words(self._cells[0])
+        self._numbered = self.width >= least_width and _counts_words([row[0] for row in rows])
         self._conllu = self._numbered and self.width == len(_CONLLU)
         self._names = first if self._header else _CONLLU if self._conllu else []
         if sample and sample[0].startswith("# global.columns ="):  # CoNLL-U Plus.
             self._names, self._conllu = sample[0].lower().split()[3:], self._numbered
+        header = self._names or [""] * self.width
+        self._sample = Sample(name, header, [Row(0, row) for row in rows])
 
         # A file to predict may be the training file's layout without its tags.
         word = asked.word or self._if_here(trained.word, trained.width - self.width in (0, 1))
@@ -121,16 +123,10 @@ class Columns:
 
     def _find(self, flag: str, asked: str | None, usual: tuple[str, ...], default: int) -> int:
         if asked is None:
-            return next((self._names.index(n) for n in usual if n in self._names), default)
-        if asked.lower() in self._names:
-            return self._names.index(asked.lower())
-        if re.fullmatch("-?[0-9]{1,4}", asked) and -self.width <= int(asked) < self.width:
-            return int(asked) % self.width
-        names = f", or one of {', '.join(self._names)}" if self._names else ""
-        raise UserError(
-            f"--{flag} {asked} is not in {self._name}. Give a position from 0 to "
-            f"{self.width - 1}{names}."
-        )
+            return next(iter(self._sample.find_all(usual)), default)
+        if asked.startswith("-") and is_position(asked[1:]):
+            asked = str(self.width - int(asked[1:]))
+        return self._sample.require(asked, f"--{flag}")
 
     def _find_tag(self, asked: str | None) -> int | None:
         if self.width == 1 + self._numbered:
@@ -138,21 +134,18 @@ class Columns:
         at = self._find("tag_column", asked, TAG_NAMES, self.width - 1)
         if at == self._word:
             raise UserError(f"--word_column and --tag_column are both column {at} of {self._name}.")
-        if asked is None and not self._conllu and set(self._cells[at]) != {OUTSIDE}:
+        if asked is None and not self._conllu and set(self._sample.column(at)) != {OUTSIDE}:
             others = [n for n in range(self.width) if n != self._word]
-            entities = [n for n in others if marks_entities(self._cells[n])]
+            entities = [n for n in others if marks_entities(self._sample.column(n))]
             # CoNLL-2003 has chunks before its entities, and numbered files add notes after them.
             is_doubtful = self._numbered and not self._names and len(entities) > 1
             if entities and (at not in entities or is_doubtful):
-                raise UserError(
-                    f"{self._name} has entities' tags in column {' and '.join(map(str, entities))}"
-                    f", and column {at} would be read. Choose one with --tag_column."
-                )
+                raise self._sample.choice("tags", sorted({at, *entities}), "--tag_column")
         return at
 
     def _doubt_words(self) -> None:
-        words = self._cells[self._word]
-        if sum(len(word.split()) for word in words) > 3 * len(words):
+        words = self._sample.column(self._word)
+        if self._sample.mean_words(self._word) > 3:
             raise UserError(
                 f"{self._name} has whole texts in column {self._word}, and a tagger needs a word "
                 "on each line. For a label per text, use finetune_bert. If they are words, give "
@@ -178,7 +171,7 @@ def _is_mark(line: str) -> bool:
 def _counts_words(cells: list[str]) -> bool:
     """Whether a column numbers the words of each sentence."""
     numbers = [cell for cell in cells if not _NO_WORD.fullmatch(cell)]
-    if not all(re.fullmatch("[0-9]{1,9}", number) for number in numbers):
+    if not all(map(is_position, numbers)):
         return False
     counted = list(map(int, numbers))
     return all(now in (0, 1, before + 1) for before, now in zip([0, *counted], counted))

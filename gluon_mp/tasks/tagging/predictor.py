@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gluon_mp.base.console import Progress, log
 from gluon_mp.data.output import open_output
-from gluon_mp.data.rows import look_ahead
+from gluon_mp.data.text import look_ahead
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.tagging.flags import TagFlags, WordFlags
 from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences

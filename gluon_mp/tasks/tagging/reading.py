@@ -1,29 +1,34 @@
 """Sentences from a user's file, one at a time: CoNLL, CoNLL-U, JSON records or plain text."""
 
 import itertools
-import json
-import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import listed
-from gluon_mp.data.records import is_json, parse_records, read_records
-from gluon_mp.data.rows import look_ahead
-from gluon_mp.data.sources import parquet_records
-from gluon_mp.data.text import ending, input_name, read_lines
+from gluon_mp.data.formats import CONLL, JSON, RECORDS, TEXT, TSV, File, open_file
+from gluon_mp.data.records import Record
+from gluon_mp.data.sample import is_position
+from gluon_mp.data.text import look_ahead
 from gluon_mp.tasks.tagging.columns import DOCUMENT_MARK, Columns, is_comment
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed
-from gluon_mp.tasks.tagging.records import Keys
-from gluon_mp.tasks.tagging.sentences import Choice, Sentence, Sentences, split_words
+from gluon_mp.tasks.tagging.sentences import (
+    TAG_NAMES,
+    WORD_NAMES,
+    Choice,
+    Sentence,
+    Sentences,
+    split_words,
+)
 
 InputFormat = Literal["conll", "jsonl", "text"]
 NO_CHOICE = Choice()
 _SAMPLE = 2000  # Lines, from which a file's layout is found.
 _LONGEST_SENTENCE = 300  # Words, that anyone would write.
-_STARTS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"\w+"\s*:')
+_STATED = {"conll": CONLL, "jsonl": JSON, "text": TEXT, None: None}
+_WHOLE_TEXT = "For a label of the whole text, use finetune_bert."
 
 
 class SentenceFile:
@@ -41,20 +46,14 @@ class SentenceFile:
         known_tags: Collection[str] = (),
     ) -> None:
         """Unless `tagged`, no tags are read, and plain text is possible too."""
-        self.name, self.layout, self.width = input_name(path), "no sentences", 0
+        file = open_file(path, encoding, (CONLL, TSV, *RECORDS, TEXT), _STATED[form])
+        self.name, self.layout, self.width = file.name, "no sentences", 0
         self._wanted = asked, trained, tagged
         self._tag_names = listed(asked.tag_names or trained.tag_names)
-        if ending(path) == ".parquet":
-            self._sentences = self._from_records(parquet_records(path))
-        elif form == "jsonl" or form is None and is_json(path):
-            self._sentences = self._from_records(read_records(path, encoding))
-        elif ending(path) in (".csv", ".xlsx", ".xls") and form is None:
-            raise UserError(
-                f"{path} is a table. Give CoNLL (on each line a word, a tab and its tag, and a "
-                "blank line after each sentence), CoNLL-U, or JSONL with lists of words and tags."
-            )
+        if file.format in RECORDS:
+            self._sentences = self._from_records(file.records())
         else:
-            self._sentences = self._from_lines(path, encoding, form, known_tags)
+            self._sentences = self._from_lines(file, form, known_tags)
 
     def __iter__(self) -> Iterator[Sentence]:
         for sentence in self._sentences:
@@ -62,24 +61,30 @@ class SentenceFile:
                 sentence = sentence._replace(tags=[self._named(t, sentence) for t in sentence.tags])
             yield sentence
 
-    def _from_records(self, records: Iterable[tuple[int, dict[str, Any]]]) -> Iterator[Sentence]:
-        records = iter(records)
-        if (first := next(records, None)) is None:
+    def _from_records(self, records: Iterator[Record]) -> Iterator[Sentence]:
+        """The first one says which keys are the words and the tags."""
+        (asked, trained, tagged), first = self._wanted, next(records, None)
+        if first is None:
             return iter(())
-        keys = Keys(self.name, first[1], *self._wanted)
-        self.layout = keys.describe()
-        return itertools.starmap(keys.sentence, itertools.chain([first], records))
+        word = asked.word or _usual_key(first, trained.word, WORD_NAMES) or WORD_NAMES[0]
+        tag = (asked.tag or _usual_key(first, trained.tag, TAG_NAMES)) if tagged else None
+        count = len(_items(first, word, "--word_column"))
+        lists = [k for k, v in first.fields.items() if isinstance(v, list) and len(v) == count]
+        if tag and not (asked.tag or trained.tag) and (others := sorted({*lists} - {word, tag})):
+            log.warning(
+                f"{self.name}: {tag} is taken as the tags, and not {' or '.join(others)}. To "
+                "choose, give --tag_column."
+            )
+        self.layout = f"records, words in {word}, {f'tags in {tag}' if tag else 'no tags'}"
+        return (_sentence(record, word, tag) for record in itertools.chain([first], records))
 
     def _from_lines(
-        self, path: Path, encoding: str, form: InputFormat | None, known_tags: Collection[str]
+        self, file: File, form: InputFormat | None, known_tags: Collection[str]
     ) -> Iterator[Sentence]:
-        lines: Iterator[str] = read_lines(path, encoding)
+        lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
         sample = look_ahead(lines, _SAMPLE, len)
         lines, (asked, _, tagged) = itertools.chain(sample, lines), self._wanted
-        if form is None and _STARTS_JSON.match("".join(sample[:5])):
-            ended = (f"{line}\n" for line in lines)
-            return self._from_records(parse_records(ended, self.name, json.JSONDecoder()))
-        if form is None and not (tagged or asked.word or "conll" in ending(path)):
+        if form is None and not (tagged or asked.word or file.format is CONLL):
             form = _columns_or_text(self.name, sample, known_tags)
         if form == "text":
             self.layout = "plain text, a sentence on each line"
@@ -89,7 +94,7 @@ class SentenceFile:
         return columns.sentences(lines)
 
     def _named(self, tag: str, sentence: Sentence) -> str:
-        if not re.fullmatch("[0-9]{1,9}", tag):
+        if not is_position(tag):
             return tag
         if int(tag) >= len(self._tag_names):
             raise UserError(
@@ -115,6 +120,32 @@ def read_sentences(
             "each word, or name the tags' column or key with --tag_column."
         )
     return found
+
+
+def _usual_key(first: Record, trained: str | None, usual: tuple[str, ...]) -> str | None:
+    present = list(filter(None, map(first.key, (trained or "", *usual))))
+    return next((key for key in present if isinstance(first.get(key), list)), [*present, None][0])
+
+
+def _sentence(record: Record, word: str, tag: str | None) -> Sentence:
+    words = _items(record, word, "--word_column")
+    tags = [one.strip() for one in _items(record, tag, "--tag_column")] if tag else []
+    if tag and (len(tags) != len(words) or "" in tags):
+        raise UserError(
+            f"{record.place} has {len(words)} words in {word} and {sum(map(bool, tags))} tags in "
+            f"{tag}. Give each word one tag. {_WHOLE_TEXT}"
+        )
+    return Sentence(words, tags, record.line)
+
+
+def _items(record: Record, key: str, flag: str) -> list[str]:
+    cure = f"It must be a list with a string for each word; see {flag}. {_WHOLE_TEXT}"
+    value = record.require(key, str | list | None, cure) or []
+    if isinstance(value, str):
+        return split_words(value) if flag == "--word_column" else value.split()
+    if not all(isinstance(item, str | int) for item in value):
+        raise record.wrong(key, value, cure)
+    return list(map(str, value))
 
 
 def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) -> InputFormat:

@@ -8,7 +8,8 @@ from typing import Any
 import babel
 from babel.core import get_global
 
-from gluon_mp.data.headers import is_header_word, reads_as_name, words_of
+from gluon_mp.data.headers import HEADER_WORDS, reads_as_name
+from gluon_mp.data.sample import words_of
 
 ROLES = [
     ("source", "target"),
@@ -45,7 +46,7 @@ class LanguageNames:
         if "(" in name and (outside := self.language_of(name.partition("(")[0])):
             return outside
         words = words_of(_REGION.sub(r"\1", name))
-        rest = [word for word in words if not is_header_word(word) and not word.isdigit()]
+        rest = [word for word in words if word not in HEADER_WORDS and not word.isdigit()]
         if whole := self._names.get(" ".join(rest)):
             return whole
         found = {self._names.get(word) for word in rest}

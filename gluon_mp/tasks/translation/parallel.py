@@ -4,17 +4,18 @@ import functools
 import itertools
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.table import Table, is_position
+from gluon_mp.data.headers import is_words_above_sentences
+from gluon_mp.data.sample import is_position
+from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name, read_lines
 from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
 
@@ -38,7 +39,6 @@ class ParallelText:
     encoding: str = "utf-8"
     without: frozenset[int] = frozenset()  # Numbers of pairs.
     flags: TableFlags = TableFlags()
-    _said: set[str] = field(default_factory=set, compare=False)  # A table is read several times.
 
     @classmethod
     def find(
@@ -122,22 +122,22 @@ class ParallelText:
             self.paths[0],
             flags,
             self.encoding,
-            known=[*itertools.chain(*usual), *itertools.filterfalse(is_position, flags.texts)],
+            known=[*itertools.chain(*usual), *flags.texts],
             is_name=names.is_name,
             named=not all(map(is_position, flags.texts)),
-            warn=self._warn,
         )
         if not table.header and not flags.header and names.mentioned(table.sample[0].cells):
             table.take_header(0)
         table.doubt_first_row()
         if flags.texts:
             return self._asked_layout(table)
-        as_given = (flags.header, flags.separator, flags.quotes) == (None, None, None)
+        # Where the first row is in doubt, --header no is the one way to read it as a pair.
+        doubted = flags.header == "no" and is_words_above_sentences(table.sample)
+        as_given = (doubted or not flags.header) and not (flags.separator or flags.quotes)
         if not table.header:
             return _Layout(table, 0, 1, as_given, self._unnamed_width(table))
         for pair in usual:
-            found = [table.find(name) if not is_position(name) else None for name in pair]
-            if found[0] is not None and found[1] is not None:
+            if len(found := table.find_all([x for x in pair if not is_position(x)])) == 2:
                 return _Layout(table, found[0], found[1], as_given)
         if columns := names.columns(table.header):
             return _Layout(table, *columns, False)
@@ -149,13 +149,7 @@ class ParallelText:
 
     def _unnamed_width(self, table: Table) -> int:
         """Of a table whose first two columns are the pair."""
-        width, first = max(2, statistics.median_low(table.widths)), table.sample[0]
-        if table.separator == "\t" and first.used_width() > width:  # Texts seldom hold tabs.
-            width = first.used_width()
-            self._warn(
-                f"{table.place(first.line)} has more columns than most rows, and only two are "
-                "read. Does a text hold a tab?"
-            )
+        width = max(2, statistics.median_low(table.widths))
         if width > 2 and table.holds_ids(0, at_least=1):
             raise UserError(
                 f"The first column of {self} holds numbers or ids. Name the source and the "
@@ -169,11 +163,6 @@ class ParallelText:
             raise UserError("--text_columns needs two columns: the source, then the target.")
         notes = not table.header and table.separator == "\t"  # Only some rows may have one.
         return _Layout(table, columns[0], columns[1], False, max(table.widths) if notes else 0)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.warning(message)
 
 
 def paired_lines(source_file: Path | None, target_file: Path, encoding: str) -> Iterator[Pair]:
