@@ -53,7 +53,7 @@ def native_kernels():
 
 setup(
     name="gluon-mp",
-    version="0.1.0",
+    version="0.3.0",
     description="Data-parallel NLP training on MXNet, with the same result on any devices",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -82,10 +82,10 @@ setup(
         "onednn-cpu-gomp==2023.2.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
-        "scikit-learn>=1.3",
         "sentencepiece>=0.2",
         "tensorboardX>=2.6",
         "tokenizers>=0.20,<1",
+        "tomlkit>=0.12",
         "tqdm>=4.66",
         "tyro>=1.0,<2",
     ],
@@ -104,6 +104,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scikit-learn>=1.3",
         ],
     },
     entry_points={"console_scripts": ["gluon-mp = gluon_mp.cli:main"]},

@@ -11,8 +11,9 @@ import numpy as np
 
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.comm.workers import Workers
+from gluon_mp.config.given import parse
 from gluon_mp.tasks.translation.data import prepare
-from gluon_mp.tasks.translation.gnmt import parse_flags
+from gluon_mp.tasks.translation.gnmt import Flags
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.run_folder import RunFolder
 
@@ -38,9 +39,9 @@ def generate(prefix, pairs):
 def work():
     """What a worker does with its data, without the model."""
     reuse_freed_memory()
-    flags = parse_flags(["--train", "train", "--valid", "valid"])
+    flags = parse("train_gnmt", ["--train", "train", "--valid", "valid"], Flags)
     before, started = megabytes("RssAnon"), time.process_time()
-    with RunFolder(flags.run.save_dir, Workers(), resume=False) as folder:
+    with RunFolder("train_gnmt", flags.run.save_dir, Workers(), resume=False) as folder:
         train = prepare(flags, Workers(), folder).train
     peak = megabytes("VmHWM")  # Later it would count the mapped ids, which workers share.
     lengths = np.column_stack([train.first.lengths, train.second.lengths])

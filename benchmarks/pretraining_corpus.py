@@ -57,7 +57,7 @@ def work(path, objective):
     started = np.array([time.perf_counter(), time.process_time()])
     stream = cached_stream(Documents("--train", [Path(path)], "utf-8", None), vocabulary)
     train, _ = Examples.of(stream, vocabulary, recipe, "--train").split()
-    Frequencies(train)
+    Frequencies([train])
     plan = Plan(train.lengths, Flags.update, Flags.run)
     seconds, cpu_seconds = [time.perf_counter(), time.process_time()] - started
     for epoch in range(2):

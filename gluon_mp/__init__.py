@@ -14,6 +14,7 @@ from gluon_mp.core.update import StepResult
 
 if _typing.TYPE_CHECKING:
     from gluon_mp.loading import Loaded
+    from gluon_mp.training.judge import Result
 
 __all__ = [
     "BucketSampler",
@@ -24,6 +25,7 @@ __all__ = [
     "initialize",
     "load",
     "split_batch",
+    "train",
 ]
 
 
@@ -35,3 +37,18 @@ def load(run_or_model: str | _os.PathLike[str], contexts: _typing.Any = None) ->
     from gluon_mp.loading import Loaded  # Here, as it brings the tokenizers and every task.
 
     return Loaded(run_or_model, contexts)
+
+
+def train(
+    command: str,
+    *,
+    on_event: _typing.Callable[[dict[str, _typing.Any]], object] | None = None,
+    **flags: _typing.Any,
+) -> "Result":
+    """Runs a training command, and returns its best model's `path`, `update`, `valid` and `test`.
+
+    `on_event` is called, in this thread, with each event of metrics.jsonl.
+    """
+    from gluon_mp import worker
+
+    return worker.train(command, on_event, flags)

@@ -1,62 +1,82 @@
 """`gluon-mp COMMAND`. The scripts in `scripts/` are the same commands."""
 
+import functools
 import importlib
 import logging
-import os
 import shlex
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from gluon_mp.base.console import PROGRAM_VARIABLE, show_messages
-from gluon_mp.base.errors import explain
+from gluon_mp.base.console import show_messages
+from gluon_mp.base.errors import RunStopped, explain
 from gluon_mp.cluster.devices import reuse_freed_memory
+from gluon_mp.config.given import from_words
 
-COMMANDS = {
-    "train_transformer": ("tasks.translation.transformer", "Train a translation model."),
-    "train_gnmt": ("tasks.translation.gnmt", "Train a translation model of LSTMs."),
-    "translate": ("tasks.translation.translate", "Translate lines."),
-    "finetune_bert": ("tasks.classification.finetune", "Fine-tune an encoder to label texts."),
-    "pretrain_bert": ("tasks.pretraining.pretrain", "Pre-train BERT on plain text."),
-    "finetune_tagger": ("tasks.tagging.finetune", "Fine-tune an encoder to tag words."),
-    "finetune_squad": ("tasks.answers.finetune", "Fine-tune an encoder to find answers."),
-    "predict": ("commands.predict", "Run a fine-tuned model on a file."),
-    "evaluate": ("commands.evaluate", "Score a model on a labelled file."),
-    "export_bert": ("commands.export", "Write a model for Transformers, or for MXNet alone."),
-    "doctor": ("commands.doctor", "Check that these devices give one device's update."),
-    "launch": ("commands.launch", "Run your own training loop on several processes."),
-    "install_cuda": ("commands.install_cuda", "Install MXNet's CUDA build and its libraries."),
-}
+# The modules in `commands/`, by the command. The tasks bring the others.
+_SHARED = {name: name for name in ("predict", "evaluate", "doctor", "launch", "install_cuda")}
+_SHARED["export_bert"] = "export"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, program: str | None = None) -> int:
     """Returns the exit status: 2 for a user's mistake, 1 for another failure."""
-    command, *flags = (sys.argv[1:] if argv is None else argv) or [""]
-    if command.replace("-", "_") not in COMMANDS:
-        asked = command in ("-h", "--help")
-        listed = "\n".join(f"  {name:19}{text}" for name, (_, text) in COMMANDS.items())
-        print(
-            f"usage: gluon-mp COMMAND [--help]\n\n{listed}",
-            file=sys.stdout if asked else sys.stderr,
-        )
-        return 0 if asked else 2
+    name, *words = (sys.argv[1:] if argv is None else argv) or [""]
+    return exit_status(functools.partial(_run, name, words, program))
+
+
+def script(command: str) -> None:
+    sys.exit(main([command, *sys.argv[1:]], shlex.join([sys.executable, sys.argv[0]])))
+
+
+def exit_status(work: Callable[[], None], tell: Callable[[RunStopped], None] | None = None) -> int:
+    """An error that is no bug gets its message alone, on standard error unless it is told."""
     reuse_freed_memory()
     show_messages()
     for library in ("matplotlib", "sacrebleu", "huggingface_hub"):
         logging.getLogger(library).setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="mxnet|gluonnlp|sklearn|scipy")
-            module = importlib.import_module(f"gluon_mp.{COMMANDS[command.replace('-', '_')][0]}")
-            module.main(flags)
+            warnings.filterwarnings("ignore", module="mxnet|gluonnlp")
+            work()
     except (Exception, KeyboardInterrupt) as error:
         if not (known := explain(error)):
             raise
-        print(known if known.status > 128 else f"Error: {known}", file=sys.stderr)
+        if tell:
+            tell(known)
+        else:
+            print(known if known.status > 128 else f"Error: {known}", file=sys.stderr)
         return known.status
     return 0
 
 
-def script(command: str) -> None:
-    os.environ[PROGRAM_VARIABLE] = shlex.join([sys.executable, sys.argv[0]])
-    sys.exit(main([command, *sys.argv[1:]]))
+def schemas() -> dict[str, type]:
+    """Each command's flags."""
+    from gluon_mp.tasks.all import TASKS
+
+    own = {one.name: one.schema for task in TASKS for one in task.commands}
+    own |= {tool.name: tool.schema for task in TASKS for tool in task.tools}
+    shared = {
+        name: importlib.import_module(f"gluon_mp.commands.{_SHARED[name]}") for name in _SHARED
+    }
+    return own | {name: module.Flags for name, module in shared.items()}
+
+
+def _run(written: str, words: Sequence[str], program: str | None) -> None:
+    if (name := written.replace("-", "_")) in _SHARED:
+        return importlib.import_module(f"gluon_mp.commands.{_SHARED[name]}").main(words)
+    # Only now, as `launch` and `install_cuda` need no task's libraries.
+    from gluon_mp.tasks.all import TASKS, TRAINING
+    from gluon_mp.training.command import run_training
+    from gluon_mp.training.config import resolve
+
+    if command := TRAINING.get(name):
+        return run_training(resolve(command, from_words(name, command.schema, words), program))
+    for tool in (tool for task in TASKS for tool in task.tools if tool.name == name):
+        return tool.main(words)
+    summaries = {
+        name: f"{kind.__doc__}".split(". ")[0].rstrip(".") for name, kind in schemas().items()
+    }
+    listed = "\n".join(f"  {name:19}{summary}." for name, summary in summaries.items())
+    asked = written in ("-h", "--help")
+    print(f"usage: gluon-mp COMMAND [--help]\n\n{listed}", file=sys.stdout if asked else sys.stderr)
+    sys.exit(0 if asked else 2)

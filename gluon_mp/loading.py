@@ -1,51 +1,47 @@
 """From a model's name to its task's predictor, for the commands and for `gluon_mp.load`."""
 
+import dataclasses
+import functools
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import mxnet as mx
 
-from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
+from gluon_mp.config.schema import Values, build, flags_of
 from gluon_mp.core.sharding import as_contexts
-from gluon_mp.encoders.source import no_trained_head, open_stored
+from gluon_mp.encoders.source import no_trained_head
 from gluon_mp.ops.choice import choose_kernels
-from gluon_mp.tasks.answers import predictor as answers
-from gluon_mp.tasks.classification import predictor as classification
-from gluon_mp.tasks.pretraining import predictor as pretraining
-from gluon_mp.tasks.tagging import predictor as tagging
-from gluon_mp.tasks.translation import predictor as translation
-from gluon_mp.tasks.translation.stored import is_translation_model
-from gluon_mp.training.inference_flags import UseFlags
-from gluon_mp.training.predictor import Predictor
+from gluon_mp.tasks.all import TASKS
+from gluon_mp.tasks.spec import Opening, TaskSpec
+from gluon_mp.training.predictor import UseFlags
 
 _in_mxnet = threading.Lock()  # Its Python front end is not thread-safe, even across models.
 
 
-def open_predictor(name: str, job: Job, batch_size: int, *, trained: bool = False) -> Predictor:
-    """With `trained`, a head that is still random is an error, and not only a warning."""
-    if is_translation_model(Path(name)):
-        return translation.Predictor(Path(name), job, batch_size)
-    stored = open_stored(name)
-    card = stored.headed()
-    if card.new_head and trained:
-        raise no_trained_head(name)
-    if card.new_head:
-        log.warning(f"{name} was saved before any update, so its head is random.")
-    match card.head:
-        case "classes" | "multi" | "score":
-            return classification.Predictor(stored.place(job, batch_size))
-        case "words":
-            return pretraining.Predictor(stored.place(job, batch_size))
-        case "tags":
-            return tagging.Predictor(stored.place(job, batch_size))
-        case "answers":
-            return answers.Predictor(stored.place(job, batch_size))
-    raise no_trained_head(name)
+def open_predictor(model: Opening, max_len: int | None = None) -> tuple[TaskSpec, Any]:
+    for task in TASKS:
+        if predictor := task.open(model, max_len):
+            return task, predictor
+    raise no_trained_head(model.name)
+
+
+def with_flags_of_all(summary: str, schemas: Iterable[type | None]) -> type:
+    bases = tuple(filter(None, schemas))[::-1]
+    return dataclasses.make_dataclass(
+        "Flags", [], bases=bases, namespace={"__doc__": summary}, frozen=True
+    )
+
+
+def own_flags(schema: type, given: Values) -> Any:
+    """A command has the flags of all tasks, and a model reads only its own task's."""
+    if others := given.keys() - flags_of(schema).keys():
+        raise UserError(f"--{min(others)} is for another kind of model than {given['model']}.")
+    return build(schema, given)
 
 
 class Loaded:
@@ -58,16 +54,27 @@ class Loaded:
         self._name = os.fspath(name)
         with _in_mxnet:
             job = Job(Workers(), contexts, kernels=choose_kernels("auto", contexts[0]))
-            self._predictor = open_predictor(self._name, job, UseFlags.batch_size)
+            model = Opening(self._name, job, UseFlags.batch_size)
+            self._open = functools.lru_cache(4)(functools.partial(open_predictor, model))
+            self._task, self._predictor = self._open(None)
 
-    def predict(self, texts: Iterable[Any]) -> list[Any]:
-        """An answer for each text, pair of texts or sentence, in order."""
-        return self._call("predict", texts)
+    def predict(self, rows: Iterable[Any], *, top_k: int = 1, max_len: int | None = None) -> list:
+        """An answer for each row, in order. With `top_k` above 1, a list of the best labels."""
+        rows, options = self._checked("predict", rows), {} if top_k == 1 else {"top_k": top_k}
+        if options and "top_k" not in flags_of(self._task.predict_flags):
+            raise UserError(f"top_k is for another kind of model than {self._name}.")
+        with _in_mxnet:
+            return self._open(max_len)[1].predict(rows, **options)
 
-    def translate(self, lines: Iterable[str]) -> list[str]:
-        return self._call("translate", lines)
+    def translate(
+        self, lines: Iterable[str], *, beam_size: int | None = None, nbest: int | None = None
+    ) -> list:
+        """A string for each line. With `nbest`, a list of translations with their scores."""
+        lines = self._checked("translate", lines)
+        with _in_mxnet:
+            return self._predictor.translate(lines, beam_size, nbest)
 
-    def _call(self, method: str, rows: Iterable[Any]) -> list[Any]:
+    def _checked(self, method: str, rows: Iterable[Any]) -> list[Any]:
         if not hasattr(self._predictor, method):
             offered = [name for name in ("predict", "translate") if hasattr(self._predictor, name)]
             cure = f"Call {offered[0]}." if offered else "Fine-tune it first."
@@ -76,6 +83,4 @@ class Loaded:
             raise TypeError(f"{method} takes a list. For one text, call {method}([text])[0].")
         if isinstance(rows, Mapping) or hasattr(rows, "columns"):  # Its rows would be the names.
             raise TypeError(f"{method} takes a list, and not a table. Pass one of its columns.")
-        rows = list(rows)
-        with _in_mxnet:
-            return getattr(self._predictor, method)(rows)
+        return list(rows)

@@ -61,7 +61,7 @@ def off_cpu_0(strict_contexts, monkeypatch):
         return [mx.cpu(context.device_id + 1) for context in devices.choose_contexts(*args)]
 
     monkeypatch.setattr("gluon_mp.cluster.job.choose_contexts", shifted)
-    monkeypatch.setattr("gluon_mp.training.inference_flags.choose_contexts", shifted)
+    monkeypatch.setattr("gluon_mp.training.predictor.choose_contexts", shifted)
 
 
 @pytest.fixture(scope="session")
@@ -80,14 +80,15 @@ def after_update(monkeypatch):
     """Calls a function once, when the run has made that many updates."""
 
     def arrange(count, action):
-        update, pending = Loop._update, [action]
+        update, pending = Loop.update, [action]
 
         def noticing(self, *args):
-            update(self, *args)
-            if self._updater.updates == count and pending:
+            made = update(self, *args)
+            if made == count and pending:
                 pending.pop()()
+            return made
 
-        monkeypatch.setattr(Loop, "_update", noticing)
+        monkeypatch.setattr(Loop, "update", noticing)
 
     return arrange
 

@@ -8,12 +8,12 @@ import sys
 import numpy as np
 import pytest
 
-from gluon_mp.training.flags import parse
+from gluon_mp.cli import schemas
+from gluon_mp.config.given import from_words
 
 from support.commands import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-GENERATOR = runpy.run_path(str(ROOT / "docs/make_flags.py"))
 
 
 def blocks(page, language):
@@ -54,12 +54,10 @@ def test_commands_parse():
     text = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", "")
     commands = re.findall(r"(?:scripts/(\w+)\.py|gluon-mp (\w+))([^\n<>#|]*)", text)
     assert len(commands) > 20
+    known = schemas()
     for script, installed, line in commands:
-        assert parse("docs", shlex.split(line), GENERATOR["flags_class"](script or installed))
-
-
-def test_the_flags_page_is_up_to_date():
-    assert (ROOT / "docs/flags.md").read_text("utf-8") == GENERATOR["page"]()
+        name, words = script or installed, shlex.split(line.partition(" -- ")[0])
+        from_words(name, known[name], words)  # It raises for a flag or value that is not there.
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():

@@ -1,7 +1,9 @@
 """The public names, and the directions in which imports run."""
 
 import ast
+import importlib.metadata
 import inspect
+import re
 import subprocess
 import sys
 
@@ -14,6 +16,7 @@ from support.commands import ROOT, without
 # From the top. A part imports only from the floors below its own.
 FLOORS = [
     {"__init__", "__main__"},
+    {"worker"},
     {"cli"},
     {"commands"},
     {"loading"},
@@ -24,6 +27,7 @@ FLOORS = [
     {"core"},
     {"ops"},
     {"comm"},
+    {"config"},
     {"base"},
 ]
 ARGUMENTS = {
@@ -36,6 +40,7 @@ ARGUMENTS = {
     "initialize": "net contexts init seed sample force_reinit",
     "load": "run_or_model contexts",
     "split_batch": "batch contexts accumulate batch_axis",
+    "train": "command on_event flags",
 }
 
 
@@ -67,8 +72,8 @@ def own_imports(nodes):
 def test_imports_run_one_way():
     floor = {part: number for number, parts in enumerate(FLOORS) for part in parts}
     for place, nodes in modules():
-        own = place[:2] if place[0] == "tasks" else place[:1]
-        for name in own_imports(nodes):
+        own = place[:2] if place[0] == "tasks" and len(place) > 2 else place[:1]
+        for name in (name for name in own_imports(nodes) if name[:2] != ("tasks", "spec")):
             assert name[: len(own)] == own or floor[name[0]] > floor[place[0]], (place, name)
 
 
@@ -110,3 +115,24 @@ def test_idle_threads_soon_stop_spinning():
 def test_importing_mxnet_first_gets_the_cure():
     program = "import numpy; numpy.bool = bool; import mxnet, gluon_mp"
     assert "Import gluon_mp first" in python(program, env=without("OMP_NUM_THREADS")).stderr
+
+
+def test_the_declared_dependencies_are_those_that_are_imported():
+    def project(name):
+        return re.match(r"[\w.-]+", name)[0].lower().replace("_", "-")
+
+    declared = {True: set(), False: set()}
+    for line in importlib.metadata.requires("gluon-mp"):
+        if 'extra == "dev"' not in line:
+            declared["extra ==" in line].add(project(line))
+    imported = {
+        (node.module if isinstance(node, ast.ImportFrom) else alias.name).split(".")[0]
+        for _, nodes in modules()
+        for node in nodes
+        for alias in (node.names if isinstance(node, ast.Import | ast.ImportFrom) else [])
+    }
+    owners = importlib.metadata.packages_distributions()
+    used = {project(owners.get(name, [name])[0]) for name in imported - sys.stdlib_module_names}
+    assert used - {"gluon-mp"} <= declared[True] | declared[False]
+    # These are libraries that we load by their files, or that MXNet needs and does not declare.
+    assert declared[False] - used == {"mpich", "onednn-cpu-gomp", "setuptools"}

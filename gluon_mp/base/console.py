@@ -12,7 +12,6 @@ from tqdm import tqdm
 
 from gluon_mp.base.errors import naming
 
-PROGRAM_VARIABLE = "GLUON_MP_PROGRAM"  # How the user started the command; workers inherit it.
 log = logging.getLogger("gluon_mp")
 _PLAIN_SECONDS = 30
 

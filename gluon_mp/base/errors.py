@@ -9,7 +9,7 @@ class UserError(ValueError):
     """A mistake in a file, flag or folder. The message names the place and the cure."""
 
 
-class RunStopped(Exception):
+class RunStopped(RuntimeError):
     """The run cannot go on, or was asked to stop. The message says why and what to do."""
 
     def __init__(self, message: str, status: int = 1) -> None:

@@ -4,6 +4,9 @@ import contextlib
 import hashlib
 import json
 import os
+import re
+import secrets
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,7 @@ from gluon_mp.base.errors import UserError, naming
 from gluon_mp.base.formats import Format, Tensors
 
 PARTIAL = ".partial"
+_UNFINISHED = re.compile(rf".*\.[0-9a-f]{{8}}\{PARTIAL}|\.tmp\w{{6}}")  # Ours, and safetensors'.
 
 
 class DamagedFile(UserError):
@@ -23,15 +27,28 @@ class DamagedFile(UserError):
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write. It takes the place of `path` once it is wholly on disk."""
-    partial = path.with_name(path.name + PARTIAL)
+    partial = path.with_name(f"{path.name[:50]}.{secrets.token_hex(4)}{PARTIAL}")
+    old = path.stat() if path.exists() else None
     try:
         with naming(path):
+            partial.touch(0o600 if old else 0o666)
             yield partial
             _sync(partial)
+        if old:  # The same people may read it.
+            with contextlib.suppress(PermissionError):
+                os.chown(partial, old.st_uid, old.st_gid)
+            partial.chmod(stat.S_IMODE(old.st_mode))
         partial.replace(path)
         _sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_unfinished(folder: Path) -> None:
+    """What killed writers left. No other may be at work there."""
+    for path in folder.iterdir():
+        if _UNFINISHED.fullmatch(path.name):
+            path.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -45,7 +62,6 @@ def write_safetensors(path: Path, tensors: Tensors, metadata: dict[str, str]) ->
     # safetensors writes a transposed view as it lies in memory, without an error.
     contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
     with replacing(path) as partial:
-        partial.touch()
         mode = partial.stat().st_mode
         try:
             safetensors.numpy.save_file(contiguous, partial, metadata)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
+from gluon_mp.config.given import parse
 from gluon_mp.encoders import export
 from gluon_mp.encoders.source import open_stored
-from gluon_mp.training.flags import parse
 
 _WRITERS = {
     "transformers": export.for_transformers,

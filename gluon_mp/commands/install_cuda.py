@@ -14,7 +14,7 @@ from gluon_mp.base import cuda_build
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.launched import own_python
-from gluon_mp.training.flags import parse
+from gluon_mp.config.given import parse
 
 MXNET = "mxnet-cu117==1.9.1"
 NVRTC = "nvidia-cuda-nvrtc-cu11==11.8.89"  # The first that knows the L4, L40 and RTX 4090.

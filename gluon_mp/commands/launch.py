@@ -7,8 +7,6 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import tyro
-
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.launched import LAUNCHED_VARIABLE
 from gluon_mp.cluster import cards
@@ -16,22 +14,20 @@ from gluon_mp.cluster.devices import gpu_ids, own_gpus
 from gluon_mp.cluster.flags import ClusterFlags, DeviceFlags
 from gluon_mp.cluster.launcher import Program, supervise
 from gluon_mp.cluster.topology import find_topology
-from gluon_mp.training.flags import parse
+from gluon_mp.config.given import parse
 
 
 @dataclass(frozen=True)
 class Flags:
-    """Run a program whose kvstore is "dist_sync" or "mpi" as each worker; end all if one fails."""
+    """Run your own loop as each worker of a job. Name it after --, as in: -- python loop.py"""
 
-    program: tyro.conf.Positional[tuple[str, ...]] = ()
-    """After --, the program and its own flags, as in: -- python my_loop.py --lr 0.1"""
     cluster: ClusterFlags = ClusterFlags()
 
 
 def main(argv: Sequence[str]) -> None:
     end = argv.index("--") if "--" in argv else len(argv)
     flags = parse("launch", argv[:end], Flags)
-    command = [*flags.program, *argv[end + 1 :]]
+    command = list(argv[end + 1 :])
     if not command:
         raise UserError("Name the program, as in: gluon-mp launch --processes 2 -- python loop.py")
     if not shutil.which(command[0]):

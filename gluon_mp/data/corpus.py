@@ -43,28 +43,32 @@ class Corpus(NamedTuple):
     first: Sequences
     second: Sequences
     counts: dict[str, int]  # Of rows that were left out or cut, by reason.
+    sizes: list[int]  # The rows of each source.
 
 
-def cached_corpus(
-    key: Any, tokenise: Callable[[Counter[str]], Iterable[tuple[Ids, Ids]]]
-) -> Corpus:
-    """Two sequences per row. `tokenise` yields them in chunks, and runs only if `key` is new."""
+Tokenise = Callable[[Any, Counter[str]], Iterable[tuple[Ids, Ids]]]
+
+
+def cached_corpus(key: Any, sources: Sequence[Any], tokenise: Tokenise) -> Corpus:
+    """Two sequences per row. `tokenise` yields a source's in chunks, and runs if `key` is new."""
 
     def build(folder: Path) -> None:
-        counts: Counter[str] = Counter()
+        counts, sizes = Counter[str](), [0] * len(sources)
         with contextlib.ExitStack() as stack:
             progress = stack.enter_context(Progress("Tokenising", "rows"))
             files = [stack.enter_context((folder / name).open("wb")) for name in _FILES]
-            for first, second in tokenise(counts):
-                for file, array in zip(files, (*_flatten(first), *_flatten(second))):
-                    file.write(array.tobytes())
-                progress.advance(len(first))
-        (folder / "counts.json").write_text(json.dumps(+counts))
+            for at, source in enumerate(sources):
+                for first, second in tokenise(source, counts):
+                    for file, array in zip(files, (*_flatten(first), *_flatten(second))):
+                        file.write(array.tobytes())
+                    sizes[at] += len(first)
+                    progress.advance(len(first))
+        (folder / "counts.json").write_text(json.dumps([+counts, sizes]))
 
     folder = cached_folder("ids", key, build)
     arrays = [mapped(folder / name) for name in _FILES]
-    counts = json.loads((folder / "counts.json").read_text())
-    return Corpus(Sequences(*arrays[:2]), Sequences(*arrays[2:]), counts)
+    counts, sizes = json.loads((folder / "counts.json").read_text())
+    return Corpus(Sequences(*arrays[:2]), Sequences(*arrays[2:]), counts, sizes)
 
 
 def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:

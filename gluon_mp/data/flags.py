@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
+from gluon_mp.config.schema import Free
 
 
 def listed(names: str | None) -> tuple[str, ...]:

@@ -1,10 +1,11 @@
 """Where a command's result goes: a file that appears whole, or a stream."""
 
 import contextlib
+import gzip
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
@@ -16,7 +17,7 @@ def as_file(lines: Iterable[str]) -> bytes:
 
 
 @contextlib.contextmanager
-def open_output(path: Path | None) -> Iterator[BinaryIO]:
+def open_output(path: Path | None) -> Iterator[Any]:
     """For a command's result. A file appears only when it is whole. No path is standard output."""
     if path is None or path == STANDARD_STREAM:
         yield sys.stdout.buffer
@@ -25,9 +26,11 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
     with contextlib.ExitStack() as stack:
         # /dev/stdout may lead to a file that the shell holds open, which must not be replaced.
         is_stream = path.is_symlink() and path.parent.match("/dev") or path.parent.name == "fd"
+        is_packed = path.suffix.lower() == ".gz"
         if not is_stream and (path.is_file() or not path.exists()):
             path = stack.enter_context(replacing(path.resolve()))
-        yield stack.enter_context(path.open("wb"))
+        file = stack.enter_context(path.open("wb"))
+        yield stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_packed else file
 
 
 def check_output(output: Path | None, source: Path | None) -> None:

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from gluon_mp.base.console import log
 from gluon_mp.data.output import open_output
 from gluon_mp.data.records import Json
+from gluon_mp.data.text import ending
 
 OutputFormat = Literal["tsv", "csv", "jsonl"]
 Rows = Iterable[Sequence[Any]]  # A cell is a text, a number, a list, or None for an empty one.
@@ -26,8 +27,8 @@ def write_table(
     path: Path | None, header: Sequence[str], rows: Rows, output_format: OutputFormat = "tsv"
 ) -> None:
     """To a file, which appears only if `rows` ends without an error, or to standard output."""
-    said = path.suffix.lower() if path else ""
-    if said in (*_ENDINGS, ".xlsx", ".parquet", ".gz") and _ENDINGS.get(said) != output_format:
+    said = ending(path) if path else ""
+    if said in (*_ENDINGS, ".xlsx", ".parquet") and _ENDINGS.get(said) != output_format:
         cure = f"give --output_format {_ENDINGS[said]}" if said in _ENDINGS else "rename it"
         log.warning(f"{path} ends in {said}, and is written as {output_format}. To match, {cure}.")
     with open_output(path) as file:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
+from gluon_mp.config.schema import Free, NameOrFolder, at_least
+from gluon_mp.training.flags import RunFlags, UpdateFlags
 
 FINE_TUNING_UPDATE = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
 FINE_TUNING_RUN = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
@@ -15,7 +15,7 @@ FINE_TUNING_RUN = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=1
 class ModelFlags:
     """The model and its schedule. A resume needs the same values."""
 
-    bert_model: str = "bert_12_768_12"
+    bert_model: NameOrFolder = "bert_12_768_12"
     """A Hugging Face id, a folder, or a GluonNLP name. The default is BERT-base uncased."""
     bert_dataset: Free[str | None] = None
     """The corpus of a GluonNLP name, such as book_corpus_wiki_en_cased."""
@@ -34,7 +34,13 @@ class ModelFlags:
             raise UserError("--warmup_ratio is a share, from 0 to 1.")
 
 
-DEMO_MODEL = ModelFlags("sentence-transformers/all-MiniLM-L6-v2")
+DEMO_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+@dataclass(frozen=True)
+class LengthFlags:
+    max_len: int | None = None
+    """The most tokens in an encoder's row. Default: as in training."""
 
 
 @dataclass(frozen=True)

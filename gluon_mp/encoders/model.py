@@ -1,12 +1,14 @@
 """A network on its devices, with its tokenizer and card: what a task's predictor is made of."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.batches import encoder_inputs
@@ -24,6 +26,7 @@ class Model:
     card: Card
     job: Job
     batch_size: int
+    has_asked_len: bool = False  # The card's max_len is the user's, and not that of training.
 
     def __post_init__(self) -> None:
         net = self.net
@@ -32,6 +35,16 @@ class Model:
             return {"logits": net(ids, types, lengths)}
 
         self._graph = Graph(net, logits)
+
+    def with_max_len(self, max_len: int | None) -> "Model":
+        if max_len is None:
+            return self
+        if not 8 <= max_len <= (room := self.card.shape.room):
+            raise UserError(f"--max_len must be from 8 to the model's {room}, not {max_len}.")
+        other, definition = copy.copy(self), self.tokenizer.whole.to_str()
+        other.card, other.has_asked_len = replace(self.card, max_len=max_len), True
+        other.tokenizer = Tokenizer(definition, max_len, self.card.tokenizer_config)
+        return other
 
     def logits(
         self,

@@ -1,54 +1,113 @@
-"""What a training command does around the loop: join the job, hold the folder, stop cleanly."""
+"""Around the loop: join the job, hold the folder, stop cleanly, and start again if memory is short.
 
+A run that is too large for a GPU cannot go on in the same process. MXNet frees an operator's
+scratch space before it asks for a larger one and, if that fails, keeps the old pointer. CUDA's
+error also stays with the engine's thread, and fails kernels that have nothing wrong.
+"""
+
+import contextlib
 import os
 import shlex
 import signal
-from collections.abc import Callable, Sequence
+import sys
+import tempfile
+from collections.abc import Iterator
 
-from gluon_mp.base.console import PROGRAM_VARIABLE, log
-from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import RunStopped, is_out_of_memory
 from gluon_mp.base.launched import own_python
+from gluon_mp.cluster import cards
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
-from gluon_mp.training.flags import TrainingFlags, at_least
-from gluon_mp.training.loop import Loop
-from gluon_mp.training.memory import advice_if_out_of_memory, restarting_in_more_pieces
+from gluon_mp.config.given import as_words
+from gluon_mp.config.schema import at_least
+from gluon_mp.training.config import Config
+from gluon_mp.training.loop import Loop, UpdateTooLarge
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Task
+
+_MORE_PIECES_WOULD_HELP = 76  # The exit status by which a worker tells every node's launcher.
 
 
-def run_training(
-    command: str,
-    argv: Sequence[str],
-    flags: TrainingFlags,
-    make_task: Callable[[Job, RunFolder], Task],
-    *,
-    first_line: str | None = None,
-    nest: bool = False,
-) -> None:
-    def work(job: Job) -> None:
-        if first_line:
-            log.info(first_line)
-        with RunFolder(
-            flags.run.save_dir, job.workers, resume=flags.run.resume, nest=nest
-        ) as folder:
-            folder.check_command(command)
-            resume = [] if flags.run.resume else ["--resume"]
-            if folder.path != flags.run.save_dir:
-                resume += ["--save_dir", str(folder.path)]
-            with advice_if_out_of_memory(flags.devices.pieces, resume):
-                loop = Loop(command, make_task(job, folder), job, folder, flags)
-                with noting_signals() as signals:
-                    ended = loop.train(lambda: bool(signals))
-                if not ended:
-                    program = os.environ.get(PROGRAM_VARIABLE, f"gluon-mp {command}")
-                    raise RunStopped(
-                        f"Stopped and saved. To go on:\n{program} {shlex.join([*argv, *resume])}",
-                        status=128 + (signals or [signal.SIGTERM])[0],
-                    )
-                loop.conclude()
+def run_training(config: Config) -> None:
+    devices = config.flags.devices
+    at_least(devices, 1, "pieces")
+    try:
+        with worker_command(config) as command:
+            run_job(devices, command, lambda job: _work(config, job), config.flags.update.dtype)
+    except RunStopped as error:
+        if error.status != _MORE_PIECES_WOULD_HELP:
+            raise
+        again = config.but(pieces=2 * devices.pieces, resume=True)
+        if devices.gpus is None and devices.gpu is None:  # A host that is full needs its owner.
+            advice = f"To go on with the same result:\n{_resuming(again)}"
+            raise RunStopped(f"{error} {advice}") from error
+        log.warning(
+            f"{error} Starting again from the last checkpoint with --pieces {2 * devices.pieces}, "
+            "which gives the same result."
+        )
+        sys.stdout.flush()
+        with worker_command(again) as command:
+            os.execve(command[0], command, cards.as_given())
 
-    at_least(flags.devices, 1, "pieces")
-    whole = [*own_python("gluon_mp"), command, *argv]
-    with restarting_in_more_pieces(whole, flags.devices):
-        run_job(flags.devices, whole, work, flags.update.dtype)
+
+@contextlib.contextmanager
+def worker_command(config: Config) -> Iterator[list[str]]:
+    """Leads to `run_training` with this config, in another process."""
+    with shared_file(config.as_json()) as path:
+        yield [*own_python("gluon_mp.worker"), path]
+
+
+@contextlib.contextmanager
+def shared_file(content: bytes = b"") -> Iterator[str]:
+    """Its path. It lasts through an exec, and not even a kill leaves it behind."""
+    with tempfile.TemporaryFile(buffering=0) as file:
+        file.write(content)
+        os.set_inheritable(file.fileno(), True)
+        yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
+
+
+def _work(config: Config, job: Job) -> None:
+    run = config.flags.run
+    with (
+        RunFolder(config.command.name, run.save_dir, job.workers, resume=run.resume) as folder,
+        _advice_if_out_of_memory(),
+    ):
+        loop = Loop(config, job, folder)
+        with noting_signals() as signals:
+            ended = loop.train(lambda: bool(signals))
+        result = loop.conclude() if ended else None
+        folder.finish()
+    if result is None:
+        status = 128 + (signals or [signal.SIGTERM])[0]
+        raise RunStopped(f"Stopped and saved. To go on:\n{_resuming(config)}", status)
+    config.tell("result", result)
+
+
+def _resuming(config: Config) -> str:
+    return f"{config.program} {shlex.join(as_words(config.given | {'resume': True}))}"
+
+
+@contextlib.contextmanager
+def _advice_if_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except UpdateTooLarge as error:
+        number, rows = error.args
+        if rows <= 1:
+            raise RunStopped(
+                f"A device ran out of memory in update {number}, with one row at a time. Use a "
+                "smaller model, shorter rows or --dtype float16, and see in nvidia-smi whether "
+                "another program holds the memory."
+            ) from error
+        raise RunStopped(
+            f"A device ran out of memory in update {number}, with {rows} rows at a time.",
+            status=_MORE_PIECES_WOULD_HELP,
+        ) from error
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise RunStopped(
+            "A device ran out of memory, and not in an update. If it was in validation, go on "
+            "with --resume and a lower --test_batch_size or --dev_batch_size. If not, the model is "
+            "too large for it."
+        ) from error

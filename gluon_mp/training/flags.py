@@ -1,18 +1,50 @@
-"""The flags that all training commands have, and how all commands parse theirs."""
+"""The flags that all training commands have."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, TypeVar
-
-import tyro
+from typing import Any, Literal, Protocol
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, at_least, at_most, fractions
 from gluon_mp.ops.choice import DType
 
-T = TypeVar("T")
+
+@dataclass(frozen=True)
+class SourceFlags:
+    train: tuple[Any, ...] = ()
+    train_weights: tuple[float, ...] = ()
+    """For each --train, its share of every epoch's rows, as in 3,1. Default: each row once."""
+    valid: tuple[Any, ...] = ()
+    encoding: Free[str] = "utf-8"
+    """Of your files."""
+
+    def __post_init__(self) -> None:
+        weights = self.train_weights
+        if weights and (len(weights) != len(self.train) or not all(0 < w < 1e9 for w in weights)):
+            raise UserError(
+                f"--train_weights needs a number above 0 for each of the {len(self.train)} --train."
+            )
+        if self.is_demo and (self.valid or getattr(self, "test", None)):
+            raise UserError(
+                "--valid and --test need --train. To run a trained model on a file, use "
+                "gluon-mp predict, and to score it, gluon-mp evaluate."
+            )
+
+    @property
+    def is_demo(self) -> bool:
+        return not self.train
+
+
+@dataclass(frozen=True)
+class SplitFlags(SourceFlags):
+    train: tuple[Path, ...] = ()
+    """The files to learn from."""
+    valid: tuple[Path, ...] = ()
+    """Others, each scored under its name. The first chooses the best model. Without any, some of
+    --train is held out."""
+    test: Path | None = None
+    """Another, labelled or not. The best model predicts it at the end."""
 
 
 @dataclass(frozen=True)
@@ -63,18 +95,20 @@ class UpdateFlags:
 class RunFlags:
     """How long to train, and where to write. A resume may change these."""
 
-    save_dir: Annotated[Path, tyro.conf.arg(aliases=["--output_dir"])] = Path("out_dir")
+    config: Path | None = None
+    """A TOML file whose keys are these flags. The command line wins. Each run writes its own."""
+    save_dir: Path = Path("out_dir")
     """The run folder."""
     resume: bool = False
     """Go on from the folder's last checkpoint, on any devices."""
     epochs: int = 3
     """Passes over the data."""
-    max_updates: Annotated[int | None, tyro.conf.arg(aliases=["--training_steps"])] = None
+    max_updates: int | None = None
     """The length of the run and of its schedule, in place of epochs. 0 only evaluates."""
-    valid_interval: Annotated[int | None, tyro.conf.arg(aliases=["--eval_interval"])] = None
+    valid_interval: int | None = None
     """Updates between validations. Default: one after each epoch. A run always ends with one."""
     early_stop: int | None = None
-    """Stop after this many validations in a row without a new best."""
+    """Stop after this many validations in a row without a better score."""
     log_interval: int = 100
     """Updates between log lines."""
     checkpoint_interval: int = 1000
@@ -91,77 +125,10 @@ class TrainingFlags(Protocol):
     """A dataclass of groups, among them these."""
 
     @property
+    def data(self) -> SourceFlags: ...
+    @property
     def devices(self) -> DeviceFlags: ...
     @property
     def update(self) -> UpdateFlags: ...
     @property
     def run(self) -> RunFlags: ...
-
-
-def parse(command: str, argv: Sequence[str], kind: type[T], defaults: T | None = None) -> T:
-    """Flags from the fields of a dataclass. Its dataclass fields are the groups of --help."""
-    config: list[Any] = [tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff]
-    if {"-h", "--help"} & set(argv):
-        config.append(tyro.conf.DisallowNone)  # It only clutters the help.
-    settings = {"prog": f"gluon-mp {command}", "args": list(argv), "use_underscores": True}
-
-    def parsed(default: Any) -> Any:
-        given: dict[str, Any] = settings | ({"default": default} if default else {})
-        return tyro.cli(kind, config=config, **given)
-
-    flags = parsed(defaults)
-    update = getattr(flags, "update", None)
-    if update and update.max_tokens is not None:  # Then rows are limited only if the user says so.
-        usual: Any = defaults or kind()
-        if usual.update.batch_size is not None:
-            flags = parsed(replace(usual, update=replace(usual.update, batch_size=None)))
-    return flags
-
-
-def named_flags(argv: Sequence[str]) -> set[str]:
-    """Those that the user gave, as they are spelt in the code."""
-    return {word[2:].split("=")[0].replace("-", "_") for word in argv if word.startswith("--")}
-
-
-def refuse_left_out(argv: Sequence[str], advice: Mapping[str, str]) -> None:
-    """For GluonNLP's flags that we lack. A key is one or more names, with spaces between."""
-    for flag in (word.split("=")[0] for word in argv if word.startswith("--")):
-        for names, instead in advice.items():
-            if flag[2:].replace("-", "_") in names.split():
-                raise UserError(f"{flag} {instead}")
-
-
-def with_our_names(argv: Sequence[str], names: Mapping[str, str]) -> list[str]:
-    """For GluonNLP's flags that mean what one of ours does.
-
-    >>> with_our_names(["--num-epochs=2", "--lr", "1"], {"num_epochs": "epochs"})
-    ['--epochs=2', '--lr', '1']
-    """
-
-    def renamed(word: str) -> str:
-        flag, *rest = word.partition("=")
-        ours = flag.startswith("--") and names.get(flag[2:].replace("-", "_"))
-        return "".join(["--", ours, *rest]) if ours else word
-
-    return list(map(renamed, argv))
-
-
-def at_most(flags: object, most: float, *names: str) -> None:
-    for name in names:
-        value = getattr(flags, name)
-        if value is not None and value > most:
-            raise UserError(f"--{name} must be at most {most:,}, not {value:,}.")
-
-
-def at_least(flags: object, least: int, *names: str) -> None:
-    for name in names:
-        value = getattr(flags, name)
-        if value is not None and not least <= value < float("inf"):
-            raise UserError(f"--{name} must be at least {least}, not {value}.")
-
-
-def fractions(flags: object, *names: str) -> None:
-    for name in names:
-        value = getattr(flags, name)
-        if value is not None and not 0 <= value < 1:
-            raise UserError(f"--{name} must be from 0 to below 1, not {value}.")

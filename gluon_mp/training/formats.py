@@ -3,6 +3,8 @@
 A migration uses no model's code, so that it goes on working whatever becomes of the models.
 """
 
+import hashlib
+import json
 import re
 from collections import defaultdict
 from typing import Any
@@ -29,7 +31,24 @@ def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
     return tensors, run
 
 
-RUN = Format("run", [_run_2])
+def _run_3(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
+    return tensors, run | {"settings": _settings_3(run["command"], run["settings"])}
+
+
+def _settings_3(command: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """With what a run did before there was a flag for it."""
+    before: dict[str, Any] = {"train_weights": []}
+    if command == "train_gnmt":
+        before |= {"vocabulary": "separate", "metric": "bleu"}
+    if command == "finetune_bert":
+        before |= dict.fromkeys(["class_weights", "metric", "positive_label"])
+        before["weight_decay"] = 0.01
+    # The others validated on copies of training rows too, and a resume must keep their splits.
+    before["keeps_texts_apart"] = command in ("finetune_tagger", "finetune_squad")
+    return before | settings
+
+
+RUN = Format("run", [_run_2, _run_3])
 
 
 def model_format(run: dict[str, Any]) -> Format:
@@ -54,7 +73,23 @@ def progress_format(run: dict[str, Any]) -> Format:
             for name, values in _paper_shapes(group, run).items()
         }, extra
 
-    return Format("progress", [to_2])
+    def to_3(tensors: Tensors, extra: dict[str, Any]) -> tuple[Tensors, Any]:
+        settings = extra["settings"] = _settings_3(run["command"], extra["settings"])
+        digests = settings["data"]  # They are now of a list of files.
+        for part in ("train",) if run["command"] == "finetune_bert" else ("train", "valid"):
+            digests[part] = hashlib.sha256(json.dumps([digests[part]]).encode()).hexdigest()
+        for name in ("subwords", "min_freq", "vocabulary") if "model_parameters" in digests else ():
+            del settings[name]  # They were the flags', and not those of the starting model.
+        return tensors, extra
+
+    return Format("progress", [to_2, to_3])
+
+
+def upgrade_progress(
+    source: object, run: dict[str, Any], tensors: Tensors, extra: dict[str, Any]
+) -> tuple[Tensors, Any]:
+    stamp = {"format": "progress", "version": 1} | extra  # Version 1 had none.
+    return progress_format(run).upgrade(source, stamp, tensors, extra)
 
 
 def _paper_shapes(old: Tensors, run: dict[str, Any]) -> Tensors:

@@ -1,6 +1,7 @@
 """The updates of a run, and the statement of them with which it starts."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,19 +19,17 @@ class Cursor(NamedTuple):
 
 
 class Plan:
-    def __init__(self, lengths: np.ndarray, update: UpdateFlags, run: RunFlags) -> None:
-        self._lengths, self._update = lengths, update
-        try:
-            self._sampler = BucketSampler(
-                lengths,
-                update.rows,
-                max_tokens=update.tokens,
-                last_batch=update.last_batch,
-                seed=update.seed,
-            )
-        except ValueError as error:
-            raise UserError(str(error)) from error
-        self._epoch, self._batches = 0, self._sampler.arrays(0)
+    def __init__(
+        self,
+        lengths: np.ndarray,
+        update: UpdateFlags,
+        run: RunFlags,
+        mix: Sequence[tuple[int, float]] = (),
+    ) -> None:
+        """`mix` has the number of rows and the weight of each source, in the order of the rows."""
+        self._lengths, self._update, self._mix = lengths, update, mix
+        self._sampler = self._new_sampler(lengths)
+        self._epoch, self._batches = 0, self._draw(0)
         # Epochs are equally long, but that rolled-over rows add up to a batch now and then.
         rolls = update.last_batch == "rollover" and update.rows and not update.tokens
         gained, needed = (len(lengths), update.rows or 1) if rolls else (len(self._batches), 1)
@@ -41,7 +40,7 @@ class Plan:
 
     def batches(self, epoch: int) -> list[np.ndarray]:
         if epoch != self._epoch:
-            self._epoch, self._batches = epoch, self._sampler.arrays(epoch)
+            self._epoch, self._batches = epoch, self._draw(epoch)
         return self._batches
 
     def ends_epoch(self, cursor: Cursor) -> bool:
@@ -67,6 +66,43 @@ class Plan:
             f"Training rows: {len(self._lengths):,}; updates per epoch: {len(batches):,}; "
             f"updates in all: {self.updates:,}; padding: {padding:.1%}",
         ]
+        if self._mix:
+            parts = (
+                f"{n:,} (it has {size:,})" for n, (size, _) in zip(shares(self._mix), self._mix)
+            )
+            lines.append(f"Rows per epoch from each --train: {', '.join(parts)}")
         if self._sampler.discarded:
             lines.append(f"Left out of each epoch: {self._sampler.discarded} rows (last_batch)")
         return lines
+
+    def _draw(self, epoch: int) -> list[np.ndarray]:
+        if not self._mix:
+            return self._sampler.arrays(epoch)
+        rows = mixed_rows(self._mix, self._update.seed, epoch)
+        return [rows[batch] for batch in self._new_sampler(self._lengths[rows]).arrays(epoch)]
+
+    def _new_sampler(self, lengths: np.ndarray) -> BucketSampler:
+        update = self._update
+        settings: Any = {"max_tokens": update.tokens, "last_batch": update.last_batch}
+        try:
+            return BucketSampler(lengths, update.rows, seed=update.seed, **settings)
+        except ValueError as error:
+            raise UserError(str(error)) from error
+
+
+def shares(mix: Sequence[tuple[int, float]]) -> np.ndarray:
+    """Each source's rows in an epoch, which is as long as it would be without weights."""
+    sizes, weights = np.array(mix).T
+    if not sizes.all():
+        raise UserError(f"--train number {sizes.argmin() + 1} has no row left to train on.")
+    return np.diff(np.round(weights.cumsum() / weights.sum() * sizes.sum()), prepend=0).astype(int)
+
+
+def mixed_rows(mix: Sequence[tuple[int, float]], seed: int, epoch: int) -> np.ndarray:
+    """Each source goes on where it was in the last epoch, so all its rows come equally often."""
+    parts, first = [], 0
+    for source, ((size, _), count) in enumerate(zip(mix, shares(mix))):
+        order = np.random.default_rng([seed, source]).permutation(size)
+        parts.append(first + order[(epoch * count + np.arange(count)) % size])
+        first += size
+    return np.concatenate(parts)

@@ -13,28 +13,32 @@ from filelock import FileLock, Timeout
 
 from gluon_mp.base.console import log, logging_to
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import Tensors, read_tensors, write_bytes, write_tensors
+from gluon_mp.base.storage import (
+    Tensors,
+    read_tensors,
+    remove_unfinished,
+    write_bytes,
+    write_tensors,
+)
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.update import Updater
-from gluon_mp.training.board import Board
 from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, read_checkpoint
-from gluon_mp.training.curves import Curves
 from gluon_mp.training.formats import RUN, model_format, progress_format
-from gluon_mp.training.history import METRICS_FILE, History
+from gluon_mp.training.history import METRICS_FILE, Event, History
 from gluon_mp.training.saved_model import MODEL_FILE, RUN_FILE, read_run
 from gluon_mp.training.task import Description, Files
 
 T = TypeVar("T")
+_ELSEWHERE = "Choose another --save_dir."
 
 
 class RunFolder:
     """A context manager, which holds the folder's lock."""
 
-    def __init__(self, path: Path, workers: Workers, *, resume: bool, nest: bool = False) -> None:
-        """With `nest`, a folder that holds a run gets a new one inside it, and is not refused."""
-        self._workers, self._resume, self._writes = workers, resume, workers.rank == 0
-        self._stack = contextlib.ExitStack()
-        claimed, self._run = workers.decide(lambda: self._claim(path, nest))
+    def __init__(self, command: str, path: Path, workers: Workers, *, resume: bool) -> None:
+        self._command, self._workers, self._resume = command, workers, resume
+        self._writes, self._stack = workers.rank == 0, contextlib.ExitStack()
+        claimed, self._run, self._goes_on = workers.decide(lambda: self._claim(path))
         self.path = Path(claimed)
         self._checkpoints = Checkpoints(self.path)
         self._history: History | None = None
@@ -45,48 +49,39 @@ class RunFolder:
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
 
-    def check_command(self, command: str) -> None:
-        """Before a task reads the folder's files as its own."""
-        earlier = self._workers.decide(lambda: (self.resumed() or {}).get("command", command))
-        if earlier != command:
-            raise UserError(
-                f"{self.path} holds a run whose command is {earlier}, so {command} cannot resume "
-                "it. Choose another --save_dir."
-            )
-
     def resumed(self) -> dict[str, Any] | None:
-        """The run.json of the run that is being resumed, for the first worker."""
-        return self._run if self._resume and self._checkpoints.paths() else None
+        """The run.json of the run that is being resumed."""
+        return self._run if self._goes_on else None
+
+    @property
+    def keeps_texts_apart(self) -> bool:
+        """Whether no copy of what is validated on may be trained on."""
+        return not self._goes_on or self._run["settings"]["keeps_texts_apart"]
 
     def last_checkpoint(self) -> tuple[Tensors, dict[str, Any]] | None:
         """The newest that is whole, on every worker."""
-        name = self._workers.decide(self._find_checkpoint)
+        updates = self._workers.decide(self._find_checkpoint)
         read = functools.partial(read_checkpoint, run=self._run)
-        return self._read(self._checkpoints.folder / name, read) if name else None
+        return None if updates is None else self._read(self._checkpoints.path(updates), read)
 
-    def begin(
-        self, command: str, description: Description, events: int, reports: Sequence[str]
-    ) -> None:
+    def begin(self, described: Description, events: int, reports: Sequence[str]) -> None:
         """Start writing, with the history cut back to its first `events` events."""
-        earlier = bool(self._run)
+        earlier = [self.path, self._checkpoints.folder] if self._run else []
         self._run = RUN.stamp() | {
-            "command": command,
-            "model": description.model,
-            "settings": description.settings,
+            "command": self._command,
+            "model": described.model,
+            "settings": described.settings,
         }
         if not self._writes:
             return
-        self._checkpoints.prepare()
-        for stale in self.path.glob(".tmp??????") if earlier else []:  # A killed safetensors'.
-            stale.unlink()
-        self.write({RUN_FILE: json.dumps(self._run, indent=1).encode(), **description.files})
-        sinks: dict[str, Any] = {
-            "tensorboard": Board,
-            "plots": functools.partial(Curves, score=description.score),
-        }
-        self._history = History(self.path, events, [sinks[k] for k in sinks if k in reports])
+        self._checkpoints.folder.mkdir(exist_ok=True)
+        for folder in earlier:
+            remove_unfinished(folder)
+        self.write({RUN_FILE: json.dumps(self._run, indent=1).encode(), **described.files})
+        self._history = History(self.path, events, reports, described.score)
         self._stack.callback(self._history.close)
-        self._stack.enter_context(logging_to(self.path / description.log_file))
+        log_file = self.path / (described.log_file or f"{self._command}.log")
+        self._stack.enter_context(logging_to(log_file))
 
     def finish(self) -> None:
         if self._history:
@@ -99,9 +94,9 @@ class RunFolder:
             else:
                 write_bytes(self.path / name, content)
 
-    def record(self, event: dict[str, Any]) -> None:
+    def record(self, event: Event, on_event: Callable[[Event], None]) -> None:
         if self._history:
-            self._history.add(event)
+            on_event(self._history.add(event))
 
     def save_checkpoint(self, updater: Updater, progress: dict[str, Any], keep: list[int]) -> None:
         if self._history:
@@ -112,6 +107,10 @@ class RunFolder:
 
     def stored_updates(self) -> list[int]:
         return self._workers.decide(self._checkpoints.updates)
+
+    def whole_ones(self, updates: list[int], otherwise: str) -> list[int]:
+        is_whole = functools.partial(self._checkpoints.is_whole, otherwise=otherwise)
+        return self._workers.decide(lambda: list(filter(is_whole, updates)))
 
     def weights_at(self, updates: int) -> Tensors:
         read = functools.partial(checkpoint_weights, run=self._run)
@@ -125,29 +124,30 @@ class RunFolder:
         kind = model_format(self._run)
         return self._read(self.path / MODEL_FILE, lambda path: read_tensors(path, kind))
 
-    def _claim(self, path: Path, nest: bool) -> tuple[str, dict[str, Any]]:
-        if nest and not self._resume and _holds_run(path):
-            numbered = (path / f"run-{number}" for number in itertools.count(2))
-            path = next(inner for inner in numbered if not inner.exists())
+    def _claim(self, path: Path) -> tuple[str, dict[str, Any], bool]:
         path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._stack.enter_context(FileLock(path / ".lock").acquire(timeout=0))
-        except Timeout:
-            raise UserError(f"Another run is using {path}. Choose another --save_dir.") from None
-        try:
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(FileLock(path / ".lock").acquire(timeout=0))
+            except Timeout:
+                raise UserError(f"Another run is using {path}. {_ELSEWHERE}") from None
             if _holds_run(path) and not self._resume:
                 raise UserError(
                     f"{path} already holds a run. Add --resume to go on with it, or choose "
                     "another --save_dir."
                 )
-            return str(path), read_run(path) if _holds_run(path) else {}
-        except UserError:
-            self._stack.close()
-            raise
+            run = read_run(path) if _holds_run(path) else {}
+            if (goes_on := bool(Checkpoints(path).paths())) and run["command"] != self._command:
+                raise UserError(
+                    f"{path} holds a run whose command is {run['command']}, so {self._command} "
+                    f"cannot resume it. {_ELSEWHERE}"
+                )
+            self._stack = held.pop_all()
+        return str(path), run, goes_on
 
-    def _find_checkpoint(self) -> str | None:
-        if path := self._checkpoints.newest_whole():
-            return path.name
+    def _find_checkpoint(self) -> int | None:
+        if (updates := self._checkpoints.newest_whole()) is not None:
+            return updates
         if (self.path / MODEL_FILE).exists():
             raise UserError(
                 f"{self.path} has a model and no checkpoint, so it cannot be resumed. To train "
@@ -167,6 +167,12 @@ class RunFolder:
             copy.write(data)
             copy.flush()
             return read(Path(copy.name))
+
+
+def beside_any_run(path: Path) -> Path:
+    """The folder, or a new one inside it if it holds a run."""
+    numbered = (path / f"run-{number}" for number in itertools.count(2))
+    return next(inner for inner in numbered if not inner.exists()) if _holds_run(path) else path
 
 
 def _holds_run(path: Path) -> bool:

@@ -1,6 +1,7 @@
-"""What the loop needs from a task."""
+"""What the loop and the judge need from a task."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,9 +10,11 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.base.formats import Tensors
+from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.ops.arrays import Array
-from gluon_mp.training.averaging import Averaging
+from gluon_mp.training.checkpoints import Averaging
 from gluon_mp.training.schedules import Schedule
+from gluon_mp.training.splits import Splits
 
 Metrics = dict[str, float]
 # Files for the run folder, by name: their bytes, or a function that writes them.
@@ -49,32 +52,35 @@ class Interval(NamedTuple):
     outputs: dict[str, np.ndarray]  # The objective's other results, from all devices.
 
 
-@dataclass
-class Report:
-    """What an evaluation adds to the run folder, the log and standard output."""
+class Scored(NamedTuple):
+    metrics: Metrics  # Empty for rows with no labels.
+    predictions: Callable[[], bytes] = bytes  # As a file.
+    lines: Sequence[str] = ()  # For the log.
 
-    metrics: dict[str, Metrics] = field(default_factory=dict)  # By event: "valid" or "test".
+
+@dataclass
+class Review:
+    """Where the best model errs."""
+
     files: Files = field(default_factory=dict)
-    files_if_best: Files = field(default_factory=dict)
     plots: Files = field(default_factory=dict)  # Slow to draw, so --reports may leave them out.
-    lines: list[str] = field(default_factory=list)
-    results: list[str] = field(default_factory=list)
+    weaknesses: Sequence[str] = ()
+    samples: Sequence[str] = ()  # Of its answers, which a demonstration shows.
 
 
 @dataclass
 class Description:
     model: dict[str, Any]  # With `files`, all that a later command needs besides the weights.
     files: Files
-    settings: dict[str, Any]  # What some flags came to. See `settings_of` for the others.
-    data: dict[str, str]  # Digests, by flag. Like settings, they are equal on a resume.
+    settings: dict[str, Any]  # What some flags came to. A resume compares them, and the others.
     notes: list[str]  # For the plan, with the first example as it was understood.
-    log_file: str
     score: str  # The validation metric that chooses the best model.
     lower_is_better: bool = False
+    digests: dict[str, str] = field(default_factory=dict)  # Of other files than the splits'.
+    log_file: str | None = None  # Default: the command's name.
     scores_start: bool = False  # Validate before training too, so that a worse model is not best.
+    always_tests: bool = False  # At each validation.
     averaging: Averaging = Averaging()
-    # From the weights as they are trained to those that model.safetensors holds.
-    as_saved: Callable[[Tensors], Tensors] | None = None
 
 
 class Learner(Protocol):
@@ -96,18 +102,60 @@ class Learner(Protocol):
         """
 
 
-class Task(Learner, Protocol):
-    """Every worker makes the same calls, so a method may exchange values with the others."""
+class Task(ABC):
+    """A `Learner` with data. Every worker makes the same calls, so they may exchange values."""
 
+    net: Any
+    lengths: np.ndarray
     optimizer: mx.optimizer.Optimizer
     schedule: Schedule
+    splits: Splits
+    sizes: Sequence[int]  # How many of the training rows, in turn, are from each --train.
     description: Description
 
-    def tokens(self, rows: np.ndarray) -> int: ...
+    @abstractmethod
+    def score(self, rows: Any) -> Scored:
+        """Of a validation or test set, as the task's `Reader` gave it."""
 
-    def log_line(self, interval: Interval) -> str: ...
+    def review(self, valid: Any, metrics: Metrics) -> Review:
+        """The best model is loaded, and has these metrics on that set."""
+        return Review()
 
-    def validate(self, epoch: int) -> Report: ...
+    def weights_to_save(self) -> Tensors:
+        return get_weights(self.net)
 
-    def conclude(self, epoch: int, valid: Metrics) -> Report:
-        """Test the best model, which is loaded, and is of this epoch and these metrics."""
+    def take_saved(self, weights: Tensors) -> None:
+        """Training is over, and these weights are scored from now on."""
+        set_weights(self.net, weights)
+
+    def epoch_files(self, part: str, epoch: int, scored: Scored) -> Files:
+        return {}
+
+    def best_files(self, valid: Scored) -> Files:
+        return {}
+
+    def tokens(self, rows: np.ndarray) -> int:
+        return int(self.lengths[rows].sum())
+
+    def log_line(self, interval: Interval) -> str:
+        return (
+            f"[Epoch {interval.epoch + 1} Batch {interval.batch}/{interval.batches}] "
+            f"loss={interval.loss:.4f}, lr={interval.lr:.7f}"
+        )
+
+    def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        """`part` is valid or test."""
+        return f"Epoch {epoch + 1}, validation: {in_words(metrics)}"
+
+    def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        start = "Test" if part == "test" else f"Best model, of epoch {epoch + 1}. Validation"
+        return f"{start}: {in_words(metrics)}"
+
+
+def in_words(metrics: Metrics) -> str:
+    """
+    >>> in_words({"f1": 0.5, "exact_match": 0.25})
+    'F1 0.5000, exact match 0.2500'
+    """
+    listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+    return listed.replace("_", " ").replace("f1", "F1")

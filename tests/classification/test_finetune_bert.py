@@ -10,10 +10,11 @@ from safetensors.numpy import load_file
 
 from gluon_mp.interop.hub import hub_name
 from gluon_mp.tasks.classification.columns import Columns
-from gluon_mp.tasks.classification.data import hold_out
+from gluon_mp.tasks.classification.data import TableReader
 from gluon_mp.tasks.classification.examples import Examples
-from gluon_mp.tasks.classification.labels import Labels
+from gluon_mp.tasks.classification.flags import DataFlags
 from gluon_mp.tasks.classification.metrics import score
+from gluon_mp.training.splits import hold_out
 
 from support.commands import EXACT, assert_same_run, events, finish, start
 from support.corpora import labelled
@@ -102,10 +103,10 @@ def test_pairs_with_a_score_and_truncation(run):
 
 def test_the_held_out_part_is_seeded_and_stratified():
     labels = ["a"] * 70 + ["b"] * 29 + ["c"]
-    rows = Examples(Path(), Columns(), list(range(100)), [("",)] * 100, labels)
-    (train, held), (_, again), (_, other) = (
-        hold_out(rows, Labels(list("abc")), s) for s in (1, 1, 2)
-    )
+    texts, reader = [(str(n),) for n in range(100)], TableReader(DataFlags())
+    rows = Examples(Path(), Columns(labels=("label",)), list(range(100)), texts, labels)
+    reader.learn_from([rows])
+    ([train], held), (_, again), (_, other) = (hold_out(reader, [rows], s) for s in (1, 1, 2))
     assert Counter(held.labels) == {"a": 7, "b": 3}
     assert sorted(train.lines + held.lines) == rows.lines
     assert held.lines == again.lines != other.lines

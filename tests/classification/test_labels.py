@@ -130,14 +130,6 @@ def test_the_files_first_row_and_counts_are_shown_also_if_held_out(run, save, ti
     assert "Text (column text): cat 0" in said and "0 (2), 1 (2)" in said
 
 
-def test_held_out_rows_that_repeat_training_rows_get_a_warning(run, save, tiny_bert):
-    save("a.csv", "text,label\n" + "good,a\nbad,b\n" * 10)
-    said = run(
-        f"finetune_bert --train a.csv --bert_model {tiny_bert} --max_updates 0 --reports"
-    ).err
-    assert "2 of them repeat a training row's text" in said
-
-
 def test_suspicious_rows_get_a_warning(run, save):
     save("odd.tsv", "text\tlabel\ncat\tgood\n\tbad\ndog\tGood\n")
     said = run.train("bert", "--train odd.tsv --max_updates 0").err

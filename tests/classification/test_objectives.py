@@ -12,7 +12,7 @@ from sklearn import metrics as reference
 
 from gluon_mp.tasks.classification import losses
 from gluon_mp.tasks.classification.labels import Labels
-from gluon_mp.tasks.classification.metrics import by_class, score
+from gluon_mp.tasks.classification.metrics import score, tally_of
 
 from support.commands import EXACT, assert_same_run, events
 from support.files import as_csv
@@ -34,7 +34,9 @@ def test_metrics_equal_scikit_learns():
     expected = reference.precision_recall_fscore_support(
         CLASSES, predicted, labels=range(4), zero_division=0
     )
-    np.testing.assert_allclose(list(by_class(LOGITS, CLASSES).values())[:4], expected)
+    tally = tally_of(LOGITS, CLASSES)
+    by_class = [(*tally.scores(kind), tally.true[kind]) for kind in range(4)]
+    np.testing.assert_allclose(np.transpose(by_class), expected)
     assert score(LOGITS, CLASSES, positive=2)["f1"] == pytest.approx(expected[2][2])
     for kind in ("micro", "macro"):
         expected = reference.f1_score(MARKS, LOGITS > 0, average=kind, zero_division=0)

@@ -14,10 +14,18 @@ from mxnet.gluon import Trainer
 from safetensors.numpy import load_file
 
 from gluon_mp.tasks.pretraining import learning, task
-from gluon_mp.tasks.pretraining.flags import parse_flags
 from gluon_mp.tasks.pretraining.scratch import learn_word_pieces
 
-from support.commands import EXACT, assert_same_run, checkpoints, events, finish, start
+from support.commands import (
+    EXACT,
+    assert_same_run,
+    checkpoints,
+    events,
+    finish,
+    merged,
+    resolved,
+    start,
+)
 from support.corpora import WORDS, as_text, documents
 from support.models import assert_close
 
@@ -33,7 +41,8 @@ def ruinous(trainer, rate):
 
 
 def test_the_plan_shows_the_first_example_and_the_log_whether_it_learns(run, save):
-    save("a.jsonl", "".join(json.dumps({"body": " ".join(WORDS)}) + "\n" for _ in range(9)))
+    texts = (" ".join(WORDS[at:] + WORDS[:at]) for at in range(9))
+    save("a.jsonl", "".join(json.dumps({"body": text}) + "\n" for text in texts))
     out, err = run(f"pretrain_bert --train a.jsonl --text_field body {NEW} --log_interval 1")
     assert "First line of a.jsonl (the field body): red blue cat" in err
     assert re.search(r"as the model sees it: \[CLS\] (red|.* blue)", err)
@@ -97,7 +106,7 @@ def test_a_new_model_resumes_with_its_learnt_vocabulary(run, corpus, after_updat
     run(f"{line} --resume")
     assert_same_run("ckpt_dir", "whole", 0)
     assert "--masked_lm_prob is" in run(f"{line} --resume --masked_lm_prob 0.2", status=2).err
-    assert "data of --train" in run(f"{line} --resume --train {corpus}/train.txt", status=2).err
+    assert "data of --train" in run(merged(f"{line} --resume --train {corpus}/train.txt"), 2).err
 
 
 @pytest.mark.slow
@@ -176,7 +185,7 @@ def test_the_demonstration_clearly_beats_word_frequency(run):
         ("red", "--from_scratch --num_units 10 --num_heads 4", "do not divide"),
         ("red", "--from_scratch --vocab_size 99", "brings its vocabulary"),
         ("red", "--masked_lm_prob 15", "between 0 and 1"),
-        ("red", "--train", "needs one or more files"),
+        ("red", "--train", "--train needs one or more values"),
         ("red", "--phase2", "as --bert_model"),
         ("red", "--total_batch_size 10 --accumulate 4", "multiple"),
     ],
@@ -198,7 +207,7 @@ def test_rows_without_a_word_to_guess_add_nothing(run, save):
 
 def test_gluonnlps_flags_mean_ours():
     def meaning(line):
-        return {k: v for k, v in vars(parse_flags(line.split())).items() if k != "gluonnlp"}
+        return resolved(f"pretrain_bert {line}")
 
     theirs = (
         "--data a* --data_eval b --raw --model bert_24_1024_16 --dataset_name wiki_cn_cased "

@@ -10,12 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from gluon_mp import TrainStep
+from gluon_mp.base.console import show_messages
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
-from gluon_mp.training.flags import RunFlags, UpdateFlags, parse
+from gluon_mp.config.given import parse
+from gluon_mp.training.config import Command, Config
+from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 from gluon_mp.training.inference import infer
-from gluon_mp.training.task import Batch, Description, Report
+from gluon_mp.training.loop import Loop
+from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.splits import Splits
+from gluon_mp.training.task import Batch, Description, Scored, Task
 
 from support.models import sgd, tagged, tagger, weights
 
@@ -57,13 +63,15 @@ def forever(job):
                 os.kill(os.getpid(), number)
 
 
-class ScriptedTask:
+class ScriptedTask(Task):
     """Rank 0's share of the dev set keeps improving, while the whole gets worse."""
 
-    def __init__(self, job):
+    def __init__(self, flags, job, folder):
         self.job, self.optimizer, self.lengths = job, sgd(), np.ones(4, int)
         self.net, _ = tagger(job.contexts)
-        self.description = Description({}, {}, {}, {}, [], "log", "accuracy")
+        self.description = Description({}, {}, {}, [], "accuracy")
+        self.splits, self.sizes = Splits([], {"": None}, {}, {"test": ""}), [4]
+        self.epoch = -1
         self.tokens, self.schedule = len, lambda _: 0.1
 
     def collate(self, rows, epoch):
@@ -73,32 +81,31 @@ class ScriptedTask:
     def objective(self, noise, words):
         return {"loss": self.net(words).square().mean(axis=2)}
 
-    def validate(self, epoch):
+    def score(self, rows):
+        self.epoch += 1
+
         def compute(rows, _):
             yield
-            return [0.5 + epoch * (0.1 if self.job.workers.rank == 0 else -0.3)]
+            return [0.5 + self.epoch * (0.1 if self.job.workers.rank == 0 else -0.3)]
 
         score = np.mean(infer(self.job, np.ones(2, int), 1, compute, "Scoring"))
-        return Report({"valid": {"loss": 0, "accuracy": score}})
-
-    def conclude(self, epoch, valid):
-        print(f"rank {self.job.workers.rank} keeps epoch {epoch}", flush=True)
-        return Report()
+        return Scored({"loss": 0, "accuracy": score})
 
 
 def patience(job):
-    from gluon_mp.training.loop import Loop
-    from gluon_mp.training.run_folder import RunFolder
-
-    with RunFolder(Path("run"), job.workers, resume=False) as folder:
+    show_messages(False)
+    with RunFolder("toy", Path("run"), job.workers, resume=False) as folder:
         flags = Flags(update=UpdateFlags(batch_size=4), run=RunFlags(epochs=5, early_stop=1))
-        loop = Loop("toy", ScriptedTask(job), job, folder, flags)
+        loop = Loop(
+            Config(Command("toy", Flags, list, ScriptedTask, ""), flags, "", {}), job, folder
+        )
         loop.train(lambda: False)
-        loop.conclude()
+        print(f"rank {job.workers.rank} keeps epoch {loop.conclude().update - 1}", flush=True)
 
 
 @dataclass
 class Flags:
+    data: SplitFlags = SplitFlags()
     devices: DeviceFlags = DeviceFlags()
     update: UpdateFlags = UpdateFlags()
     run: RunFlags = RunFlags()

@@ -1,6 +1,7 @@
 """Running the commands, and reading what they leave."""
 
 import hashlib
+import itertools
 import json
 import os
 import shlex
@@ -14,6 +15,10 @@ import pytest
 from safetensors.numpy import load_file
 
 from gluon_mp.cli import main
+from gluon_mp.config.given import from_words
+from gluon_mp.config.gluonnlp import other_names
+from gluon_mp.tasks.all import TRAINING
+from gluon_mp.training.config import resolve
 
 from support.models import assert_close
 
@@ -28,6 +33,17 @@ TASKS = ["gnmt", "transformer", "bert", "pretrain", "tagger", "squad"]
 class Outcome(NamedTuple):
     out: str
     err: str
+
+
+def merged(line):
+    """A later flag replaces an earlier one, as in a test that changes a usual line."""
+    command, *words = shlex.split(line)
+    flags, names = {}, other_names(command)
+    for word in words:
+        if word.startswith("--"):
+            flags[names.get(word[2:], word[2:])] = latest = []
+        latest.append(word)
+    return shlex.join([command, *itertools.chain(*flags.values())])
 
 
 class Commands:
@@ -61,9 +77,8 @@ class Commands:
         return outcome
 
     def line(self, task, flags=""):
-        """A later flag replaces an earlier one."""
         common = "--reports --batch_size 8 --epochs 1 --log_interval 1 --save_dir run"
-        return f"{self.lines[task]} {common} {flags}"
+        return merged(f"{self.lines[task]} {common} {flags}")
 
     def reference(self, task, flags=""):
         """The folder of a finished run that all tests share. Do not change it."""
@@ -116,6 +131,13 @@ def is_running(pid):
 
 def without(*names):
     return {name: value for name, value in os.environ.items() if name not in names}
+
+
+def resolved(line):
+    """The flags of a training command."""
+    name, *words = shlex.split(line)
+    command = TRAINING[name]
+    return resolve(command, from_words(name, command.schema, words)).flags
 
 
 def events(folder, kind=None):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gluon_mp.tasks.tagging.entities import Tally, find_entities, marks_entities
+from gluon_mp.tasks.tagging.entities import TagTally, find_entities, marks_entities
 
 from support.commands import PROGRAMS
 
@@ -40,7 +40,7 @@ def test_every_scheme_gives_back_its_entities(parts, scheme):
 
 
 def test_an_entity_counts_only_with_its_type_and_both_ends():
-    tally = Tally(by_entity=True)
+    tally = TagTally(by_entity=True)
     tally.add(["B-PER", "I-PER", "O", "B-LOC"], ["B-PER", "O", "O", "B-LOC"])
     tally.add(["I-LOC", "B-ORG", "O"], ["B-LOC", "B-LOC", "I-ORG"])
     expected = {"f1": 4 / 9, "precision": 2 / 5, "recall": 2 / 4, "accuracy": 3 / 7}
@@ -76,7 +76,7 @@ def test_which_tags_mark_entities(tags, expected):
     ],
 )
 def test_a_model_that_has_learnt_nothing_is_named(by_entity, true, predicted, said):
-    tally = Tally(by_entity)
+    tally = TagTally(by_entity)
     tally.add(true.split(), predicted.split())
     assert said in tally.weakness() if said else tally.weakness() is None
 
@@ -90,7 +90,7 @@ def test_f1_is_seqevals_on_any_tags():
         tags = ["O", *(f"{letter}-{kind}" for letter in letters for kind in ("A", "b-c"))]
         true = [draw.choices(tags, k=draw.randint(1, 9)) for _ in range(4)]
         predicted = [[draw.choice([t, t, draw.choice(tags)]) for t in one] for one in true]
-        tally = Tally(by_entity=True)
+        tally = TagTally(by_entity=True)
         for pair in zip(true, predicted):
             tally.add(*pair)
         pairs.append((true, predicted))

@@ -11,7 +11,7 @@ import pytest
 from safetensors import safe_open
 from tensorboardX.proto.event_pb2 import Event
 
-from gluon_mp.tasks.translation import gnmt
+from gluon_mp.tasks.translation.task import TranslationTask
 
 from support.commands import (
     EXACT,
@@ -153,7 +153,7 @@ def test_a_model_without_checkpoints_is_not_overwritten(run):
 
 def test_a_crash_just_after_the_first_model_can_be_resumed(run, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(gnmt, "_write_params", lambda *_: crash())
+        patch.setattr(TranslationTask, "best_files", lambda *_: crash())
         run.train("gnmt")
     assert Path("run/model.safetensors").exists()
     run.train("gnmt", "--resume")

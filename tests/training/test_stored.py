@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from gluon_mp.base.flags import Free
+from gluon_mp.config.schema import Free
 from gluon_mp.training.flags import UpdateFlags
-from gluon_mp.training.settings import settings_of
+from gluon_mp.training.resuming import settings_of
 
-from support.commands import ROOT, checkpoints, events
+from support.commands import ROOT, checkpoints, events, merged
 from support.models import assert_close
 
 WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
@@ -25,7 +25,8 @@ VERSION_2 = [f"{task}-2" for task in ("gnmt", "transformer", "bert", "pretrain",
 
 def unpack(name):
     shutil.copytree(ROOT / "tests/stored" / name, ".", dirs_exist_ok=True)
-    return json.loads(Path("commands.json").read_text())
+    stored = json.loads(Path("commands.json").read_text())
+    return stored | {"train": merged(stored["train"])}
 
 
 def numbers_and_words(line):
@@ -45,7 +46,7 @@ def assert_same_output(run, stored):
 def test_a_run_gives_its_output_and_follows_its_curve(run, name):
     stored = unpack(name)
     assert_same_output(run, stored)
-    run(f"{stored['train']} --resume --reports")
+    run(merged(f"{stored['train']} --resume --reports"))
     losses = [event["loss"] for event in events("run")]
     assert losses == pytest.approx(stored["losses"], rel=1e-4)
 
@@ -86,7 +87,7 @@ def test_a_flag_that_a_run_predates_has_its_old_value(run):
 
 
 def test_every_flag_is_a_setting_unless_it_is_marked():
-    @dataclass
+    @dataclass(frozen=True)
     class Group:
         new: float = 0.5
         path: Path | None = None
@@ -94,7 +95,7 @@ def test_every_flag_is_a_setting_unless_it_is_marked():
 
     @dataclass
     class Flags:
-        group: Group
-        other: Free[UpdateFlags]
+        group: Group = Group()
+        other: Free[UpdateFlags] = UpdateFlags()
 
-    assert settings_of(Flags(Group(new=2), UpdateFlags())) == ({"new": 2}, {"new": 0.5})
+    assert settings_of(Flags(Group(new=2), UpdateFlags())) == {"new": 2}

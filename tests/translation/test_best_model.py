@@ -24,13 +24,14 @@ def scores(monkeypatch):
     """Makes the validations have these metrics, in turn."""
 
     def arrange(**metrics):
-        evaluate = TranslationTask._evaluate
+        evaluate = TranslationTask.score
 
         def scripted(self, pairs):
-            found, translations = evaluate(self, pairs)
-            return found | {name: left.pop(0) for name, left in metrics.items()}, translations
+            scored = evaluate(self, pairs)
+            scored.metrics.update({name: left.pop(0) for name, left in metrics.items()})
+            return scored
 
-        monkeypatch.setattr(TranslationTask, "_evaluate", scripted)
+        monkeypatch.setattr(TranslationTask, "score", scripted)
 
     return arrange
 
@@ -153,3 +154,21 @@ def test_a_resume_names_a_truncated_vocabulary(run, subwords, kept):
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     assert f"{path} is damaged" in run.train("gnmt", f"{flags} --epochs 1 --resume", 2).err
     assert not events("run", "train")
+
+
+def test_only_a_better_score_restarts_early_stopping(run, scores):
+    scores(bleu=[1, 2, 2, 2, 9], loss=[5, 4, 3, 2, 1])
+    run.train("gnmt", "--valid_interval 1 --early_stop 2")
+    assert len(events("run", "valid")) == 4
+    assert_model_is_mean_of(4)
+
+
+def test_a_damaged_checkpoint_is_left_out_of_the_average(run, scores, after_update):
+    scores(bleu=[1, 1, 1, 1, 1, 9])
+    after_update(5, lambda: Path("run/checkpoints/update-00000003.safetensors").write_bytes(b"x"))
+    said = run.train("gnmt", "--valid_interval 1 --num_averages 3").err
+    assert "Warning: run/checkpoints/update-00000003" in said
+    assert_model_is_mean_of(4, 5)
+    assert (
+        "The average" not in run.train("gnmt", "--valid_interval 1 --num_averages 3 --resume").err
+    )

@@ -11,9 +11,8 @@ import mxnet as mx
 import pytest
 
 from gluon_mp.tasks.translation import datasets
-from gluon_mp.tasks.translation.gnmt import parse_flags
 
-from support.commands import events
+from support.commands import events, merged, resolved
 from support.corpora import WORDS, pairs, write_pairs
 from support.models import assert_close
 
@@ -49,7 +48,7 @@ def test_weights_are_not_paired_with_a_newly_learnt_vocabulary(run):
 
 
 def test_the_recipe_has_its_defaults():
-    flags = parse_flags(["--recipe", "gluonnlp", "--src_lang", "en"])
+    flags = resolved("train_gnmt --recipe gluonnlp --src_lang en")
     update, model, data = flags.update, flags.model, flags.data
     assert (update.batch_size, update.lr, update.clip, update.dropout) == (128, 0.001, 5, 0.2)
     assert (model.num_hidden, model.num_layers, model.num_bi_layers) == (128, 2, 1)
@@ -90,7 +89,7 @@ def test_the_published_command_line(run, iwslt, downloads_from):
     smaller = "--num_hidden 4 --epochs 3 --log_interval 1 --save_dir run --tgt_max_len 5"
     others = "--num_buckets 3 --bucket_ratio 0.5 --validate_on_test_data True --lp_k 4"
     line = f"train_gnmt {PUBLISHED.removesuffix('--gpu 0')} {smaller} {others} --recipe gluonnlp"
-    out, err = run(line)
+    out, err = run(merged(line))
     assert [event["lr"] for event in events("run", "train")] == [0.001, 0.001, 0.0005]
     assert err.count("No effect") == 1 and "Pairs cut" in err and "Training rows: 20;" in err
     written = {f"epoch{n}_{split}_out.txt" for n in range(3) for split in ("valid", "test")}

@@ -4,14 +4,14 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import load_file
 
-from gluon_mp.tasks.translation.transformer import parse_flags, recipe_of
+from gluon_mp.tasks.translation.transformer import recipe_of
 from gluon_mp.training.schedules import Position
 
-from support.commands import ROOT, assert_same_run, events, finish, start
+from support.commands import ROOT, assert_same_run, events, finish, merged, resolved, start
 
 
 def flags_of(line):
-    return parse_flags(f"--train data {line}".split())
+    return resolved(f"train_transformer --train data {line}")
 
 
 def test_the_base_recipe_is_the_papers():
@@ -65,7 +65,7 @@ def test_a_joint_vocabulary_has_one_embedding(run, corpus, subwords):
 
 def test_the_default_batches_do_not_depend_on_the_devices(run):
     line = run.line("transformer", "--optimizer sgd --lr 0.1").replace("--batch_size 8", "")
-    run(f"{line} --max_tokens 60 --save_dir one")
+    run(merged(f"{line} --max_tokens 60 --save_dir one"))
     run(f"{line} --max_tokens 30 --num_accumulated 2 --cpu_contexts 3")
     assert_same_run("run", "one")
 

@@ -14,7 +14,7 @@ from gluon_mp.base.launched import own_python
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.commands.doctor import checks, timing
-from gluon_mp.training.flags import parse
+from gluon_mp.config.given import parse
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
+from gluon_mp.config.schema import at_least
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.text import look_ahead
 from gluon_mp.encoders.model import Model, log_softmax
@@ -17,7 +18,6 @@ from gluon_mp.tasks.answers import metrics
 from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.reading import Question, is_usable
 from gluon_mp.tasks.answers.rows import Row, Windowing
-from gluon_mp.training.flags import at_least
 from gluon_mp.training.task import Metrics
 
 _CHUNK = 512  # Questions. Enough to find batches of one length among them.

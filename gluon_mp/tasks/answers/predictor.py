@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from gluon_mp.base.console import log
 from gluon_mp.data.output import open_output
 from gluon_mp.data.text import input_name
+from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.answers.answerer import Answer, Answerer, Choosing, as_json, score, weakness
 from gluon_mp.tasks.answers.flags import SpanFlags
@@ -17,27 +18,27 @@ from gluon_mp.tasks.answers.reading import (
 )
 from gluon_mp.tasks.answers.review import check_scored, summary
 from gluon_mp.tasks.answers.rows import Windowing
-from gluon_mp.training import inference_flags
+from gluon_mp.training import predictor
 from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
-class PredictFlags(SpanFlags, inference_flags.PredictFlags):
+class PredictFlags(SpanFlags, LengthFlags, predictor.PredictFlags):
     pass
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(SpanFlags, inference_flags.EvaluateFlags):
+class EvaluateFlags(SpanFlags, LengthFlags, predictor.EvaluateFlags):
     pass
 
 
 class Predictor:
-    predict_flags, evaluate_flags = PredictFlags, EvaluateFlags
-
     def __init__(self, model: Model) -> None:
         own = model.card.own
         usual = {"max_len": min(Windowing.max_len, model.card.max_len)}
         windowing = Windowing(**own.get("windowing", usual))
+        if model.has_asked_len:
+            windowing = replace(windowing, max_len=model.card.max_len)
         self._answerer = Answerer(model, windowing, Choosing(**own.get("choosing", {})))
 
     def predict(self, texts: Sequence[Sequence[str] | Mapping[str, str]]) -> list[Answer]:

@@ -3,17 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, chunks
-from gluon_mp.encoders.finetuning import FineTuningTask, in_words
-from gluon_mp.encoders.splits import hold_out
+from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.models.bert_heads import span_loss
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -24,49 +22,66 @@ from gluon_mp.tasks.answers.flags import DataFlags, Flags
 from gluon_mp.tasks.answers.reading import Question, is_usable, read_questions, report_offsets
 from gluon_mp.tasks.answers.rows import NOWHERE, Windowing
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Batch, Metrics, Report
+from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.task import Batch, Metrics, Review, Scored
 
 _WITH_ANSWER = "Training rows that hold an answer"
 
 
-class Splits(NamedTuple):
-    train: list[Question]
-    valid: list[Question]
-    test: list[Question]
+class QuestionReader(Reader):
+    unit, test_file = "context", "test_predictions.json"
 
+    def __init__(self, encoding: str) -> None:
+        self._encoding = encoding
 
-def read_splits(data: DataFlags, seed: int) -> Splits:
-    if not data.train:
-        return Splits(*demonstration(), [])
-    train = read_questions(data.train, data.encoding, need_answers=True)
-    if data.valid:
-        valid = read_questions(data.valid, data.encoding, need_answers=True)
-    else:
-        train, valid = hold_out(train, [question.context for question in train], "context", seed)
-    test = read_questions(data.test, data.encoding, need_answers=False) if data.test else []
-    return Splits(train, valid, test)
+    def training(self, path: Path) -> list[Question]:
+        return self.scored(path, is_test=False)
+
+    def scored(self, path: Path, is_test: bool) -> list[Question]:
+        return read_questions(path, self._encoding, need_answers=not is_test)
+
+    def keys(self, rows: list[Question]) -> Iterator[str]:
+        return (question.context for question in rows)
+
+    def digest(self, rows: list[Question]) -> str:
+        """Of what a file says, so that one saved in another way is still the same data."""
+        parts = ([(one.text, one.context, one.answers) for one in part] for part in chunks(rows))
+        return digest(list(map(digest, parts)))
+
+    def only(self, train: list[list[Question]], numbers: set[int]) -> list[Question]:
+        if len(train) > 1:  # Each file may number its questions from 0.
+            train = [
+                [q._replace(id=f"{n}:{q.id}") for q in part] for n, part in enumerate(train, 1)
+            ]
+        return super().only(train, numbers)
 
 
 class AnswersTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        data, splits = flags.data, read_splits(flags.data, flags.update.seed)
-        train, self._valid, self._test = splits
-        choosing = Choosing(version_2=not all(one.answers for one in train)).but(flags.spans)
+        data, reader = flags.data, QuestionReader(flags.data.encoding)
+        if data.is_demo:
+            self.splits = Splits.built_in(reader, *demonstration())
+        else:
+            self.splits = read_splits(
+                reader, flags.data, flags.update.seed, folder.keeps_texts_apart
+            )
+        all_answered = all(one.answers for part in self.splits.train for one in part)
+        choosing = Choosing(version_2=not all_answered).but(flags.spans)
         windowing = Windowing(data.max_len, data.doc_stride, data.max_query_length)
-        notes = _check(splits, data, choosing.version_2)
-        digests = {name: _digest(part) for name, part in splits._asdict().items()}
+        name = " and ".join(map(str, data.train)) or "Training"
+        notes = _check(self.splits, name, data, choosing.version_2)
         own = {"windowing": asdict(windowing), "choosing": asdict(choosing)}
-        super().__init__(flags, job, folder, digests, "answers", None, own)
-        self._answerer, self._is_demo = Answerer(self._model, windowing, choosing), data.is_demo
-        self._load_corpus(lambda counts: self._tokenise(train, counts), own["windowing"])
+        super().__init__(flags, job, folder, "answers", None, own)
+        self._answerer = Answerer(self._model, windowing, choosing)
+        self._load_corpus(self._tokenise, own["windowing"])
         if _WITH_ANSWER not in self._corpus.counts:
             raise UserError(
-                f"No question of {data.train} has an answer that is in its context and fits a "
+                f"No question of {name} has an answer that is in its context and fits a "
                 "window, so there is nothing to learn. Check its answers, or raise --max_len."
             )
         if flags.gluonnlp.n_best_size:
             notes.append("No effect, as the best of all spans is found: --n_best_size")
-        self.description = self._description("finetune_squad.log", "f1", notes)
+        self.description = self._description("f1", notes)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         ids, lengths = self._corpus.first.padded(rows, self._model.job.kernels.multiple)
@@ -80,30 +95,24 @@ class AnswersTask(FineTuningTask):
     ) -> dict[str, Array]:
         return {"rows": span_loss(self.net(ids, types, lengths, noise), lengths, targets)}
 
-    def validate(self, epoch: int) -> Report:
-        metrics = score(list(self._answerer.answer(self._valid, "Scoring")))
-        line = f"Epoch {epoch + 1}, validation: {in_words(metrics)}"
-        return Report({"valid": metrics}, lines=[line])
+    def score(self, rows: list[Question]) -> Scored:
+        found = list(self._answerer.answer(rows, "Scoring"))
+        metrics = {} if rows[0].answers is None else score(found)
+        return Scored(metrics, lambda: b"".join(as_json(found)))
 
-    def conclude(self, epoch: int, valid: Metrics) -> Report:
-        report, found = Report(), list(self._answerer.answer(self._valid, "Predicting"))
-        if fault := weakness(found):
-            log.warning(f"{fault} Try more --epochs or another --lr.")
-        report.files["predictions.json"] = b"".join(as_json(found))
-        report.files["valid_predictions.tsv"] = review.errors_table(found)
-        report.lines.append(f"To see where the best model errs: {', '.join(report.files)}.")
-        if self._is_demo:
-            report.results.append(context := found[0].question.context)
-            for question, answer, _ in (one for one in found if one.question.context == context):
-                report.results.append(f"  {question.text}  ->  {answer.text or '(no answer)'}")
-        report.results.append(f"Best model, of epoch {epoch + 1}. Validation: {in_words(valid)}")
-        if self._test:
-            found = list(self._answerer.answer(self._test, "Predicting"))
-            report.files["test_predictions.json"] = b"".join(as_json(found))
-            if self._test[0].answers is not None:
-                report.metrics["test"] = score(found)
-                report.results.append(f"Test: {in_words(report.metrics['test'])}")
-        return report
+    def review(self, valid: list[Question], metrics: Metrics) -> Review:
+        found, context = list(self._answerer.answer(valid, "Predicting")), valid[0].context
+        asked = [
+            (one.question.text, one.answer.text) for one in found if one.question.context == context
+        ]
+        return Review(
+            {
+                "predictions.json": b"".join(as_json(found)),
+                "valid_predictions.tsv": review.errors_table(found),
+            },
+            weaknesses=[f"{fault} {MORE_TRAINING}"] if (fault := weakness(found)) else [],
+            samples=[context, *(f"  {text}  ->  {said or '(no answer)'}" for text, said in asked)],
+        )
 
     def _tokenise(self, train: list[Question], counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and the answer's first and last token followed by the token types."""
@@ -118,19 +127,17 @@ class AnswersTask(FineTuningTask):
             yield [row.ids for row in rows], [[*row.target, *row.types] for row in rows]
 
 
-def _check(splits: Splits, data: DataFlags, version_2: bool) -> list[str]:
+def _check(splits: Splits, name: str, data: DataFlags, version_2: bool) -> list[str]:
     """Warns of what is wrong with the questions, and says how they were understood."""
-    names = str(data.train or "Training"), str(data.valid or "Held out"), str(data.test)
-    report_offsets(splits.train, names[0], "A question with no other answer is left out.")
-    for name, questions in zip(names[1:], splits[1:]):
+    train = [question for part in splits.train for question in part]
+    report_offsets(train, name, "A question with no other answer is left out.")
+    notes, names = (
+        [review.summary(name, train)],
+        map(str, [*(data.valid or splits.valid), data.test]),
+    )
+    for name, questions in zip(names, [*splits.valid.values(), *splits.test.values()]):
         review.check_scored(name, questions, version_2)
-    if not any(map(is_usable, splits.valid)):
-        raise UserError(f"{names[1]}: no answer is in its context. Is this the right file?")
-    notes = [review.summary(name, part) for name, part in zip(names, splits) if part]
-    return notes + review.first_example(splits.train[0])
-
-
-def _digest(questions: list[Question]) -> str:
-    """Of what a file says, so that one saved in another way is still the same data."""
-    parts = ([(one.text, one.context, one.answers) for one in part] for part in chunks(questions))
-    return digest(list(map(digest, parts)))
+        if questions is splits.chooser and not any(map(is_usable, questions)):
+            raise UserError(f"{name}: no answer is in its context. Is this the right file?")
+        notes.append(review.summary(name, questions))
+    return notes + review.first_example(train[0])

@@ -1,13 +1,17 @@
-"""A model with its labels and columns: from texts to logits or scores."""
+"""A model with its labels and columns: from texts to answers, and from those to cells."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.model import Model
+from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.examples import Texts
 from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.tasks.classification.metrics import score
 from gluon_mp.training.task import Metrics
@@ -24,6 +28,25 @@ class Own:
     learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
 
 
+class Label(NamedTuple):
+    label: str
+    probability: float
+
+
+class SeveralLabels(NamedTuple):
+    labels: list[str]
+    probabilities: list[float]
+
+
+class Score(NamedTuple):
+    score: float
+
+
+class Answer(NamedTuple):
+    best: Label | SeveralLabels | Score
+    top: list[Label]  # The most probable, as many as were asked for.
+
+
 class Classifier:
     def __init__(self, model: Model) -> None:
         self.model, own = model, Own(**model.card.own)
@@ -31,6 +54,7 @@ class Classifier:
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
         classes, named = self.labels.classes, own.positive_label
         self._positive = classes.index(named) if classes and named in classes else None
+        self._truncated = 0
 
     def outputs(
         self, texts: Sequence[Sequence[str]], label: str | None = "Predicting"
@@ -41,5 +65,49 @@ class Classifier:
         found = np.array(self.model.logits(ids, types, label=label))
         return found.reshape(len(texts), self.model.card.outputs), encoded.truncated
 
+    def answer(self, rows: Sequence[Texts], top_k: int | None) -> list[Answer | None]:
+        """A blank row has none. Call `report_truncated` after the last rows."""
+        outputs, truncated = self.outputs(list(filter(any, rows)), label=None)
+        self._truncated += truncated
+        found = iter(answers(self.labels, outputs, top_k))
+        return [next(found) if any(row) else None for row in rows]
+
+    def report_truncated(self) -> None:
+        if self._truncated:
+            most = self.model.card.max_len
+            log.warning(f"Rows truncated to {most} tokens: {self._truncated:,}. See --max_len.")
+        self._truncated = 0
+
     def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         return score(outputs, targets, self._positive)
+
+
+def answers(labels: Labels, outputs: np.ndarray, top_k: int | None = None) -> list[Answer]:
+    if labels.classes is None:
+        return [Answer(Score(float(value)), []) for value in outputs[:, 0]]
+    logits, found = outputs.astype(float), []
+    for row in np.exp(-np.logaddexp(0, -logits) if labels.multi else log_softmax(logits, axis=1)):
+        given = int(np.sum(row > 0.5))
+        order = np.argsort(-row, kind="stable")[: max(given, top_k or 1)]
+        top = [Label(labels.classes[at], float(row[at])) for at in order]
+        several = SeveralLabels([one.label for one in top[:given]], row[order[:given]].tolist())
+        found.append(Answer(several if labels.multi else top[0], top[: top_k or 0]))
+    return found
+
+
+def answer_columns(labels: Labels, top_k: int | None = None) -> list[str]:
+    if top_k is not None and top_k < 1:
+        raise UserError("--top_k must be at least 1.")
+    if labels.classes is None:
+        if (top_k or 1) > 1:
+            raise UserError("--top_k is for classes, and this model predicts a score.")
+        return ["score"]
+    ranks = range(1 if labels.multi else 2, min(top_k or 0, len(labels.classes)) + 1)
+    more = [f"{field}_{rank}" for rank in ranks for field in Label._fields]
+    return [*(SeveralLabels if labels.multi else Label)._fields, *more]
+
+
+def cells_of(answer: Answer) -> list[Any]:
+    """Those of `answer_columns`."""
+    more = answer.top[1:] if isinstance(answer.best, Label) else answer.top
+    return [*answer.best, *(cell for label in more for cell in label)]

@@ -6,6 +6,7 @@ import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
@@ -34,6 +35,7 @@ class Examples:
     file_rows: int = 0
     unit: str = "line"
     header_note: str = "no header"
+    paths: list[Path] = field(default_factory=list)  # Each row's, if they are from several files.
 
     def subset(self, rows: Sequence[int]) -> "Examples":
         def pick(values: list) -> list:
@@ -45,6 +47,7 @@ class Examples:
             texts=pick(self.texts),
             labels=self.labels and pick(self.labels),
             indices=pick(self.indices),
+            paths=pick(self.paths),
         )
 
     def digest(self) -> str:
@@ -62,10 +65,22 @@ class Examples:
         )
 
     def place(self, row: int) -> str:
-        return f"{input_name(self.path)}, {self.unit} {self.lines[row]}"
+        path = self.paths[row] if self.paths else self.path
+        return f"{input_name(path)}, {self.unit} {self.lines[row]}"
 
     def place_of(self, label: str) -> str:
         return self.place((self.labels or []).index(label))
+
+
+def joined(parts: Sequence[Examples]) -> Examples:
+    first = parts[0]
+    for other in parts:
+        ours, theirs = first.columns, other.columns
+        if len(ours.texts) != len(theirs.texts) or ours.labels[1:] != theirs.labels[1:]:
+            raise UserError(f"--train needs files of one kind. {first.summary()} {other.summary()}")
+    names = ("lines", "texts", "labels", "indices")
+    rows: Any = {name: [x for part in parts for x in getattr(part, name)] for name in names}
+    return replace(first, **rows, paths=[part.path for part in parts for _ in part.texts])
 
 
 def read_training(

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, at_least
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
@@ -15,8 +15,7 @@ from gluon_mp.encoders.flags import (
     ModelFlags,
     ScoringFlags,
 )
-from gluon_mp.encoders.splits import SplitFlags
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
+from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,10 @@ class DataFlags(TableFlags, SplitFlags):
         at_least(self, 6, "max_len")
         if self.task_name and (self.train or self.valid or self.test):
             raise UserError("Give --task_name or your own --train, --valid and --test, not both.")
+        if self.task_name and (self.text_columns or self.label_column):
+            raise UserError(
+                "--task_name fixes the columns. Drop --text_columns and --label_column."
+            )
         if self.data_dir and not self.task_name:
             raise UserError("--data_dir needs --task_name. For your own files, use --train.")
         super().__post_init__()

@@ -1,10 +1,12 @@
-"""Each row's loss, with the weights of the classes."""
+"""Each row's loss, with the weights of the classes, and the scale on which scores are learnt."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.formats import Tensors
 from gluon_mp.data.flags import listed
 from gluon_mp.data.text import excerpt
 from gluon_mp.models.bert_heads import cross_entropy
@@ -58,3 +60,37 @@ def row_weights(weights: np.ndarray | None, targets: np.ndarray) -> np.ndarray:
 def weights_note(labels: Labels, weights: np.ndarray) -> str:
     named = (f"{name} {weight:.3g}" for name, weight in zip(labels.classes or [], weights))
     return f"Weights in the training loss: {excerpt(', '.join(named), 600)}"
+
+
+class Scale(NamedTuple):
+    """Scores are learnt as (score - mean) / spread. Fine-tuning cannot move a head far."""
+
+    mean: float = 0.0
+    spread: float = 1.0
+
+    @classmethod
+    def of(cls, scores: np.ndarray) -> "Scale":
+        """Those that are near 1 already, as STS-B's are, stay as other trainers take them."""
+        mean, spread = float(scores.mean(dtype=float)), float(scores.std(dtype=float))
+        return cls() if abs(mean) <= 5 and 0.2 <= spread <= 2.5 else cls(mean, spread or 1.0)
+
+    @property
+    def inverse(self) -> "Scale":
+        return Scale(-self.mean / self.spread, 1 / self.spread)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return values if self == Scale() else values.astype(float) * self.spread + self.mean
+
+    def fold(self, weights: Tensors) -> Tensors:
+        """Weights whose head gives what `apply` would make of these weights' output."""
+        head = {
+            "head.weight": weights["head.weight"] * self.spread,
+            "head.bias": self.apply(weights["head.bias"]),
+        }
+        return weights | {name: values.astype(np.float32) for name, values in head.items()}
+
+    def note(self) -> str:
+        return (
+            f"The training loss is that of (score - {self.mean:g}) / {self.spread:g}. Predictions "
+            "and validation are on the scores' own scale."
+        )

@@ -1,5 +1,6 @@
 """Predictions for a table: one row out for each row in, a few thousand at a time."""
 
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,7 @@ from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, look_ahead
 from gluon_mp.tasks.classification import columns
-from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
-from gluon_mp.tasks.classification.classifier import Classifier
+from gluon_mp.tasks.classification.classifier import Classifier, answer_columns, answers, cells_of
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import Examples, texts_of
 from gluon_mp.tasks.classification.labels import Labels
@@ -30,7 +30,7 @@ def predict_table(
     encoding: str,
 ) -> None:
     labels, trained = classifier.labels, classifier.columns
-    answers, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
+    names, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
     wanted = Columns(flags.texts or trained.texts, asked, trained.header)
     table = columns.open_table(source, flags, encoding, wanted, whole=False)
     texts = columns.find_texts(table, trained, flags.texts)
@@ -41,27 +41,26 @@ def predict_table(
     if not table.header and not flags.texts:
         _warn_of_unread_prose(table, [*texts, *kept], labels)
 
-    header = ["index", *answers]
+    header = ["index", *names]
     for name in map(table.name_of, kept):
         while name in header:
             name = f"input_{name}"
         header.append(name)
 
     def results() -> Iterator[list[Any]]:
-        rows, index, truncated = table.rows(texts, optional=kept), 0, 0
+        rows, indices = table.rows(texts, optional=kept), itertools.count()
         with Progress("Predicting", "rows") as progress:
             while chunk := look_ahead(rows, _CHUNK, Row.characters):
                 inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
-                outputs, cut = classifier.outputs(list(filter(any, inputs)), label=None)
-                cells = iter(answer_cells(labels, outputs, flags.top_k))
-                for row, given in zip(chunk, inputs):
-                    answer = next(cells) if any(given) else [None] * len(answers)
-                    yield [index, *answer, *(row.cells[at] if row.cells else None for at in kept)]
-                    index += 1
-                truncated += cut
+                for row, answer in zip(chunk, classifier.answer(inputs, flags.top_k)):
+                    cells = cells_of(answer) if answer else [None] * len(names)
+                    yield [
+                        next(indices),
+                        *cells,
+                        *(row.cells[at] if row.cells else None for at in kept),
+                    ]
                 progress.advance(len(chunk))
-        if truncated:
-            log.info(f"Rows truncated to {classifier.model.card.max_len} tokens: {truncated:,}")
+        classifier.report_truncated()
 
     write_table(output, header, results(), flags.output_format)
 
@@ -78,9 +77,9 @@ def _warn_of_unread_prose(table: Table, read: list[int], labels: Labels) -> None
 
 def predictions_file(examples: Examples, labels: Labels, outputs: np.ndarray) -> bytes:
     """What `predict` writes for the file of these examples."""
-    answers = answer_columns(labels)
-    found = zip(examples.indices, examples.texts, answer_cells(labels, outputs))
-    cells = {index: answer for index, texts, answer in found if any(texts)}
-    blank = [None] * len(answers)
+    names = answer_columns(labels)
+    found = zip(examples.indices, examples.texts, answers(labels, outputs))
+    cells = {index: cells_of(answer) for index, texts, answer in found if any(texts)}
+    blank = [None] * len(names)
     rows = ([index, *cells.get(index, blank)] for index in range(examples.file_rows))
-    return as_tsv(["index", *answers], rows)
+    return as_tsv(["index", *names], rows)

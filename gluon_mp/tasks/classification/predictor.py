@@ -2,62 +2,44 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any
 
 from gluon_mp.base.console import log
 from gluon_mp.data.flags import PredictionFlags, TableFlags, listed
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.card import match_labels
+from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
-from gluon_mp.tasks.classification.answers import answer_cells
-from gluon_mp.tasks.classification.classifier import Classifier
+from gluon_mp.tasks.classification.classifier import Classifier, answer_columns
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import Examples, Texts, read_scored
 from gluon_mp.tasks.classification.predictions import predict_table
 from gluon_mp.tasks.classification.review import weaknesses
-from gluon_mp.training import inference_flags
+from gluon_mp.training import predictor
 from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
-class PredictFlags(PredictionFlags, inference_flags.PredictFlags):
+class PredictFlags(PredictionFlags, LengthFlags, predictor.PredictFlags):
     pass
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(TableFlags, inference_flags.EvaluateFlags):
+class EvaluateFlags(TableFlags, LengthFlags, predictor.EvaluateFlags):
     label_column: str | None = None
     """A name or a position from 0, or A,B,C. Default: as in training, or found from the header."""
 
 
-class Label(NamedTuple):
-    label: str
-    probability: float
-
-
-class SeveralLabels(NamedTuple):
-    labels: list[str]
-    probabilities: list[float]
-
-
-class Score(NamedTuple):
-    score: float
-
-
-_ANSWERS = {"class": Label, "multi": SeveralLabels, "score": Score}
-
-
 class Predictor:
-    predict_flags, evaluate_flags = PredictFlags, EvaluateFlags
-
     def __init__(self, model: Model) -> None:
         self.classifier = Classifier(model)
 
-    def predict(self, texts: Sequence[str | Sequence[str]]) -> list[Label | SeveralLabels | Score]:
-        labels = self.classifier.labels
+    def predict(self, texts: Sequence[str | Sequence[str]], top_k: int | None = None) -> list[Any]:
+        answer_columns(self.classifier.labels, top_k)  # It refuses one that cannot be met.
         rows = [self._row(index, given) for index, given in enumerate(texts)]
-        outputs, _ = self.classifier.outputs(rows, label=None)
-        return [_ANSWERS[labels.kind](*cells) for cells in answer_cells(labels, outputs)]
+        found = self.classifier.answer(rows, top_k)
+        self.classifier.report_truncated()
+        return [answer and (answer.top if top_k else answer.best) for answer in found]
 
     def predict_file(self, flags: PredictFlags) -> None:
         predict_table(self.classifier, flags.input, flags.output, flags, flags.encoding)
@@ -93,4 +75,4 @@ class Predictor:
         ):
             wanted = ("a string or a pair of strings", "a string", "a pair of strings")[count]
             raise TypeError(f"For this model texts[{index}] must be {wanted}, not {given!r:.80}.")
-        return row
+        return tuple(map(str.strip, row))

@@ -1,19 +1,22 @@
 """What a user needs to judge a run: the data as understood, and where the best model errs."""
 
 import functools
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from gluon_mp.data.results import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification import metrics
-from gluon_mp.tasks.classification.answers import answer_cells, answer_columns
-from gluon_mp.tasks.classification.confusion import draw_confusion
+from gluon_mp.tasks.classification.classifier import answer_columns, answers, cells_of
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.labels import Labels
-from gluon_mp.training.task import Files
+from gluon_mp.training.task import Review
 
 _COMMONEST, _RAREST = 25, 5  # The classes that a note lists, if there are more.
+_MOST = 30  # Classes in the confusion matrix. Of more, those with the most errors are drawn.
 
 
 def as_understood(train: Examples, labels: Labels) -> list[str]:
@@ -48,43 +51,76 @@ def weaknesses(labels: Labels, outputs: np.ndarray, targets: np.ndarray) -> list
             f"mean ({spread:.4g}). Train with more --epochs or another --lr."
         )
         return [said] if error >= spread > 0 else []
-    hits, claimed, true = metrics.tallies(outputs, targets)
-    found = []
-    if labels.multi and not claimed.any():
+    tally, found = metrics.tally_of(outputs, targets), []
+    if labels.multi and not tally.predicted:
         found.append("The model gives no row a label.")
-    if not labels.multi and np.count_nonzero(claimed) == 1 < np.count_nonzero(true):
-        only = labels.classes[claimed.argmax()]
-        found.append(f"The model predicts one class, {only!r}, for every row.")
-    if not labels.multi and hits.sum() <= true.max() < len(targets):
+    if not labels.multi and (only := tally.only_prediction()) is not None:
+        found.append(f"The model predicts one class, {labels.classes[only]!r}, for every row.")
+    if not labels.multi and (commonest := tally.unbeaten_majority()) is not None:
         found.append(
-            f"The model's accuracy ({hits.sum() / len(targets):.4f}) does not beat always "
-            f"predicting the majority class, {labels.classes[true.argmax()]!r} "
-            f"({true.max() / len(targets):.4f})."
+            f"The model's accuracy ({tally.both.total() / len(targets):.4f}) does not beat always "
+            f"predicting the majority class, {labels.classes[commonest]!r} "
+            f"({tally.true[commonest] / len(targets):.4f})."
         )
     if found:
         found[-1] += " Train with --class_weights balanced, more --epochs or another --lr."
     return found
 
 
-def review_files(
-    valid: Examples, labels: Labels, outputs: np.ndarray, targets: np.ndarray
-) -> tuple[Files, Files]:
-    """Tables, and plots."""
-    texts = ["text"] if len(valid.texts[0]) == 1 else ["text_1", "text_2"]
-    names = answer_columns(labels)
-    rows = (
-        [index, *cells, labels.names(target), *row]
-        for index, cells, target, row in zip(
-            valid.indices, answer_cells(labels, outputs), targets, valid.texts
-        )
+def review_of(valid: Examples, labels: Labels, outputs: np.ndarray) -> Review:
+    targets, found = labels.targets(valid), answers(labels, outputs)
+    names, texts = (
+        answer_columns(labels),
+        ["text"] if len(valid.texts[0]) == 1 else ["text_1", "text_2"],
     )
-    header = ["index", *names, f"true_{names[0]}", *texts]
-    files: Files = {"valid_predictions.tsv": as_tsv(header, rows)}
-    if labels.classes is None:
-        return files, {}
-    table = metrics.by_class(outputs, targets)
-    files["valid_classes.tsv"] = as_tsv(["class", *table], zip(labels.classes, *table.values()))
-    if labels.multi:
-        return files, {}
-    draw = functools.partial(draw_confusion, labels.classes, targets, outputs.argmax(axis=1))
-    return files, {"confusion.png": draw}
+    rows = (
+        [index, *cells_of(answer), labels.names(target), *row]
+        for index, answer, target, row in zip(valid.indices, found, targets, valid.texts)
+    )
+    table = as_tsv(["index", *names, f"true_{names[0]}", *texts], rows)
+    review = Review({"valid_predictions.tsv": table}, {}, weaknesses(labels, outputs, targets))
+    if classes := labels.classes:
+        tally, header = (
+            metrics.tally_of(outputs, targets),
+            "class precision recall f1 rows predicted",
+        )
+        each = (
+            [k, *tally.scores(n), tally.true[n], tally.predicted[n]] for n, k in enumerate(classes)
+        )
+        review.files["valid_classes.tsv"] = as_tsv(header.split(), each)
+    if classes and not labels.multi:
+        given = outputs.argmax(axis=1)
+        review.plots["confusion.png"] = functools.partial(_draw_confusion, classes, targets, given)
+        shown = zip(valid.texts[::2], (answer.best for answer in found[::2]))
+        review.samples = ["{:9} {:.2f}  {}".format(*best, row[0]) for row, best in shown]
+    return review
+
+
+def _draw_confusion(
+    classes: Sequence[str], true: np.ndarray, predicted: np.ndarray, path: Path
+) -> None:
+    from matplotlib.figure import Figure  # Slow to import.
+
+    wrong = true != predicted
+    errors = np.bincount([*true[wrong], *predicted[wrong]], minlength=len(classes))
+    shown = np.sort(np.argsort(-errors, kind="stable")[:_MOST])
+    counts = (true == shown[:, None]).astype(int) @ (predicted[:, None] == shown).astype(int)
+    shares = counts / np.maximum(np.bincount(true, minlength=len(classes))[shown], 1)[:, None]
+
+    side = 4 + 0.25 * len(shown)
+    figure = Figure(figsize=(side + 1, side), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    figure.colorbar(image, label="Share of the true class", shrink=0.7)
+    names, places = [excerpt(classes[at], 28) for at in shown], range(len(shown))
+    axes.set_xticks(places, names, rotation=45, ha="right", parse_math=False)
+    axes.set_yticks(places, names, parse_math=False)
+    part = f": the {len(shown)} most confused of {len(classes):,} classes"
+    title = "Validation rows" + part * (len(shown) < len(classes))
+    axes.set(xlabel="Predicted", ylabel="True", title=title)
+    for row, column in zip(*np.nonzero(counts)):
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")  # Of a script it lacks.
+        figure.savefig(path, format="png")

@@ -9,7 +9,14 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.encoders.card import Card
 from gluon_mp.tasks.pretraining.masking import Masking
-from gluon_mp.tasks.pretraining.rows import Rows, document_rows, draw_pair, hold_out, packed_rows
+from gluon_mp.tasks.pretraining.rows import (
+    Rows,
+    document_rows,
+    draw_pair,
+    hold_out,
+    packed_rows,
+    unseen,
+)
 from gluon_mp.tasks.pretraining.stream import Stream
 from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.training.task import Batch, real_places
@@ -62,8 +69,8 @@ class Examples:
             )
         return cls(rows, vocabulary, recipe)
 
-    def split(self) -> tuple["Examples", "Examples"]:
-        """For training and for validation."""
+    def split(self, apart: bool = True) -> tuple["Examples", "Examples"]:
+        """For training and for validation. With `apart`, that has no copies of training text."""
         train, held = hold_out(self.rows, self.recipe.pairs)
         if self.recipe.pairs and not train.spans_documents():
             raise UserError(
@@ -74,6 +81,12 @@ class Examples:
             raise UserError(
                 "--train fills only one row, so none can be held out for validation. Give more "
                 "text, a lower --max_len, or --valid."
+            )
+        held = unseen(held) if apart else held
+        if not (held.spans_documents() if self.recipe.pairs else len(held.starts)):
+            raise UserError(
+                "The end of --train only repeats text from before it, so it cannot be held out for "
+                "validation. Remove the repeats, or give --valid."
             )
         if not self.vocabulary.is_ordinary[held.stream.ids[held.starts[0] :]].any():
             raise _nothing_to_guess("The held-out end of --train")

@@ -1,26 +1,15 @@
 """The flags of `pretrain_bert`."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from tyro.conf import arg
-
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, Values, at_least, at_most
 from gluon_mp.encoders.flags import ModelFlags
-from gluon_mp.training.flags import (
-    RunFlags,
-    UpdateFlags,
-    at_least,
-    at_most,
-    named_flags,
-    parse,
-    refuse_left_out,
-    with_our_names,
-)
+from gluon_mp.training.flags import RunFlags, SourceFlags, UpdateFlags
 
 
 @dataclass(frozen=True)
@@ -30,16 +19,15 @@ class FieldFlags:
 
 
 @dataclass(frozen=True)
-class DataFlags(FieldFlags):
+class DataFlags(FieldFlags, SourceFlags):
     """The text. Without --train, a built-in demonstration runs."""
 
-    train: Annotated[Free[tuple[str, ...]], arg(aliases=["--data"])] = ()
+    train: tuple[tuple[Path, ...], ...] = ()
     """Files or globs of text or JSONL, gzipped or not. In text, a blank line ends a document."""
-    valid: Annotated[Free[tuple[str, ...]], arg(aliases=["--data_eval"])] = ()
-    """The same. Without it, the end of --train is held out."""
-    encoding: Free[str] = "utf-8"
-    """Of your files."""
-    max_len: Annotated[int, arg(aliases=["--max_seq_length"])] = 128
+    valid: tuple[tuple[Path, ...], ...] = ()
+    """The same. Those after one --valid are one text, scored under its name. The first text
+    chooses the best model. Without any, the end of --train is held out."""
+    max_len: int = 128
     """Tokens per row. No text is cut off."""
     dev_batch_size: Free[int] = 32
     """Rows that a device scores at once."""
@@ -48,8 +36,7 @@ class DataFlags(FieldFlags):
         at_least(self, 8, "max_len")
         at_most(self, 8192, "max_len")
         at_least(self, 1, "dev_batch_size")
-        if self.valid and not self.train:
-            raise UserError("--valid needs --train. To score a model on a text, use evaluate.")
+        super().__post_init__()
 
 
 @dataclass(frozen=True)
@@ -109,12 +96,10 @@ class ScratchFlags:
 
 @dataclass(frozen=True)
 class GluonNLPFlags:
-    """For command lines of GluonNLP's run_pretraining.py.
+    """For command lines of GluonNLP's run_pretraining.py."""
 
-    Its --num_steps, --ckpt_dir, --ckpt_interval, --dataset_name and --total_batch_size_eval
-    work too.
-    """
-
+    data: tuple[tuple[Path, ...], ...] = ()
+    """--train."""
     model: str | None = None
     """--bert_model, and --from_scratch unless there is --pretrained."""
     pretrained: bool = False
@@ -125,9 +110,6 @@ class GluonNLPFlags:
     """--kvstore."""
     raw: bool = False
     """No effect: the input is always text."""
-
-    def __post_init__(self) -> None:
-        at_least(self, 1, "total_batch_size")
 
 
 @dataclass(frozen=True)
@@ -144,69 +126,43 @@ class Flags:
     gluonnlp: Free[GluonNLPFlags] = GluonNLPFlags()
 
 
-_DEMO = Flags(
-    data=DataFlags(max_len=16),
-    run=replace(Flags().run, epochs=6),
-)
-_DEMO_FROM_SCRATCH = replace(
-    _DEMO,
-    scratch=ScratchFlags(from_scratch=True, size="tiny", num_units=64, num_heads=2),
-    update=replace(_DEMO.update, lr=4e-3),
-)
-_OUR_NAMES = {
-    "num_steps": "max_updates",
-    "ckpt_dir": "save_dir",
-    "ckpt_interval": "checkpoint_interval",
-    "dataset_name": "bert_dataset",
-    "total_batch_size_eval": "dev_batch_size",
-}
-_LEFT_OUT = {
-    "phase2 phase1_num_steps": "is not needed. For a second phase, start a new run with the "
-    "first one's folder as --bert_model, and a larger --max_len.",
-    "start_step": "is not needed: --resume goes on from the run folder's last checkpoint.",
-    "short_seq_prob": "is not offered, so drop it. For short rows, train a phase with a low "
-    "--max_len. With --objective mlm+nsp, short documents make short rows.",
-    "sentencepiece": "is not offered. Give a WordPiece --vocab, or let --from_scratch learn one.",
-    "num_buckets num_dataset_workers num_batch_workers circle_length repeat dataset_cached "
-    "num_max_dataset_cached eval_use_npz no_compute_acc": "is not needed, so drop it: text is "
-    "tokenised once, and rows are batched by length.",
-}
+_DEMO = {"max_len": 16, "epochs": 6}
+_DEMO_MODEL = {"from_scratch": True, "size": "tiny", "num_units": 64, "num_heads": 2, "lr": 4e-3}
 
 
-def parse_flags(argv: Sequence[str]) -> Flags:
+def layers(given: Values) -> list[Values]:
     """A model from scratch that is like no other has an empty `bert_model`."""
-    refuse_left_out(argv, _LEFT_OUT)
-    argv, named = with_our_names(argv, _OUR_NAMES), named_flags(argv)
-    has_model = bool({"bert_model", "model", "pretrained"} & named)
-    defaults = None
-    if not {"train", "data"} & named:
-        defaults = _DEMO if has_model else _DEMO_FROM_SCRATCH
-    flags = _in_our_names(parse("pretrain_bert", argv, Flags, defaults))
-    if not (defaults or flags.data.train):
-        raise UserError("--train needs one or more files, or a glob.")
-    scratch = flags.scratch
-    if has_model and (scratch.vocab or scratch.vocab_size or scratch.cased):
+    has_model = any(map(given.get, ("bert_model", "model", "pretrained")))
+    if has_model and any(map(given.get, ("vocab", "vocab_size", "cased"))):
         raise UserError(
             "--bert_model brings its vocabulary, so --vocab, --vocab_size and --cased have no "
             "effect. Drop them, or give --size in place of --bert_model."
         )
-    if scratch.from_scratch and not has_model:
-        return replace(flags, start=replace(flags.start, bert_model=""))
-    return flags
+    if "data" in given and "objective" not in given:
+        log.info(
+            "GluonNLP's script also trains on next-sentence pairs. For that, add "
+            "--objective mlm+nsp."
+        )
+    given = _in_our_names(given)
+    demo = {} if given.get("train") else _DEMO if has_model else _DEMO | _DEMO_MODEL
+    is_new = (demo | given).get("from_scratch") and not has_model
+    return [demo, given, {"bert_model": ""} if is_new else {}]
 
 
-def _in_our_names(flags: Flags) -> Flags:
-    theirs, accumulate = flags.gluonnlp, flags.update.accumulate
-    if theirs.pretrained and flags.scratch.from_scratch:
-        raise UserError("Give --pretrained or --from_scratch, not both.")
-    if (total := theirs.total_batch_size) and total % accumulate:
-        raise UserError(f"--total_batch_size {total} must be a multiple of --accumulate.")
-    if theirs.model:
-        scratch = replace(flags.scratch, from_scratch=not theirs.pretrained)
-        flags = replace(flags, start=replace(flags.start, bert_model=theirs.model), scratch=scratch)
-    if total:
-        flags = replace(flags, update=replace(flags.update, batch_size=total // accumulate))
-    if theirs.comm_backend:
-        kvstore: Any = theirs.comm_backend.removesuffix("_device")
-        flags = replace(flags, devices=replace(flags.devices, kvstore=kvstore))
-    return flags
+def _in_our_names(given: Values) -> Values:
+    ours = {k: v for k, v in given.items() if k not in vars(GluonNLPFlags())}
+
+    def mean(theirs: str, name: str, value: Any) -> None:
+        if given.get(theirs) and ours.setdefault(name, value) != value:
+            raise UserError(f"--{theirs} and --{name} are two values for one setting. Give one.")
+
+    total, pieces = given.get("total_batch_size", 0), max(given.get("accumulate", 1), 1)
+    if "total_batch_size" in given and (total < 1 or total % pieces):
+        raise UserError(f"--total_batch_size {total} must be a multiple of --accumulate, above 0.")
+    mean("total_batch_size", "batch_size", total // pieces)
+    mean("data", "train", given.get("data"))
+    mean("pretrained", "from_scratch", False)
+    mean("model", "bert_model", given.get("model"))
+    mean("model", "from_scratch", not given.get("pretrained"))
+    mean("comm_backend", "kvstore", given.get("comm_backend", "").removesuffix("_device"))
+    return ours

@@ -17,12 +17,12 @@ _SHOWN_ROWS, _SHOWN_TOKENS = 3, 24
 class Frequencies:
     """Of the tokens that can be masked, in the training rows."""
 
-    def __init__(self, train: Examples) -> None:
-        rows, vocabulary = train.rows, train.vocabulary
-        counts, held = rows.stream.counts.copy(), rows.stream.ids[rows.end :]
+    def __init__(self, train: Sequence[Examples]) -> None:
+        vocabulary, counts = train[0].vocabulary, np.sum([e.rows.stream.counts for e in train], 0)
         self.unknown_share = counts[vocabulary.unknown] / (
             counts[vocabulary.unknown] + counts[vocabulary.ordinary].sum()
         )
+        held = train[0].rows.stream.ids[train[0].rows.end :]
         for start in range(0, len(held), 2**20):  # bincount makes a copy.
             counts -= np.bincount(held[start : start + 2**20], minlength=len(counts))
         counts *= vocabulary.is_ordinary

@@ -1,5 +1,6 @@
 """Cutting a stream into rows, which are the same in every epoch, and making pairs of them."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gluon_mp.tasks.pretraining.stream import Stream
 
 HELD_SHARE, MOST_HELD_TOKENS = 0.05, 250_000
-_CANDIDATES = 8
+_CANDIDATES, _LINES_AT_ONCE = 8, 2**18
 
 
 class Rows(NamedTuple):
@@ -64,6 +65,36 @@ def hold_out(rows: Rows, pairs: bool) -> tuple[Rows, Rows]:
         Rows(rows.stream, rows.starts[part], rows.sizes[part]) for part in np.s_[:cut, cut:]
     )
     return first, last
+
+
+def unseen(held: Rows) -> Rows:
+    """Without the rows that are mostly lines which the stream also has before them."""
+    ids, lines, separator = held.stream.ids, held.stream.lines, held.stream.ids[-1]
+    first = int(lines.searchsorted(held.starts[0], side="right")) - 1
+
+    def texts(numbers: np.ndarray) -> Iterator[bytes]:
+        ends = lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
+        return (ids[start:end].tobytes() for start, end in zip(lines[numbers], ends))
+
+    def sketch(numbers: np.ndarray) -> np.ndarray:  # So that few lines need to be compared whole.
+        ends = lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
+        return (
+            ((ends - lines[numbers]) << 40)
+            + (ids[lines[numbers]].astype(int) << 20)
+            + ids[(lines[numbers] + ends) // 2]
+        )
+
+    own = np.arange(first, len(lines) - 1)
+    new, sketches = set(texts(own)), sketch(own)
+    for start in range(0, first, _LINES_AT_ONCE):
+        earlier = np.arange(start, min(start + _LINES_AT_ONCE, first))
+        new.difference_update(texts(earlier[np.isin(sketch(earlier), sketches)]))
+    so_far = np.cumsum([0, *np.diff(lines[first:]) * [text in new for text in texts(own)]])
+    before, after = (
+        np.interp(at, lines[first:], so_far) for at in (held.starts, held.starts + held.sizes)
+    )
+    kept = after - before >= held.sizes / 2
+    return Rows(held.stream, held.starts[kept], held.sizes[kept])
 
 
 def draw_pair(

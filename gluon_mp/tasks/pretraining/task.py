@@ -1,12 +1,16 @@
 """Pre-training as a task of the training loop."""
 
 import functools
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.cache import digest
 from gluon_mp.encoders.start import Start
 from gluon_mp.tasks.pretraining import learning
 from gluon_mp.tasks.pretraining.demo import demo_file
@@ -19,17 +23,18 @@ from gluon_mp.tasks.pretraining.scratch import new_definition
 from gluon_mp.tasks.pretraining.stream import cached_stream
 from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.settings import check_workers_agree
-from gluon_mp.training.task import Batch, Description, Interval, Metrics, Report
+from gluon_mp.training.splits import Splits, short_names, trainable
+from gluon_mp.training.task import Batch, Description, Interval, Metrics, Review, Scored, Task
 
 
-class PretrainingTask:
+class PretrainingTask(Task):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job, self._has_warned = flags, job, False
         data, recipe = flags.data, _recipe(flags)
-        train, valid = _find_documents(data)
-        check_workers_agree(job.workers, {"data": {}, "dev_batch_size": data.dev_batch_size})
-        scratch = (lambda: new_definition(flags, train)) if flags.scratch.from_scratch else None
+        apart = folder.keeps_texts_apart
+        train, valid = _find_documents(data, apart)
+        whole = replace(train[0], files=[path for part in train for path in part.files])
+        scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
         start = Start(flags.start, flags.update, data.max_len, job, folder, scratch=scratch)
         if recipe.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
             raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
@@ -39,9 +44,12 @@ class PretrainingTask:
             stream = cached_stream(documents, vocabulary)
             return Examples.of(stream, vocabulary, recipe, documents.flag)
 
-        self._train, self._valid = (
-            (examples(train), examples(valid)) if valid.files else examples(train).split()
-        )
+        self._train, scored = list(map(examples, train)), {k: examples(valid[k]) for k in valid}
+        if not valid:  # The demonstration has few different sentences.
+            self._train[0], scored[""] = self._train[0].split(apart and not data.is_demo)
+        parts = {"train": self._train, "valid": scored.values(), "test": []}
+        digests = {k: digest([one.rows.stream.digest for one in parts[k]]) for k in parts}
+        self.splits = Splits(self._train, scored, {}, digests, data.train_weights)
         self._frequencies = learning.Frequencies(self._train)
         if (share := self._frequencies.unknown_share) > learning.MANY_UNKNOWN:
             log.warning(
@@ -51,26 +59,25 @@ class PretrainingTask:
             )
         model = start.place("words", None, recipe.record(), data.dev_batch_size)
         self.net, self.optimizer, self.schedule = model.net, start.optimizer, start.schedule
-        self.lengths, self.objective = self._train.lengths, functools.partial(losses, model.net)
-        self._scorer = Scorer(model)
+        self.lengths = np.concatenate([part.lengths for part in self._train])
+        self.sizes = [len(part.lengths) for part in self._train]
+        self.objective, self._scorer = functools.partial(losses, model.net), Scorer(model)
         self.description = Description(
             model.card.record(),
             start.files,
             start.settings,
-            {"train": self._train.rows.stream.digest, "valid": self._valid.rows.stream.digest},
-            self._notes(start, train, valid),
-            "pretrain_bert.log",
+            self._notes(start, whole, valid),
             "loss",
             lower_is_better=True,
             scores_start=True,
         )
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
-        drawn = [self._train.draw(row, self._flags.update.seed, epoch) for row in rows.tolist()]
-        return collate(drawn, self._train.recipe.pairs, self._job.kernels.multiple)
-
-    def tokens(self, rows: np.ndarray) -> int:
-        return int(self.lengths[rows].sum())
+        firsts, seed = np.cumsum([0, *self.sizes]), self._flags.update.seed
+        sources = firsts.searchsorted(rows, side="right") - 1
+        places = zip(sources.tolist(), (rows - firsts[sources]).tolist())
+        drawn = [self._train[source].draw(row, seed, epoch) for source, row in places]
+        return collate(drawn, self._train[0].recipe.pairs, self._job.kernels.multiple)
 
     def log_line(self, interval: Interval) -> str:
         terms, baseline = interval.terms, self._frequencies.training_loss
@@ -85,22 +92,23 @@ class PretrainingTask:
             f"throughput={interval.tokens / interval.seconds / 1000:.1f}K tokens/s"
         )
 
-    def validate(self, epoch: int) -> Report:
-        metrics, examples = self._score()
-        return Report({"valid": metrics}, lines=[f"Validation: {_in_words(metrics)}", *examples])
+    def score(self, rows: Examples) -> Scored:
+        metrics, words, guesses = self._scorer.score(rows)
+        lines = [f"  {line}" for line in learning.filled_in(rows, guesses)]
+        lines.insert(0, "Filled in, as [right] or [wrong|right]:")
+        return Scored(metrics | self._frequencies.metrics(words), lines=lines)
 
-    def conclude(self, epoch: int, valid: Metrics) -> Report:
+    def review(self, valid: Examples, metrics: Metrics) -> Review:
         if self._flags.run.max_updates != 0:
-            loss = valid.get("mlm_loss", valid["loss"])
-            self._warn_unless_learning("On the validation text", loss, valid["baseline_loss"])
-        examples = [] if self._flags.data.train else self._score()[1]
-        return Report(results=[*examples, f"Best model: {_in_words(valid)}"])
+            loss = metrics.get("mlm_loss", metrics["loss"])
+            self._warn_unless_learning("On the validation text", loss, metrics["baseline_loss"])
+        return Review(samples=self.score(valid).lines if self._flags.data.is_demo else ())
 
-    def _score(self) -> tuple[Metrics, list[str]]:
-        metrics, words, guesses = self._scorer.score(self._valid)
-        examples = [f"  {line}" for line in learning.filled_in(self._valid, guesses)]
-        examples.insert(0, "Filled in, as [right] or [wrong|right]:")
-        return metrics | self._frequencies.metrics(words), examples
+    def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        return f"Validation: {_in_words(metrics)}"
+
+    def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        return f"Best model: {_in_words(metrics)}"
 
     def _warn_unless_learning(self, when: str, loss: float, baseline: float) -> None:
         if not learning.beats(loss, baseline):
@@ -111,21 +119,26 @@ class PretrainingTask:
                 + learning.likely_causes(self._frequencies, self._flags.update.lr)
             )
 
-    def _notes(self, start: Start, train: Documents, valid: Documents) -> list[str]:
-        shape, stream, vocabulary = start.shape, self._train.rows.stream, self._train.vocabulary
+    def _notes(self, start: Start, train: Documents, valid: dict[str, Documents]) -> list[str]:
+        shape, streams = start.shape, [part.rows.stream for part in self._train]
+        vocabulary = self._train[0].vocabulary
+        documents = sum(len(stream.documents) - 1 for stream in streams)
+        tokens = sum(len(stream.ids) for stream in streams) - documents
+        rows = sum(len(part.lengths) for part in self.splits.valid.values())
+        files = sum(len(part.files) for part in valid.values())
         origin = start.name
         if self._flags.scratch.from_scratch:
             origin = "from scratch" + f", like {start.name}" * bool(start.name)
-        first = self._train.draw(0, self._flags.update.seed, 0)
-        source = f"{len(valid.files):,} file(s)" if valid.files else "the end of --train, held out"
+        first = self._train[0].draw(0, self._flags.update.seed, 0)
+        source = f"{files:,} file(s)" if files else "the end of --train, held out"
         return [
             f"Model: {origin}; {shape.layers} layers of {shape.units} units; {shape.words:,} "
             "tokens in its vocabulary",
             f"Objective: {self._flags.guessing.objective}",
-            f"Text: {len(train.files):,} file(s), {len(stream.documents) - 1:,} document(s), "
-            f"{len(stream.ids) - len(stream.documents) + 1:,} tokens, "
+            f"Text: {len(train.files):,} file(s), {documents:,} document(s), "
+            f"{tokens:,} tokens, "
             f"{self._frequencies.unknown_share:.1%} of them unknown",
-            f"Validation rows: {len(self._valid.lengths):,}, from {source}",
+            f"Validation rows: {rows:,}, from {source}",
             train.first_example(),
             f"First row, as the model sees it: {learning.as_shown(first, vocabulary)}",
         ]
@@ -137,13 +150,20 @@ def _recipe(flags: Flags) -> Recipe:
     return Recipe(flags.data.max_len, asked.objective == "mlm+nsp", masking)
 
 
-def _find_documents(data: DataFlags) -> tuple[Documents, Documents]:
-    train = find_files("--train", data.train) if data.train else [demo_file()]
-    valid = find_files("--valid", data.valid)
-    if both := {path.resolve() for path in train} & {path.resolve() for path in valid}:
-        log.warning(f"{min(both)} is in --train and in --valid, so validation will flatter.")
-    reading = data.encoding, data.text_field
-    return Documents("--train", train, *reading), Documents("--valid", valid, *reading)
+def _find_documents(data: DataFlags, apart: bool) -> tuple[list[Documents], dict[str, Documents]]:
+    """The training files are one text, unless they have weights."""
+
+    def find(flag: str, patterns: Iterable[Path]) -> Documents:
+        return Documents(
+            flag, find_files(flag, list(map(str, patterns))), data.encoding, data.text_field
+        )
+
+    names = short_names([patterns[0] for patterns in data.valid])
+    valid = {name: find("--valid", patterns) for name, patterns in zip(names, data.valid)}
+    groups = data.train if data.train_weights else [sum(data.train, ()) or (demo_file(),)]
+    train = [find("--train", patterns) for patterns in groups]
+    scored = [path for text in valid.values() for path in text.files if apart]
+    return [replace(text, files=trainable(text.files, scored)) for text in train], valid
 
 
 def _in_words(metrics: Metrics) -> str:

@@ -1,10 +1,10 @@
 """Entities from tags, and their scores as CoNLL's script and seqeval count them."""
 
 import re
-import statistics
-from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import Any
 
+from gluon_mp.training.tally import Tally
 from gluon_mp.training.task import Metrics
 
 OUTSIDE = "O"
@@ -44,55 +44,39 @@ def find_entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     return set(found)
 
 
-class Tally:
-    """Counts of what was true, what was predicted, and what was both: by type, or else by tag."""
+class TagTally(Tally):
+    """Of entities by their type, or else of words by their tag."""
 
     def __init__(self, by_entity: bool) -> None:
-        self.by_entity = by_entity
-        self._true, self._predicted, self._both = (Counter[str]() for _ in range(3))
-        self._words = self._right = 0
+        super().__init__()
+        self.by_entity, self._words, self._right = by_entity, 0, 0
 
     def add(self, true: Sequence[str], predicted: Sequence[str]) -> None:
         self._words += len(true)
         self._right += sum(one == other for one, other in zip(true, predicted, strict=True))
-        wanted, found = self._units(true), self._units(predicted)
-        self._true.update(kind for kind, *_ in wanted)
-        self._predicted.update(kind for kind, *_ in found)
-        self._both.update(kind for kind, *_ in wanted & found)
+        self.count(self._units(true), self._units(predicted))
 
     def metrics(self) -> Metrics:
-        """Without entities, F1 is the mean over the tags."""
         accuracy = {"accuracy": self._right / self._words}
         if not self.by_entity:
-            return accuracy | {"f1": statistics.fmean(f1 for *_, f1, _ in self.rows())}
-        precision, recall, f1 = self._scores(self._true | self._predicted)
+            return accuracy | {"f1": self.macro_f1(self.kinds)}
+        precision, recall, f1 = self.scores()
         return {"f1": f1, "precision": precision, "recall": recall} | accuracy
 
     def rows(self) -> list[tuple[str, float, float, float, int]]:
         """Each type's precision, recall, F1 and true count."""
-        kinds = sorted(self._true | self._predicted)
-        return [(kind, *self._scores([kind]), self._true[kind]) for kind in kinds]
+        return [(kind, *self.scores(kind), self.true[kind]) for kind in self.kinds]
 
     def weakness(self) -> str | None:
         """How a good-looking accuracy may hide a model that has learnt nothing."""
-        if self.by_entity and self._true and not self._predicted:
+        if self.by_entity and self.true and not self.predicted:
             return "The model predicts one class, outside any entity, for every word."
-        if len(self._predicted) == 1 < len(self._true):
+        if only := self.only_prediction():
             unit = "entity" if self.by_entity else "word"
-            return f"The model predicts one class, {min(self._predicted)!r}, for every {unit}."
-        if not self.by_entity and self._right <= max(self._true.values()) < self._words:
-            commonest = self._true.most_common(1)[0][0]
+            return f"The model predicts one class, {only!r}, for every {unit}."
+        if not self.by_entity and (commonest := self.unbeaten_majority()):
             return f"The model does not beat always predicting the majority class, {commonest!r}."
         return None
 
-    def _units(self, tags: Sequence[str]) -> set[tuple[str, int, int]]:
-        if self.by_entity:
-            return find_entities(tags)
-        return {(tag, place, place) for place, tag in enumerate(tags)}
-
-    def _scores(self, kinds: Collection[str]) -> tuple[float, float, float]:
-        true, predicted, both = (
-            sum(counts[kind] for kind in kinds)
-            for counts in (self._true, self._predicted, self._both)
-        )
-        return both / max(predicted, 1), both / max(true, 1), 2 * both / max(true + predicted, 1)
+    def _units(self, tags: Sequence[str]) -> set[Any]:
+        return find_entities(tags) if self.by_entity else set(zip(tags, range(len(tags))))

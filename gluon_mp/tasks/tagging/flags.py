@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, at_least
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
     FINE_TUNING_UPDATE,
@@ -11,8 +11,7 @@ from gluon_mp.encoders.flags import (
     ModelFlags,
     ScoringFlags,
 )
-from gluon_mp.encoders.splits import SplitFlags
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least
+from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 
 
 @dataclass(frozen=True)

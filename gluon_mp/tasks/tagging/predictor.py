@@ -6,33 +6,32 @@ from dataclasses import dataclass
 from gluon_mp.base.console import Progress, log
 from gluon_mp.data.output import open_output
 from gluon_mp.data.text import look_ahead
+from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.tagging.flags import TagFlags, WordFlags
 from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice, Sentence, split_words
 from gluon_mp.tasks.tagging.tag_set import fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
-from gluon_mp.training import inference_flags
+from gluon_mp.training import predictor
 from gluon_mp.training.task import Metrics
 
 _CHUNK = 1024  # Sentences. Enough to find batches of one length among them.
 
 
 @dataclass(frozen=True)
-class PredictFlags(WordFlags, inference_flags.PredictFlags):
+class PredictFlags(WordFlags, LengthFlags, predictor.PredictFlags):
     input_format: InputFormat | None = None
     """For a tagger: a word on each line, records, or a sentence on each line. Needed only where
     that is ambiguous."""
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(TagFlags, inference_flags.EvaluateFlags):
+class EvaluateFlags(TagFlags, LengthFlags, predictor.EvaluateFlags):
     pass
 
 
 class Predictor:
-    predict_flags, evaluate_flags = PredictFlags, EvaluateFlags
-
     def __init__(self, model: Model) -> None:
         self._tagger = Tagger(model)
         self._trained = Choice(**model.card.own.get("columns", {}))

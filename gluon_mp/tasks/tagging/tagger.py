@@ -9,7 +9,7 @@ import numpy as np
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.encoders.windows import best_windows, windows
-from gluon_mp.tasks.tagging.entities import Tally, find_entities, marks_entities
+from gluon_mp.tasks.tagging.entities import TagTally, find_entities, marks_entities
 from gluon_mp.tasks.tagging.sentences import Sentence
 from gluon_mp.training.task import Metrics
 
@@ -39,7 +39,7 @@ class Tagged(NamedTuple):
 
 class Scored(NamedTuple):
     tagged: list[Tagged]
-    tally: Tally
+    tally: TagTally
     metrics: Metrics
 
 
@@ -70,7 +70,7 @@ class Tagger:
         return self._run(sentences, label)[0]
 
     def score(self, sentences: Sequence[Sentence]) -> Scored:
-        (tagged, losses), tally = self._run(sentences, "Scoring"), Tally(self.by_entity)
+        (tagged, losses), tally = self._run(sentences, "Scoring"), TagTally(self.by_entity)
         for sentence, found in zip(sentences, tagged):
             tally.add(sentence.tags, found.tags)
         return Scored(tagged, tally, tally.metrics() | {"loss": float(np.mean(losses))})

@@ -3,18 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from pathlib import Path
 
 import numpy as np
 
-from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.data.flags import listed
 from gluon_mp.data.results import as_tsv
 from gluon_mp.data.text import excerpt
-from gluon_mp.encoders.finetuning import FineTuningTask, in_words
-from gluon_mp.encoders.splits import hold_out
+from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -23,47 +21,68 @@ from gluon_mp.tasks.tagging.flags import DataFlags, Flags
 from gluon_mp.tasks.tagging.reading import NO_CHOICE, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice, Sentences
 from gluon_mp.tasks.tagging.tag_set import counted, find_tags, fit_tags
-from gluon_mp.tasks.tagging.tagger import Tagger, as_conll
+from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Batch, Metrics, Report
+from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.task import Batch, Metrics, Review, Scored
 
 
-class Splits(NamedTuple):
-    train: Sentences
-    valid: Sentences
-    test: Sentences | None
-    tags: list[str]
-    choice: Choice
+class SentenceReader(Reader):
+    unit, test_file = "sentence", "test_predictions.conll"
+
+    def __init__(self, data: DataFlags) -> None:
+        self._data, self._named = data, listed(data.tag_names)
+        self.choice = Choice(data.word_column, data.tag_column, data.tag_names)
+        self.tags: list[str] = []
+
+    def training(self, path: Path) -> Sentences:
+        return read_sentences(path, self._data.encoding, self.choice)
+
+    def learn_from(self, train: list[Sentences]) -> None:
+        self.tags = find_tags(_joined(train), self._named)
+        self.choice = self.choice._replace(width=train[0].width)
+
+    def scored(self, path: Path, is_test: bool) -> Sentences:
+        choices = (NO_CHOICE, self.choice) if is_test else (self.choice, NO_CHOICE)
+        found = read_sentences(path, self._data.encoding, *choices, need_tags=not is_test)
+        return fit_tags(found, self.tags, optional=is_test)
+
+    def keys(self, rows: Sentences) -> Iterator[tuple[str, ...]]:
+        return (tuple(sentence.words) for sentence in rows.rows)
+
+    def without(self, rows: Sentences, numbers: set[int]) -> Sentences:
+        return replace(rows, rows=super().without(rows.rows, numbers))
+
+    def only(self, train: list[Sentences], numbers: set[int]) -> Sentences:
+        held = super().only([part.rows for part in train], numbers)
+        return replace(train[0], name="Held out", rows=held)
 
 
-def read_splits(data: DataFlags, seed: int) -> Splits:
-    if not data.train:
-        train, valid = demonstration()
-        return Splits(train, valid, None, find_tags(train, ()), NO_CHOICE)
-    choice = Choice(data.word_column, data.tag_column, data.tag_names)
-    train, test = read_sentences(data.train, data.encoding, choice), None
-    tags, choice = find_tags(train, listed(data.tag_names)), choice._replace(width=train.width)
-    if data.valid:
-        valid = fit_tags(read_sentences(data.valid, data.encoding, choice), tags)
-    else:
-        kept, held = hold_out(train.rows, [tuple(s.words) for s in train.rows], "sentence", seed)
-        train, valid = replace(train, rows=kept), replace(train, name="Held out", rows=held)
-    if data.test:
-        test = read_sentences(data.test, data.encoding, NO_CHOICE, choice, need_tags=False)
-        test = fit_tags(test, tags, optional=True)
-    return Splits(train, valid, test, tags, choice)
+def _with_entities(tagged: Tagged) -> str:
+    found = ", ".join(f"{entity.label} {entity.text}" for entity in tagged.entities)
+    return f"{' '.join(tagged.words)}  ->  {found}"
+
+
+def _joined(train: list[Sentences]) -> Sentences:
+    name = " and ".join(part.name for part in train)
+    return replace(train[0], name=name, rows=[row for part in train for row in part.rows])
 
 
 class TaggingTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        train, self._valid, self._test, tags, choice = read_splits(flags.data, flags.update.seed)
-        parts = {"train": train, "valid": self._valid, "test": self._test}
-        digests = {name: part.digest() if part else "" for name, part in parts.items()}
-        super().__init__(flags, job, folder, digests, "tags", tags, {"columns": choice._asdict()})
-        self._tagger, self._is_demo = Tagger(self._model), flags.data.is_demo
-        self._load_corpus(lambda counts: self._tokenise(train, counts), tags)
+        reader = SentenceReader(flags.data)
+        if flags.data.is_demo:
+            self.splits = Splits.built_in(reader, *demonstration())
+        else:
+            self.splits = read_splits(
+                reader, flags.data, flags.update.seed, folder.keeps_texts_apart
+            )
+        tags, own = reader.tags, {"columns": reader.choice._asdict()}
+        super().__init__(flags, job, folder, "tags", tags, own)
+        self._tagger = Tagger(self._model)
+        self._load_corpus(self._tokenise, tags)
         score = "f1" if self._tagger.by_entity else "accuracy"
-        self.description = self._description("finetune_tagger.log", score, self._notes(train))
+        self.description = self._description(score, self._notes(_joined(self.splits.train)))
         self.description.settings["tag_names"] = ",".join(tags)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
@@ -78,34 +97,22 @@ class TaggingTask(FineTuningTask):
     ) -> dict[str, Array]:
         return {"words": cross_entropy(self.net(ids, types, lengths, noise), tags)}
 
-    def validate(self, epoch: int) -> Report:
-        metrics = self._tagger.score(self._valid.rows).metrics
-        line = f"Epoch {epoch + 1}, validation: {in_words(metrics)}"
-        return Report({"valid": metrics}, lines=[line])
+    def score(self, rows: Sentences) -> Scored:
+        if rows.are_tagged:
+            tagged, _, metrics = self._tagger.score(rows.rows)
+        else:
+            tagged, metrics = self._tagger.tag(rows.rows, "Predicting"), {}
+        return Scored(metrics, lambda: b"".join(as_conll(one.words, one.tags) for one in tagged))
 
-    def conclude(self, epoch: int, valid: Metrics) -> Report:
-        report, rows = Report(), self._valid.rows
-        tagged, tally, _ = self._tagger.score(rows)
-        if weakness := tally.weakness():
-            log.warning(f"{weakness} Try more --epochs or another --lr.")
-        both = (as_conll(row.words, row.tags, found.tags) for row, found in zip(rows, tagged))
-        report.files["valid_predictions.conll"] = b"".join(both)
-        header = ["class", "precision", "recall", "f1", "support"]
-        report.files["valid_classes.tsv"] = as_tsv(header, tally.rows())
-        report.lines.append(f"To see where the best model errs: {', '.join(report.files)}.")
-        for words, _, _, entities in tagged[:5] if self._is_demo else ():
-            found = ", ".join(f"{entity.label} {entity.text}" for entity in entities)
-            report.results.append(f"{' '.join(words)}  ->  {found}")
-        report.results.append(f"Best model, of epoch {epoch + 1}. Validation: {in_words(valid)}")
-        if self._test:
-            if self._test.are_tagged:
-                tagged, _, report.metrics["test"] = self._tagger.score(self._test.rows)
-                report.results.append(f"Test: {in_words(report.metrics['test'])}")
-            else:
-                tagged = self._tagger.tag(self._test.rows, "Predicting")
-            lines = (as_conll(one.words, one.tags) for one in tagged)
-            report.files["test_predictions.conll"] = b"".join(lines)
-        return report
+    def review(self, valid: Sentences, metrics: Metrics) -> Review:
+        tagged, tally, _ = self._tagger.score(valid.rows)
+        both = (as_conll(row.words, row.tags, found.tags) for row, found in zip(valid.rows, tagged))
+        table = as_tsv(["class", "precision", "recall", "f1", "support"], tally.rows())
+        return Review(
+            {"valid_predictions.conll": b"".join(both), "valid_classes.tsv": table},
+            weaknesses=[f"{fault} {MORE_TRAINING}"] if (fault := tally.weakness()) else [],
+            samples=list(map(_with_entities, tagged[:5])),
+        )
 
     def _tokenise(self, train: Sentences, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and for each token its tag's number plus 1, or else 0."""
@@ -129,7 +136,7 @@ class TaggingTask(FineTuningTask):
             "f1 is the mean over the tags."
         )
         return [
-            *(part.summary() for part in (train, self._valid, self._test) if part),
+            *(part.summary() for part in self.splits.every_set),
             f"First example, from line {first.line}, as word/tag: {excerpt(shown, 400)}",
             f"{len(counts):,} tags, with their training words: {counted(counts)}",
             meaning,

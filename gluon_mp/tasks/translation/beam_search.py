@@ -7,8 +7,8 @@ from typing import NamedTuple
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.models.seq2seq import Stepper
-from gluon_mp.training.flags import at_least, at_most
 
 WIDEST_BEAM = 1000
 

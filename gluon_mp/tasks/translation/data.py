@@ -2,86 +2,100 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from gluon_mp.base.console import log
+import numpy as np
+
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Corpus, Ids, cached_corpus, chunks
 from gluon_mp.tasks.translation import datasets, demo
-from gluon_mp.tasks.translation.flags import TranslationFlags
-from gluon_mp.tasks.translation.parallel import Pair, ParallelText
+from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
+from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, Words, checksum_of
 from gluon_mp.tasks.translation.vocabulary_choice import choose_vocabularies
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.settings import check_workers_agree
+from gluon_mp.training.splits import Reader, Splits, read_splits
 
-
-class Text(NamedTuple):
-    train: ParallelText
-    valid: list[Pair]
-    test: list[Pair]
-    vocabularies: list[bytes] | None  # Those that come with GluonNLP's data sets.
+_HELD_OUT = 1000
 
 
 class Data(NamedTuple):
     source: Vocabulary
     target: Vocabulary
     train: Corpus
-    valid: list[Pair]
-    test: list[Pair]
-    digests: dict[str, str]
+    splits: Splits
     tokenised: bool
-    languages: tuple[str, str]
-    first_example: list[str]
+
+
+class PairReader(Reader):
+    unit, test_file, scores_repeats = "source sentence", "best_test_out.txt", False
+
+    def __init__(self, data: DataFlags, found: dict[Path, ParallelText]) -> None:
+        """`found` has the texts of a data set, by the names that stand for them."""
+        self._data, self._found = data, found
+
+    def training(self, path: Path) -> ParallelText:
+        data = self._data
+        return self._found.get(path) or ParallelText.find(path, data.languages, data.encoding, data)
+
+    def scored(self, path: Path, is_test: bool) -> list[Pair]:
+        return list(self.training(path))
+
+    def keys(self, rows: ParallelText) -> Iterator[str]:
+        return (source for source, _ in rows)
+
+    def digest(self, rows: ParallelText | list[Pair]) -> str:
+        return digest(rows) if isinstance(rows, list) else rows.digest
+
+    def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        return random.choice(firsts, max(1, min(_HELD_OUT, len(firsts) // 20)), replace=False)
+
+    def without(self, rows: ParallelText, numbers: set[int]) -> ParallelText:
+        return replace(rows, without=frozenset(numbers))
 
 
 def prepare(
     flags: TranslationFlags, workers: Workers, folder: RunFolder, cut: bool = False
 ) -> Data:
     """Long training pairs are `cut`, or else left out."""
-    text = _find_text(flags)
-    digests = {"train": text.train.digest, "valid": digest(text.valid)}
-    scoring = {"test_batch_size": flags.validation.test_batch_size}
-    check_workers_agree(workers, scoring | {"data": digests | {"test": digest(text.test)}})
-    source, target = choose_vocabularies(flags, text.train, text.vocabularies, workers, folder)
-    vocabularies = [checksum_of(source), checksum_of(target)]
-    limits = [max(limit, 0) or None for limit in (flags.data.src_max_len, flags.data.tgt_max_len)]
+    data, found, offered = _find_text(flags)
+    splits = read_splits(PairReader(data, found), data, flags.update.seed, folder.keeps_texts_apart)
+    text = Corpora(splits.train)
+    source, target = choose_vocabularies(flags, text, offered, workers, folder)
+    limits = [max(limit, 0) or None for limit in (data.src_max_len, data.tgt_max_len)]
     train = cached_corpus(
-        [text.train.digest, vocabularies, limits, cut],
-        lambda counts: _tokenise(text.train, source, target, limits, cut, counts),
+        [text.digest, checksum_of(source), checksum_of(target), limits, cut],
+        splits.train,
+        lambda part, counts: _tokenise(part, source, target, limits, cut, counts),
     )
     if not len(train.first.lengths):
-        raise UserError(f"{text.train}: no pair is left to train on. {train.counts}")
-    digests |= dict(zip(("src_vocab", "tgt_vocab"), vocabularies))
-    tokenised = isinstance(target, Words) or text.vocabularies is not None
-    about = tokenised, text.train.languages, text.train.first_example()
-    return Data(source, target, train, text.valid, text.test, digests, *about)
+        raise UserError(f"{text}: no pair is left to train on. {train.counts}")
+    return Data(source, target, train, splits, isinstance(target, Words) or offered is not None)
 
 
-def _find_text(flags: TranslationFlags) -> Text:
-    data, languages = flags.data, flags.data.languages
-    names: list[Path | None] = [data.train, data.valid, data.test]
+def _find_text(flags: TranslationFlags) -> tuple[DataFlags, dict, list[bytes] | None]:
+    """The flags with a name for each split, a data set's texts by those, and its vocabularies."""
+    data = flags.data
     if data.is_demo:
-        names, languages = [demo.demo_folder() / split for split in demo.SIZES], demo.LANGUAGES
-    train, valid, test = (
-        name and ParallelText.find(name, languages, data.encoding, data) for name in names
-    )
-    vocabularies = None
-    if not train and (valid or test) and not data.dataset:
+        train, valid, test = (demo.demo_folder() / split for split in demo.SIZES)
+        data = replace(data, src_lang=demo.LANGUAGES[0], tgt_lang=demo.LANGUAGES[1])
+        return replace(data, train=(train,), valid=(valid,), test=test), {}, None
+    if data.train:
+        return data, {}, None
+    if not data.dataset and (scored := data.valid or data.test and (data.test,)):
         if flags.run.max_updates != 0:
             raise UserError("Give --train too, or --max_updates 0 to evaluate --model_parameters.")
-        train = valid = valid or test
-    if not train:
-        splits, vocabularies = datasets.fetch(data.dataset or "IWSLT2015", languages)
-        train, valid, test = splits[0], valid or splits[1], test or splits[2]
-    if valid:
-        return Text(train, list(valid), list(test or []), vocabularies)
-    train, held = train.hold_out(flags.update.seed)
-    log.info(f"There is no --valid, so {len(held)} pairs of --train are held out.")
-    return Text(train, held, list(test or []), vocabularies)
+        stand_in = ParallelText.find(scored[0], data.languages, data.encoding, data)
+        return replace(data, train=(Path(),), valid=scored), {Path(): stand_in}, None
+    texts, vocabularies = datasets.fetch(data.dataset or "IWSLT2015", data.languages)
+    train, valid, test = found = {text.paths[0]: text for text in texts}
+    data = replace(data, dataset=None, src_lang=data.languages[0], tgt_lang=data.languages[1])
+    data = replace(data, train=(train,), valid=data.valid or (valid,), test=data.test or test)
+    return data, found, vocabularies
 
 
 def _tokenise(

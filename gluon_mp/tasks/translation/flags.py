@@ -2,30 +2,33 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Protocol
-
-import tyro
+from typing import Literal, Protocol
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
+from gluon_mp.config.schema import Free, Values, at_least, at_most, fractions
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.translation.beam_search import check_search
 from gluon_mp.tasks.translation.scores import BleuTokenizer
-from gluon_mp.training.averaging import Averaging
-from gluon_mp.training.flags import TrainingFlags, at_least, at_most, fractions
+from gluon_mp.training.checkpoints import Averaging
+from gluon_mp.training.flags import SplitFlags, TrainingFlags
 
 # Far beyond any published model. Above them, a run would only fill the memory.
 MOST_UNITS, MOST_LAYERS = 8192, 200
 
 
+def names_data(values: Values) -> bool:
+    return any(map(values.get, ("train", "valid", "test", "dataset", "src_lang", "tgt_lang")))
+
+
 @dataclass(frozen=True)
-class DataFlags(TableFlags):
+class DataFlags(TableFlags, SplitFlags):
     """The text. With no data and no languages, a built-in demonstration runs."""
 
-    train: Path | None = None
-    """A prefix (PREFIX.de and PREFIX.en, perhaps .gz), or one file of two columns."""
-    valid: Path | None = None
-    """The same. Without it, a twentieth of --train is held out, up to 1,000 pairs."""
+    train: tuple[Path, ...] = ()
+    """Each a prefix (PREFIX.de and PREFIX.en, perhaps .gz), or one file of two columns."""
+    valid: tuple[Path, ...] = ()
+    """The same, each scored under its name. The first chooses the best model. Without any, a
+    twentieth of --train is held out, up to 1,000 pairs."""
     test: Path | None = None
     """The same. The best model is scored on it at the end."""
     dataset: Free[Literal["Multi30k", "IWSLT2015", "WMT2014BPE", "WMT2016BPE"] | None] = None
@@ -36,8 +39,6 @@ class DataFlags(TableFlags):
     """The same for the target. Default: vi, or de for the German data sets."""
     text_columns: Free[str | None] = None
     """A table's source and target as A,B: names, or positions from 0. Default: by language."""
-    encoding: Free[str] = "utf-8"
-    """Of your files."""
     subwords: int = 8000
     """The most SentencePiece subwords in a vocabulary. 0 splits on spaces."""
     vocabulary: Literal["separate", "joint"] = "separate"
@@ -54,6 +55,7 @@ class DataFlags(TableFlags):
     """The same for the target."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         at_least(self, 0, "subwords")
         at_most(self, 1_000_000, "subwords")
         at_least(self, 1, "min_freq")
@@ -62,8 +64,7 @@ class DataFlags(TableFlags):
 
     @property
     def is_demo(self) -> bool:
-        given = (self.train, self.valid, self.test, self.dataset, self.src_lang, self.tgt_lang)
-        return not any(given)
+        return not names_data(vars(self))
 
     @property
     def languages(self) -> tuple[str, str]:
@@ -76,7 +77,7 @@ class DataFlags(TableFlags):
 class ModelFlags:
     """Each command extends these."""
 
-    model_parameters: Annotated[Path | None, tyro.conf.arg(aliases=["--init_from"])] = None
+    model_parameters: Path | None = None
     """Start from this run folder, a weights file in one, or GluonNLP's GNMT .params."""
     label_smoothing: float = 0.1
     """The probability that training spreads over all words."""
@@ -93,7 +94,7 @@ class ValidationFlags:
     """Hypotheses per sentence."""
     lp_alpha: float = 1.0
     """The length penalty is ((lp_k + length) / (lp_k + 1)) ** lp_alpha."""
-    lp_k: float = 5
+    lp_k: float = 5.0
     """See --lp_alpha."""
     metric: Literal["bleu", "chrf", "loss"] = "bleu"
     """What chooses the best model."""
@@ -107,7 +108,7 @@ class ValidationFlags:
     """Makes 5 the default of --num_averages."""
     test_batch_size: Free[int] = 64
     """Sentences that a device decodes at once."""
-    validate_on_test_data: tyro.conf.FlagConversionOff[bool] = False
+    validate_on_test_data: bool = False
     """Also score the test set after each epoch."""
 
     def __post_init__(self) -> None:

@@ -1,14 +1,13 @@
 """The `train_gnmt` command: its flags and recipes."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, Values, at_least, at_most, defaults_of, layered
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop import gnmt_params
 from gluon_mp.models.gnmt import GNMT, Architecture
@@ -16,10 +15,9 @@ from gluon_mp.models.weights import get_weights, read_params, write_params
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
-from gluon_mp.tasks.translation.recipe import Recipe
+from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
 from gluon_mp.tasks.translation.start import OUR_PARAMS, Start
-from gluon_mp.tasks.translation.train import parse_with, starting_model, train
-from gluon_mp.training.flags import RunFlags, UpdateFlags, at_least, at_most, parse
+from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.schedules import fall_by_epoch, linear_fall, scaled, warm_up
 
 COMMAND = "train_gnmt"
@@ -65,34 +63,22 @@ class Flags:
     gluonnlp: Free[BucketFlags] = BucketFlags()
 
 
-_GLUONNLP = Flags(
-    data=DataFlags(subwords=0, src_max_len=50, tgt_max_len=50),
-    model=ModelFlags(recipe="gluonnlp", num_hidden=128, label_smoothing=0, lr_update_factor=0.5),
-    update=UpdateFlags(batch_size=128, lr=0.001, dropout=0.2, clip=5.0),
-    run=RunFlags(epochs=40),
-    validation=ValidationFlags(test_batch_size=32),
-)
-_DEMO = Flags(
-    model=ModelFlags(num_hidden=96),
-    update=UpdateFlags(batch_size=64, lr=0.005, dropout=0.1),
-    run=RunFlags(epochs=4, log_interval=25),
-)
+_GLUONNLP = {
+    **{"subwords": 0, "src_max_len": 50, "tgt_max_len": 50, "test_batch_size": 32},
+    **{"num_hidden": 128, "label_smoothing": 0.0, "lr_update_factor": 0.5},
+    **{"batch_size": 128, "lr": 0.001, "clip": 5.0, "epochs": 40},
+}
+_DEMO = {"num_hidden": 96, "lr": 0.005, "dropout": 0.1}
+_DEMO_RUN = {"epochs": 4, "log_interval": 25}
 
 
-def main(argv: Sequence[str]) -> None:
-    flags = parse_flags(argv)
-    train(argv, flags, recipe_of(flags))
-
-
-def parse_flags(argv: Sequence[str]) -> Flags:
-    given = parse(COMMAND, argv, Flags)
-    start = starting_model(COMMAND, given)
+def layers(given: Values) -> list[Values]:
+    start, is_demo = starting_model(COMMAND, given), not shared.names_data(given)
     shape = _shape_flags(start) if start else {}
-    gluonnlp = "gluonnlp" in (given.model.recipe, shape.get("recipe"))
-    defaults = _GLUONNLP if gluonnlp else _DEMO if given.data.is_demo else Flags()
-    if given.data.is_demo:
-        defaults = replace(defaults, run=_DEMO.run)
-    return parse_with(COMMAND, argv, given, defaults, start, shape)
+    gluonnlp = "gluonnlp" in (given.get("recipe"), shape.get("recipe"))
+    recipe = _GLUONNLP if gluonnlp else _DEMO if is_demo else {}
+    usual = layered(defaults_of(Flags), recipe, _DEMO_RUN if is_demo else {})
+    return layers_with(given, usual, start, shape)
 
 
 def recipe_of(flags: Flags) -> Recipe:
@@ -109,7 +95,6 @@ def recipe_of(flags: Flags) -> Recipe:
     if residual:
         parts.append(warm_up(lambda total: min(WARMUP_UPDATES, total / 4)))
     return Recipe(
-        COMMAND,
         network,
         gnmt_params.draw,
         create_optimizer(update.optimizer, beta2=0.98 if residual else 0.999),

@@ -4,11 +4,9 @@ import functools
 import itertools
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
@@ -20,7 +18,6 @@ from gluon_mp.data.text import excerpt, input_name, read_lines
 from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
 
 Pair = tuple[str, str]
-_HELD_OUT = 1000
 _CURE = "Give one sentence in each."
 
 
@@ -99,14 +96,6 @@ class ParallelText:
         if number < 0:
             raise UserError(f"{self}: empty, with no sentence pair.")
 
-    def hold_out(self, seed: int) -> tuple["ParallelText", list[Pair]]:
-        """The text without a random twentieth, up to 1,000 pairs, and those pairs."""
-        count = sum(1 for _ in self)
-        size = max(1, min(_HELD_OUT, count // 20))
-        chosen = frozenset(np.random.default_rng(seed).choice(count, size, replace=False).tolist())
-        held = [pair for number, pair in enumerate(self) if number in chosen]
-        return replace(self, without=chosen), held
-
     def _from_columns(self) -> Iterator[Pair]:
         table, source, target, _, width = self._layout()
         # With no header to count by, a comma in a text shows only in rows of unequal length.
@@ -163,6 +152,20 @@ class ParallelText:
             raise UserError("--text_columns needs two columns: the source, then the target.")
         notes = not table.header and table.separator == "\t"  # Only some rows may have one.
         return _Layout(table, columns[0], columns[1], False, max(table.widths) if notes else 0)
+
+
+class Corpora:
+    """Several texts of the same languages, read as one."""
+
+    def __init__(self, texts: list[ParallelText]) -> None:
+        self._texts, self.languages = texts, texts[0].languages
+        self.digest = digest([text.digest for text in texts])
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self._texts))
+
+    def __iter__(self) -> Iterator[Pair]:
+        return itertools.chain(*self._texts)
 
 
 def paired_lines(source_file: Path | None, target_file: Path, encoding: str) -> Iterator[Pair]:

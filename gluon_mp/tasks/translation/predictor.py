@@ -7,15 +7,16 @@ from typing import Any
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.text import read_lines
 from gluon_mp.models.weights import set_weights
 from gluon_mp.tasks.translation.beam_search import WIDEST_BEAM, Search, check_search
 from gluon_mp.tasks.translation.parallel import ParallelText
 from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer
 from gluon_mp.tasks.translation.stored import StoredModel
 from gluon_mp.tasks.translation.translator import Translator
-from gluon_mp.training import inference_flags
-from gluon_mp.training.flags import at_least, at_most
+from gluon_mp.training import predictor
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,6 @@ class DecodingFlags:
     """The most tokens in a translation. Default: the run's limit, by the source's length."""
     checkpoint: tuple[str, ...] = ()
     """In place of the best model: an update's number, last, or a file. Several are averaged."""
-    references: Path | None = None
-    """A given translation for each line of --input, to be scored."""
 
     def applied_to(self, search: Search, nbest: int = 1) -> Search:
         """The beam widens to hold `nbest`, unless its size is given."""
@@ -49,7 +48,9 @@ class DecodingFlags:
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(DecodingFlags, TableFlags, inference_flags.EvaluateFlags):
+class EvaluateFlags(DecodingFlags, TableFlags, predictor.EvaluateFlags):
+    references: tuple[Path, ...] = ()
+    """Each has a translation of every line of --input. The loss is that of the first."""
     src_lang: str | None = None
     """The source files' ending, or the source column's name. Default: the run's."""
     tgt_lang: str | None = None
@@ -59,17 +60,18 @@ class EvaluateFlags(DecodingFlags, TableFlags, inference_flags.EvaluateFlags):
 
 
 class Predictor:
-    evaluate_flags = EvaluateFlags
-
     def __init__(self, path: Path, job: Job, batch_size: int) -> None:
         self._stored, self._translator = StoredModel(path), Translator.load(path, job)
         self._job, self._batch_size = job, batch_size
 
-    def translate(self, lines: list[str]) -> list[str]:
+    def translate(self, lines: list[str], beam_size: int | None, nbest: int | None) -> list[Any]:
         for number, line in enumerate(lines):
             if not isinstance(line, str):
                 raise TypeError(f"Line {number} is {line!r}, and not a string.")
-        return self._translator.translate(lines, self._job, self._batch_size, label=None)
+        count = 1 if nbest is None else nbest
+        self._translator.search = DecodingFlags(beam_size).applied_to(self._stored.search, count)
+        found = self._translator.nbest(lines, self._job, self._batch_size, count)
+        return found if nbest else [translations[0].text for translations in found]
 
     def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
         translator, stored = self._translator, self._stored
@@ -77,14 +79,30 @@ class Predictor:
         if flags.checkpoint:
             set_weights(translator.net, stored.weights(flags.checkpoint))
         scorer = Scorer(flags.bleu_tokenizer or stored.settings["bleu_tokenizer"])
-        pairs = list(_labelled_text(flags, stored.languages))
+        pairs = (
+            _with_references(flags) if flags.references else list(_pairs(flags, stored.languages))
+        )
         metrics, _ = translator.evaluate(pairs, self._job, self._batch_size, scorer)
         return metrics | {f"{name}_signature": text for name, text in scorer.signatures().items()}
 
 
-def _labelled_text(flags: EvaluateFlags, trained: Sequence[str] | None) -> ParallelText:
-    if flags.references:
-        return ParallelText((flags.input, flags.references), ("", ""), flags.encoding)
+def _with_references(flags: EvaluateFlags) -> list[Any]:
+    """Each line that is not blank everywhere, followed by its translations."""
+    sources = list(read_lines(flags.input, flags.encoding))
+    columns = [sources, *(list(read_lines(path, flags.encoding)) for path in flags.references)]
+    filled = [
+        max((at for at, x in enumerate(lines, 1) if x.strip()), default=0) for lines in columns
+    ]
+    for path, lines in zip([flags.input, *flags.references], columns):
+        if len(lines) < max(*filled, 1):
+            raise UserError(
+                f"{path} has {len(lines)} lines, and another file has {max(filled)}. Each line of "
+                "--references must translate the same line of --input."
+            )
+    return [row for row in zip(*(map(str.strip, lines) for lines in columns)) if any(row)]
+
+
+def _pairs(flags: EvaluateFlags, trained: Sequence[str] | None) -> ParallelText:
     source, target = trained or (None, None)
     source, target = flags.src_lang or source, flags.tgt_lang or target
     if not source or not target:

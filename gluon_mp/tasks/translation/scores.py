@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 import sacrebleu
@@ -14,17 +15,19 @@ _LONGEST_NGRAM = 4
 
 class Scorer:
     def __init__(self, tokenizer: str) -> None:
+        self._has_scored = False
         self._metrics = {
             "bleu": sacrebleu.BLEU(tokenize=tokenizer, force=True),
             "chrf": sacrebleu.CHRF(),
         }
 
-    def scores(self, translations: list[str], references: list[str]) -> dict[str, float]:
-        metrics = self._metrics.items()
-        return {name: each.corpus_score(translations, [references]).score for name, each in metrics}
+    def scores(self, translations: list[str], *references: Sequence[str]) -> dict[str, float]:
+        metrics, self._has_scored = self._metrics.items(), True
+        return {name: each.corpus_score(translations, references).score for name, each in metrics}
 
     def signatures(self) -> dict[str, str]:
-        self.scores([""], [""])  # A signature needs the number of references.
+        if not self._has_scored:  # A signature needs the number of references.
+            self.scores([""], [""])
         return {name: str(metric.get_signature()) for name, metric in self._metrics.items()}
 
 

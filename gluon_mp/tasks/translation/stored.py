@@ -11,8 +11,7 @@ from gluon_mp.models import gnmt, transformer
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation.beam_search import Search
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, checksum_of, open_vocabulary
-from gluon_mp.training.averaging import mean_weights
-from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights
+from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, mean_weights
 from gluon_mp.training.formats import model_format
 from gluon_mp.training.saved_model import MODEL_FILE, RUN_FILE, read_best, read_run
 

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -24,20 +26,35 @@ from gluon_mp.tasks.translation.recipe import Recipe
 from gluon_mp.tasks.translation.scores import Scorer, suitable_tokenizer
 from gluon_mp.tasks.translation.start import Start, find_start
 from gluon_mp.tasks.translation.translator import Translator
-from gluon_mp.tasks.translation.vocabulary import one_line
+from gluon_mp.tasks.translation.vocabulary import checksum_of, one_line
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Report
+from gluon_mp.training.task import (
+    Batch,
+    Description,
+    Files,
+    Interval,
+    Metrics,
+    Review,
+    Scored,
+    Task,
+)
 
 
-class TranslationTask:
+class TranslationTask(Task):
     def __init__(
-        self, flags: TranslationFlags, recipe: Recipe, job: Job, folder: RunFolder
+        self,
+        recipe_of: Callable[[Any], Recipe],
+        flags: TranslationFlags,
+        job: Job,
+        folder: RunFolder,
     ) -> None:
+        recipe = recipe_of(flags)
         for warning in recipe.warnings:
             log.warning(warning)
         validation, saved = flags.validation, flags.model.model_parameters
         self._flags, self._recipe, self._job = flags, recipe, job
         data = self._data = prepare(flags, job.workers, folder, recipe.cuts_long_pairs)
+        self.splits, self.sizes = data.splits, data.train.sizes
         self.net = recipe.network(job.kernels, data.source.size, data.target.size)
         start = find_start(saved) if saved else None
         place_weights(self.net, self._first_weights(start), job.contexts)
@@ -48,7 +65,7 @@ class TranslationTask:
         beam = validation.beam_size, validation.lp_alpha, validation.lp_k
         search = Search(*beam, *recipe.length_limit)
         self._translator = Translator(self.net, data.source, data.target, search)
-        tokenizer = job.workers.decide(lambda: self._tokenizer(folder))
+        tokenizer = self._tokenizer(folder)
         self._scorer = Scorer(tokenizer)
         self.description = self._describe(tokenizer, start)
 
@@ -68,34 +85,28 @@ class TranslationTask:
             f"wc={interval.tokens / 1000:.2f}K"
         )
 
-    def validate(self, epoch: int) -> Report:
-        report, splits = Report(), {"valid": self._data.valid}
-        if self._flags.validation.validate_on_test_data and self._data.test:
-            splits["test"] = self._data.test
-        for split, pairs in splits.items():
-            report.metrics[split], translations = self._evaluate(pairs)
-            report.files[f"epoch{epoch}_{split}_out.txt"] = as_file(translations)
-            report.lines.append(f"[Epoch {epoch}] {_scores(split, report.metrics[split])}")
-        report.files_if_best = {
-            "best_valid_out.txt": report.files[f"epoch{epoch}_valid_out.txt"],
-            **self._recipe.files_if_best(self.net),
-        }
-        return report
+    def score(self, rows: list[Pair]) -> Scored:
+        batch_size = self._flags.validation.test_batch_size
+        metrics, translations = self._translator.evaluate(rows, self._job, batch_size, self._scorer)
+        return Scored(metrics, lambda: as_file(translations))
 
-    def conclude(self, epoch: int, valid: Metrics) -> Report:
-        report, test = Report(), self._data.test
-        scores = [f"Best model {_scores('valid', valid)}"]
-        if test:
-            report.metrics["test"], translations = self._evaluate(test)
-            report.files["best_test_out.txt"] = as_file(translations)
-            scores.append(f"Best model {_scores('test', report.metrics['test'])}")
-        if self._flags.data.is_demo:
-            report.results = [
-                f"Source:      {source}\nTranslation: {translation}\nReference:   {reference}\n"
-                for (source, reference), translation in zip(test[:3], translations)
-            ]
-        report.results += scores
-        return report
+    def review(self, valid: list[Pair], metrics: Metrics) -> Review:
+        pairs = valid[:3] if self._flags.data.is_demo else []
+        found = self._translator.translate([source for source, _ in pairs], self._job, 3, None)
+        form = "Source:      {1}\nTranslation: {0}\nReference:   {2}\n"
+        return Review(samples=[form.format(text, *pair) for text, pair in zip(found, pairs)])
+
+    def epoch_files(self, part: str, epoch: int, scored: Scored) -> Files:
+        return {f"epoch{epoch}_{part}_out.txt": scored.predictions()}
+
+    def best_files(self, valid: Scored) -> Files:
+        return {"best_valid_out.txt": valid.predictions(), **self._recipe.files_if_best(self.net)}
+
+    def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        return f"[Epoch {epoch}] {_scores(part, metrics)}"
+
+    def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        return f"Best model {_scores(part, metrics)}"
 
     def _first_weights(self, start: Start | None) -> Tensors:
         if start is None:
@@ -111,32 +122,35 @@ class TranslationTask:
             return given
         if run := folder.resumed():
             return str(run["settings"]["bleu_tokenizer"])
-        return suitable_tokenizer([target for _, target in self._data.valid], self._data.tokenised)
-
-    def _evaluate(self, pairs: list[Pair]) -> tuple[Metrics, list[str]]:
-        batch_size = self._flags.validation.test_batch_size
-        return self._translator.evaluate(pairs, self._job, batch_size, self._scorer)
+        return suitable_tokenizer(
+            [target for _, target in self.splits.chooser], self._data.tokenised
+        )
 
     def _describe(self, bleu_tokenizer: str, start: Start | None) -> Description:
-        data, validation = self._data, self._flags.validation
+        data, splits, validation = self._data, self.splits, self._flags.validation
         record, vocabularies = stored.describe(
-            self.net, (data.source, data.target), self._translator.search, data.languages
+            self.net,
+            (data.source, data.target),
+            self._translator.search,
+            self.splits.train[0].languages,
         )
         files: Files = {**vocabularies}
-        for name, pairs in (("val_gt.txt", data.valid), ("test_gt.txt", data.test)):
-            if pairs:
-                files[name] = as_file(one_line(target) for _, target in pairs)
-        started_from = {"model_parameters": file_digest(start.weights_file)} if start else {}
+        for name, pairs in zip(
+            ("val_gt.txt", "test_gt.txt"), (splits.chooser, *splits.test.values())
+        ):
+            files[name] = as_file(one_line(target) for _, target in pairs)
+        digests = {"src_vocab": checksum_of(data.source), "tgt_vocab": checksum_of(data.target)}
+        digests |= {"model_parameters": file_digest(start.weights_file)} if start else {}
         return Description(
             model=record,
             files=files,
             settings={"bleu_tokenizer": bleu_tokenizer},
-            data=data.digests | started_from,
+            digests=digests,
             notes=self._notes(),
-            log_file=f"{self._recipe.command}.log",
             score=validation.metric,
             lower_is_better=validation.metric == "loss",
             scores_start=start is not None,
+            always_tests=validation.validate_on_test_data,
             averaging=validation.averaging,
         )
 
@@ -144,7 +158,7 @@ class TranslationTask:
         data, signatures = self._data, self._scorer.signatures()
         notes = [f"{reason}: {count:,}" for reason, count in data.train.counts.items()]
         notes += [
-            *data.first_example,
+            *(line for text in self.splits.train for line in text.first_example()),
             f"Vocabularies: {data.source.size:,} source, {data.target.size:,} target",
             f"BLEU: {signatures['bleu']}; chrF: {signatures['chrf']}",
         ]

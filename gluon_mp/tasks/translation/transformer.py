@@ -1,44 +1,31 @@
 """The `train_transformer` command: its flags and recipes."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
-
-import tyro
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.flags import Free
 from gluon_mp.cluster.flags import DeviceFlags
+from gluon_mp.config.schema import Free, Values, at_least, at_most, defaults_of, layered
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.transformer import Architecture, Transformer, draw
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
-from gluon_mp.tasks.translation.recipe import Recipe
-from gluon_mp.tasks.translation.train import parse_with, starting_model, train
-from gluon_mp.training import flags as training
-from gluon_mp.training.flags import RunFlags, at_least, at_most, parse, refuse_left_out
+from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
+from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.schedules import inverse_square_root, linear_fall, scaled, warm_up
 
 COMMAND = "train_transformer"
 WARMUP_UPDATES, WEIGHT_DECAY = 400, 0.2
-_SHAPE = ("num_units", "hidden_size", "num_layers", "num_heads", "norm", "vocabulary")
-_LEFT_OUT = {
-    "scaled": "is not needed: attention is always scaled.",
-    "magnitude": "is not needed: the initial weights follow from --num_units.",
-    "average_start": "is not offered. Average whole checkpoints with --num_averages.",
-    "bleu": "is --bleu_tokenizer here: 13a, intl, or none for tokens as given.",
-    "full": "is not offered. Give the test set that you want as --test.",
-}
+_SHAPE = ("num_units", "hidden_size", "num_layers", "num_heads", "norm")
 
 
 @dataclass(frozen=True)
 class ModelFlags(shared.ModelFlags):
     """The model and its schedule. A resume needs the same values."""
 
-    label_smoothing: Annotated[float, tyro.conf.arg(aliases=["--epsilon"])] = 0.1
-    """The probability that training spreads over all words."""
     recipe: Literal["small", "base"] = "small"
     """small suits a small corpus. base is the paper's model, schedule and defaults."""
     num_units: int = 256
@@ -64,14 +51,10 @@ class ModelFlags(shared.ModelFlags):
         at_most(self, 8 * shared.MOST_UNITS, "hidden_size")
         at_most(self, shared.MOST_LAYERS, "num_layers")
         at_most(self, 100, "weight_decay")
-
-
-@dataclass(frozen=True)
-class UpdateFlags(training.UpdateFlags):
-    """What an update is. A resume needs the same values."""
-
-    accumulate: Annotated[Free[int], tyro.conf.arg(aliases=["--num_accumulated"])] = 1
-    """Batches in one update. Only its product with the batch's size decides the result."""
+        if self.num_units % self.num_heads:
+            raise UserError(
+                f"--num_units {self.num_units} must be a multiple of --num_heads {self.num_heads}."
+            )
 
 
 @dataclass(frozen=True)
@@ -87,50 +70,27 @@ class Flags:
     gluonnlp: Free[BucketFlags] = BucketFlags()
 
 
-_BASE = Flags(
-    data=DataFlags(subwords=37000, vocabulary="joint"),
-    model=ModelFlags(
-        recipe="base",
-        num_units=512,
-        hidden_size=2048,
-        num_layers=6,
-        num_heads=8,
-        norm="post",
-        warmup_steps=4000,
-    ),
-    update=UpdateFlags(max_tokens=25000, lr=(512 * 4000) ** -0.5, clip=0, dropout=0.1),
-    run=RunFlags(max_updates=100_000, valid_interval=1500),
-    validation=ValidationFlags(lp_alpha=0.6, num_averages=5),
-)
-_DEMO = Flags(
-    model=ModelFlags(num_units=64, hidden_size=128, num_layers=2),
-    update=replace(Flags().update, max_tokens=512, lr=0.004, dropout=0.05),
-    run=RunFlags(epochs=4, log_interval=50),
-)
+_BASE = {
+    **{"subwords": 37000, "vocabulary": "joint", "lp_alpha": 0.6, "num_averages": 5},
+    **{"num_units": 512, "hidden_size": 2048, "num_layers": 6, "num_heads": 8, "norm": "post"},
+    **{"max_tokens": 25000, "optimizer": "adam", "clip": 0.0, "dropout": 0.1},
+    **{"lr": (512 * 4000) ** -0.5, "warmup_steps": 4000},
+    **{"max_updates": 100_000, "valid_interval": 1500},
+}
+_DEMO = {
+    **{"num_units": 64, "hidden_size": 128, "num_layers": 2},
+    **{"max_tokens": 512, "lr": 0.004, "dropout": 0.05},
+}
+_DEMO_RUN = {"epochs": 4, "log_interval": 50, "valid_interval": None}
 
 
-def main(argv: Sequence[str]) -> None:
-    flags = parse_flags(argv)
-    train(argv, flags, recipe_of(flags))
-
-
-def parse_flags(argv: Sequence[str]) -> Flags:
-    refuse_left_out(argv, _LEFT_OUT)
-    given = parse(COMMAND, argv, Flags)
-    start = starting_model(COMMAND, given)
+def layers(given: Values) -> list[Values]:
+    start, is_demo = starting_model(COMMAND, given), not shared.names_data(given)
     trained = start.run.settings if start and start.run else {}
-    base = "base" in (given.model.recipe, trained.get("recipe"))
-    defaults = _BASE if base else _DEMO if given.data.is_demo else Flags()
-    if given.data.is_demo:
-        defaults = replace(defaults, run=_DEMO.run)
-    shape = {name: trained[name] for name in _SHAPE if trained}
-    flags = parse_with(COMMAND, argv, given, defaults, start, shape)
-    if flags.model.num_units % flags.model.num_heads:
-        raise UserError(
-            f"--num_units {flags.model.num_units} must be a multiple of --num_heads "
-            f"{flags.model.num_heads}."
-        )
-    return flags
+    base = "base" in (given.get("recipe"), trained.get("recipe"))
+    recipe = _BASE | {"recipe": "base"} if base else _DEMO if is_demo else {}
+    usual = layered(defaults_of(Flags), recipe, _DEMO_RUN if is_demo else {})
+    return layers_with(given, usual, start, {name: trained[name] for name in _SHAPE if trained})
 
 
 def recipe_of(flags: Flags) -> Recipe:
@@ -150,7 +110,6 @@ def recipe_of(flags: Flags) -> Recipe:
     decay = usual_decay if model.weight_decay is None else model.weight_decay
     epsilon = 1e-9 if base else 1e-8
     return Recipe(
-        COMMAND,
         network,
         draw,
         create_optimizer(update.optimizer, wd=decay, beta2=0.98, epsilon=epsilon),

@@ -8,6 +8,7 @@ from pathlib import Path
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.config.given import parse
 from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.output import as_file, check_output, open_output
@@ -16,8 +17,7 @@ from gluon_mp.tasks.translation.parallel import Pair, paired_lines
 from gluon_mp.tasks.translation.predictor import DecodingFlags
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.tasks.translation.vocabulary import one_line
-from gluon_mp.training.flags import parse
-from gluon_mp.training.inference_flags import InferenceFlags
+from gluon_mp.training.predictor import InferenceFlags
 
 _BATCHES_AT_ONCE = 32  # Their lines are sorted by length together.
 
@@ -28,6 +28,8 @@ class Flags(DecodingFlags, InferenceFlags):
 
     input: Path | None = None
     """Default: standard input."""
+    references: Path | None = None
+    """A given translation for each line of --input, to be scored."""
     scores: bool = False
     """Write each translation's score and a tab before it."""
     nbest: int | None = None

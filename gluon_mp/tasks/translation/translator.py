@@ -98,10 +98,15 @@ class Translator:
     def evaluate(
         self, pairs: list[Pair], job: Job, batch_size: int, scorer: Scorer
     ) -> tuple[dict[str, float], list[str]]:
-        """The metrics, and the translations. The loss is per target token, without smoothing."""
-        translations = self.translate([source for source, _ in pairs], job, batch_size)
+        """The metrics, and the translations. The loss is per target token, without smoothing.
+
+        More references may follow a pair's target.
+        """
+        sources, *references = zip(*pairs)
+        translations = self.translate(list(sources), job, batch_size)
+        pairs = list(zip(sources, references[0]))
         losses, lengths = self._sentence_losses(pairs, job, batch_size, "Scoring", 1)
-        scores = scorer.scores(translations, [target for _, target in pairs])
+        scores = scorer.scores(translations, *references)
         return {"loss": sum(losses) / sum(lengths), **scores}, translations
 
     def _sentence_losses(

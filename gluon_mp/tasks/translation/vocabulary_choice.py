@@ -9,7 +9,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.cache import cached_folder
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
-from gluon_mp.tasks.translation.parallel import ParallelText
+from gluon_mp.tasks.translation.parallel import Corpora
 from gluon_mp.tasks.translation.start import find_start
 from gluon_mp.tasks.translation.stored import StoredModel
 from gluon_mp.tasks.translation.vocabulary import (
@@ -28,7 +28,7 @@ _CLEARLY = 1.25  # How much longer a text must be in its own vocabulary than in 
 
 def choose_vocabularies(
     flags: TranslationFlags,
-    text: ParallelText,
+    text: Corpora,
     offered: list[bytes] | None,  # By a data set.
     workers: Workers,
     folder: RunFolder,
@@ -41,7 +41,7 @@ def choose_vocabularies(
 
 
 def _choose(
-    flags: TranslationFlags, text: ParallelText, offered: list[bytes] | None, folder: RunFolder
+    flags: TranslationFlags, text: Corpora, offered: list[bytes] | None, folder: RunFolder
 ) -> list[Vocabulary]:
     data, saved = flags.data, flags.model.model_parameters
     given = _given(data)
@@ -86,7 +86,7 @@ def _given(data: DataFlags) -> list[Vocabulary | None]:
     return [source or target] * 2
 
 
-def _learn(data: DataFlags, text: ParallelText, side: int) -> Vocabulary:
+def _learn(data: DataFlags, text: Corpora, side: int) -> Vocabulary:
     sides = [0, 1] if data.vocabulary == "joint" else [side]
     verbatim = 1 in sides  # A translation is written in these pieces.
 
@@ -107,7 +107,7 @@ def _learn(data: DataFlags, text: ParallelText, side: int) -> Vocabulary:
     return open_vocabulary((cached_folder("vocabularies", key, build) / "vocabulary").read_bytes())
 
 
-def _are_swapped(vocabularies: list[Vocabulary], text: ParallelText) -> bool:
+def _are_swapped(vocabularies: list[Vocabulary], text: Corpora) -> bool:
     """Whether each language takes clearly fewer tokens, and unknown ones, in the other's."""
 
     def cost(words: Vocabulary, lines: tuple[str, ...]) -> int:

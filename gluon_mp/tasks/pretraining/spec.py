@@ -1,29 +1,31 @@
-"""Scoring a pre-trained model on a text."""
+"""`pretrain_bert`, and scoring its models on a text."""
 
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_mp.base.console import log
+from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
 from gluon_mp.tasks.pretraining.examples import Examples, Recipe
-from gluon_mp.tasks.pretraining.flags import FieldFlags
+from gluon_mp.tasks.pretraining.flags import FieldFlags, Flags, layers
 from gluon_mp.tasks.pretraining.scoring import Scorer
 from gluon_mp.tasks.pretraining.stream import Stream, write_stream
+from gluon_mp.tasks.pretraining.task import PretrainingTask
 from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
-from gluon_mp.training import inference_flags
+from gluon_mp.tasks.spec import TaskSpec, with_heads
+from gluon_mp.training import predictor
+from gluon_mp.training.config import Command
 from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(FieldFlags, inference_flags.EvaluateFlags):
+class EvaluateFlags(FieldFlags, LengthFlags, predictor.EvaluateFlags):
     pass
 
 
 class Predictor:
-    evaluate_flags = EvaluateFlags
-
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -36,3 +38,8 @@ class Predictor:
             write_stream(documents, vocabulary, Path(folder))
             examples = Examples.of(Stream(Path(folder)), vocabulary, recipe, documents.flag)
             return Scorer(self._model).score(examples).metrics
+
+
+_DEMO_LINE = "This is a demonstration, on a generated text. For your own, give --train FILE."
+_TRAIN = Command("pretrain_bert", Flags, layers, PretrainingTask, _DEMO_LINE)
+PRETRAINING = TaskSpec([_TRAIN], with_heads(["words"], Predictor), EvaluateFlags)

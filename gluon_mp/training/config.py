@@ -1,0 +1,83 @@
+"""A run as a value: its flags, resolved once, and the same in every process that takes part."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gluon_mp.base.console import log
+from gluon_mp.cluster.job import Job
+from gluon_mp.config.given import as_plain, as_toml, from_mapping, from_toml
+from gluon_mp.config.schema import Values, build, layered, values_of
+from gluon_mp.training.run_folder import RunFolder, beside_any_run
+from gluon_mp.training.task import Task
+
+CONFIG_FILE = "config.toml"
+_OF_ONE_START = ("resume", "nodes", "node_rank", "coordinator")
+
+
+class Command(NamedTuple):
+    """One that trains."""
+
+    name: str
+    schema: Any  # A dataclass of groups, among them those of `TrainingFlags`.
+    # From the user's values to the layers above the schema's defaults, of which they are one.
+    layers: Callable[[Values], Sequence[Values]]
+    task: Callable[[Any, Job, RunFolder], Task]  # From the flags.
+    demo_line: str
+
+
+@dataclass(frozen=True)
+class Config:
+    command: Command
+    flags: Any
+    # These two are only printed, as the line that resumes.
+    program: str
+    given: Values
+    listener: str | None = None  # A file to which the events and the outcome are added.
+
+    def but(self, **values: Any) -> "Config":
+        flags = build(self.command.schema, values_of(self.flags) | values)
+        return dataclasses.replace(self, flags=flags, given=self.given | values)
+
+    def as_toml(self) -> bytes:
+        values = {k: v for k, v in values_of(self.flags).items() if k not in _OF_ONE_START}
+        return as_toml(self.command.name, self.command.schema, values)
+
+    def as_json(self) -> bytes:
+        values = {"command": self.command.name, "flags": values_of(self.flags)}
+        return json.dumps(vars(self) | values, default=as_plain).encode()
+
+    @classmethod
+    def from_json(cls, data: bytes, commands: Mapping[str, Command]) -> "Config":
+        own = json.loads(data)
+        command = commands[own["command"]]
+        values, given = (from_mapping("", command.schema, own[k]) for k in ("flags", "given"))
+        flags = build(command.schema, own["flags"] | values)
+        return cls(**own | {"command": command, "flags": flags, "given": given})
+
+    def tell(self, kind: str, content: Any) -> None:
+        if self.listener:
+            with open(self.listener, "ab", buffering=0) as file:
+                file.write(json.dumps([kind, content], default=os.fspath).encode() + b"\n")
+
+
+def resolve(command: Command, given: Values, program: str | None = None) -> Config:
+    """Defaults, the recipe, the starting model, the config file, and the user's values."""
+    stated = dict(given)
+    if file := stated.pop("config", None):
+        stated = layered(from_toml(command.name, command.schema, file), stated)
+    flags = build(command.schema, *command.layers(stated))
+    config = Config(command, flags, program or f"gluon-mp {command.name}", given)
+    folder: Path = flags.run.save_dir
+    if is_demo := flags.data.is_demo:
+        log.info(command.demo_line)
+    repeats = file and file.resolve() == (folder / CONFIG_FILE).resolve()
+    # GluonNLP's users run --only_inference in the folder that they trained in.
+    may_nest = repeats or stated.get("only_inference") or is_demo and "save_dir" not in stated
+    if may_nest and not flags.run.resume and (free := beside_any_run(folder)) != folder:
+        return config.but(save_dir=free)
+    return config

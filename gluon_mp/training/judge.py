@@ -1,0 +1,141 @@
+"""Validation, the choice of the best model, and its test, for every task."""
+
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gluon_mp.base.console import log, print_result
+from gluon_mp.base.errors import RunStopped
+from gluon_mp.cluster.job import Job
+from gluon_mp.models.weights import get_weights, set_weights
+from gluon_mp.training.checkpoints import mean_weights
+from gluon_mp.training.flags import TrainingFlags
+from gluon_mp.training.health import check_replicas
+from gluon_mp.training.resuming import Keeper
+from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.task import Metrics, Scored, Task
+
+
+class Result(NamedTuple):
+    path: Path  # The run folder.
+    update: int  # Of the best model, whose scores these are.
+    valid: Metrics
+    test: Metrics  # Empty without a labelled test set.
+
+
+class Judge:
+    def __init__(self, task: Task, job: Job, folder: RunFolder, keeper: Keeper) -> None:
+        self._task, self._job, self._folder, self._keeper = task, job, folder, keeper
+
+    def validate(self) -> None:
+        task, state = self._task, self._keeper.state
+        check_replicas(task.net, self._job)
+        scored = self._score(task.splits.valid)
+        self._publish("valid", scored)
+        if task.description.always_tests and task.splits.test:
+            self._publish("test", self._score(task.splits.test))
+        rank = self._rank(scored)
+        if math.isnan(rank[1]):
+            raise RunStopped(
+                "The validation loss is NaN, so these weights were not kept as the model. Lower "
+                "--lr or set --clip, in a new run folder."
+            )
+        state.validated_at = self._keeper.place["update"]
+        state.validations.append([state.validated_at, *rank])
+        # A lower loss breaks a tie for the best model, but is no reason to go on.
+        state.since_best = state.since_best + 1 if state.best and rank[0] <= state.best[0] else 0
+        self._keep_if_best(scored, rank)
+
+    def conclude(self, flags: TrainingFlags) -> Result:
+        task, folder = self._task, self._folder
+        self._try_average()
+        weights, best = folder.load_model()
+        if self._keeper.place["update"] and not best["update"]:
+            log.warning("No validation beat the starting model, so it is kept. Try a lower --lr.")
+        task.take_saved(weights)
+        log.info(f"The model of update {best['update']} is kept, for its {task.description.score}.")
+        self._review(flags, best["valid"])
+        for name, metrics in _by_set(best["valid"], list(task.splits.valid)).items():
+            print_result(task.result_line("valid", best["epoch"], metrics) + name)
+        tested = self._score(task.splits.test)
+        folder.write({name: scored.predictions() for name, scored in tested.items()})
+        if test := _joined(tested):
+            self._keeper.record("test", {"epoch": best["epoch"]} | test)
+            print_result(task.result_line("test", best["epoch"], test))
+        return Result(folder.path, best["update"], best["valid"], test)
+
+    def _score(self, sets: dict[str, Any]) -> dict[str, Scored]:
+        return {name: self._task.score(rows) for name, rows in sets.items()}
+
+    def _rank(self, scored: dict[str, Scored]) -> list[float]:
+        """Higher is better."""
+        valid, described = _joined(scored), self._task.description
+        rank = [(-1 if described.lower_is_better else 1) * valid[described.score], -valid["loss"]]
+        return self._job.workers.decide(lambda: rank)
+
+    def _publish(self, part: str, scored: dict[str, Scored]) -> None:
+        task, epoch = self._task, self._keeper.state.cursor.epoch
+        self._folder.write(task.epoch_files(part, epoch, next(iter(scored.values()))))
+        self._keeper.record(part, _joined(scored))
+        for name, (metrics, _, lines) in scored.items():
+            log.info(task.epoch_line(part, epoch, metrics) + f" ({name})" * (len(scored) > 1))
+            for line in lines:
+                log.info(line)
+
+    def _keep_if_best(self, scored: dict[str, Scored], rank: list[float]) -> bool:
+        state, task = self._keeper.state, self._task
+        if state.best is not None and not rank > state.best:
+            return False
+        state.best, record = rank, self._keeper.place | {"valid": _joined(scored)}
+        self._folder.save_model(task.weights_to_save, record)
+        self._folder.write(task.best_files(next(iter(scored.values()))))
+        return True
+
+    def _try_average(self) -> None:
+        state, task, folder = self._keeper.state, self._task, self._folder
+        stored = folder.stored_updates()
+        chosen = task.description.averaging.choose([v for v in state.validations if v[0] in stored])
+        if chosen == state.averaged:
+            return
+        updates = folder.whole_ones(chosen, "It is left out of the average.")
+        if len(updates) < 2:
+            return
+        trained = get_weights(task.net)
+        set_weights(task.net, mean_weights(map(folder.weights_at, updates)))
+        scored, name = self._score(task.splits.valid), task.description.score
+        self._keeper.record("average", _joined(scored))
+        kept = self._keep_if_best(scored, self._rank(scored))
+        log.info(
+            f"The average of updates {', '.join(map(str, updates))} has a validation {name} of "
+            f"{_joined(scored)[name]:.4g}. It is {'now' if kept else 'not'} the best model."
+        )
+        set_weights(task.net, trained)  # A longer run goes on from these.
+        state.averaged = chosen
+        self._keeper.save()
+
+    def _review(self, flags: TrainingFlags, metrics: Metrics) -> None:
+        review = self._task.review(self._task.splits.chooser, metrics)
+        files = review.files | (review.plots if "plots" in flags.run.reports else {})
+        self._folder.write(files)
+        for weakness in review.weaknesses:
+            log.warning(weakness)
+        if files:
+            log.info(f"To see where the best model errs: {', '.join(files)}.")
+        for sample in review.samples if flags.data.is_demo else ():
+            print_result(sample)
+
+
+def _joined(scored: dict[str, Scored]) -> Metrics:
+    """The first set's metrics, and if there are several, each one's after its name."""
+    sets = [("", one) for one in scored.values()][:1]
+    sets += [(f"{name}_", one) for name, one in scored.items() if len(scored) > 1]
+    return {name + metric: value for name, one in sets for metric, value in one.metrics.items()}
+
+
+def _by_set(joined: Metrics, names: list[str]) -> dict[str, Metrics]:
+    """By what its line ends with."""
+    found = {
+        f" ({name})": {k: joined[f"{name}_{k}"] for k in joined if f"{name}_{k}" in joined}
+        for name in names
+    }
+    return found if len(names) > 1 and all(found.values()) else {"": joined}

@@ -1,0 +1,116 @@
+"""Keeping a run's place: its checkpoints and events, and the settings that a resume must share."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.job import Job
+from gluon_mp.config.schema import Values, flags_of, values_of
+from gluon_mp.core.update import Updater
+from gluon_mp.training.config import CONFIG_FILE, Config
+from gluon_mp.training.health import check_replicas
+from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.state import State
+from gluon_mp.training.task import Task
+
+_CUT = ("batch_size", "max_tokens", "accumulate")  # Machines may differ in all but their product.
+
+
+class Keeper:
+    """It goes on from the folder's last checkpoint, if there is one."""
+
+    def __init__(
+        self, config: Config, task: Task, job: Job, folder: RunFolder, updater: Updater, length: int
+    ) -> None:
+        self._task, self._job, self._folder, self._updater = task, job, folder, updater
+        self._length, self._on_event = length, functools.partial(config.tell, "event")
+        described, flags = task.description, config.flags
+        own = flags.update.sizes() | {"keeps_texts_apart": folder.keeps_texts_apart}
+        settings = settings_of(flags) | own | described.settings
+        described.settings = json.loads(json.dumps(settings))
+        digests = task.splits.digests | described.digests
+        self._check_workers_agree(config, described.settings | {"data": digests})
+        del digests["test"]
+        self._settings = described.settings | {"data": digests}
+        checkpoint = folder.last_checkpoint()
+        self.has_checkpoint = checkpoint is not None
+        self.state = self._resume(*checkpoint) if checkpoint else State()
+        described.files[CONFIG_FILE] = config.as_toml()
+        folder.begin(described, self.state.events, flags.run.reports)
+
+    @property
+    def place(self) -> dict[str, int]:
+        return {"update": self._updater.updates, "epoch": self.state.cursor.epoch}
+
+    def record(self, event: str, values: dict[str, Any]) -> None:
+        self.state.events += 1
+        self._folder.record({"event": event} | self.place | values, self._on_event)
+
+    def save(self) -> None:
+        check_replicas(self._task.net, self._job)
+        progress = {"settings": self._settings, "state": self.state.record()}
+        keep = self._task.description.averaging.choose(self.state.validations)
+        self._folder.save_checkpoint(
+            self._updater, progress | {"planned_updates": self._length}, keep
+        )
+        self._job.workers.gather("saved")  # Or another worker's exit would end the job mid-write.
+        self.has_checkpoint = True
+
+    def _resume(self, tensors: Any, record: dict[str, Any]) -> State:
+        saved, updater = record["extra"], self._updater
+        if found := _differences(saved["settings"], self._settings, "in the checkpoint", "now"):
+            raise UserError(f"{self._folder.path} cannot be resumed with these flags: {found}.")
+        updater.restore(tensors, record)
+        if updater.updates > self._length:
+            raise UserError(
+                f"The run has made {updater.updates} updates, and --epochs or --max_updates "
+                f"allows {self._length}. Raise it."
+            )
+        state = State.from_record(saved["state"])
+        if state.best is not None:
+            self._folder.load_model()  # A damaged one should not wait for the end of the run.
+        log.info(f"Resuming after update {updater.updates}.")
+        if saved["planned_updates"] != self._length:
+            log.info(f"From here on, the schedule is that of a run of {self._length} updates.")
+        return state
+
+    def _check_workers_agree(self, config: Config, settings: Values) -> None:
+        flags = flags_of(config.command.schema)
+        shared = {
+            name: value
+            for name, value in values_of(config.flags).items()
+            if flags[name].kind is not Path and flags[name].group != "devices" and name not in _CUT
+        }
+        own = {"command": config.command.name} | shared | settings
+        first, *others = self._job.workers.gather(own)
+        for rank, theirs in enumerate(others, 1):
+            if found := _differences(first, theirs, "on rank 0", f"on rank {rank}"):
+                raise UserError(f"The workers were not given the same job: {found}.")
+
+
+def settings_of(built: Any) -> Values:
+    """The flags that decide the result."""
+    flags = flags_of(type(built))
+    return {
+        name: value
+        for name, value in values_of(built).items()
+        if "free" not in flags[name].marks and flags[name].group not in ("run", "devices")
+    }
+
+
+def _differences(old: Values, new: Values, was: str, now: str) -> str:
+    """The flags that both have, with other values. Digests of files are under the key "data"."""
+    found = [
+        f"--{name} is {old[name]} {was} and {new[name]} {now}"
+        for name in sorted(old.keys() & new.keys())
+        if name != "data" and old[name] != new[name]
+    ]
+    found += [
+        f"the data of --{name} is not the same {was} and {now}"
+        for name in sorted(old["data"].keys() | new["data"].keys())
+        if old["data"].get(name) != new["data"].get(name)
+    ]
+    return "; ".join(found)
