@@ -23,7 +23,7 @@ class DeviceFlags:
     processes: int = 1
     """Worker processes on this machine. They divide its devices and cores."""
     kvstore: Literal["device", "local", "nccl", "tree", "dist_sync", "mpi", "horovod"] = "device"
-    """How gradients are summed. By default, processes use mpi on one machine, else dist_sync."""
+    """How gradients are summed. Processes use MPI, unless this is dist_sync or horovod."""
     nodes: int | None = None
     """Machines that run this command. Under srun, Slurm gives this and the next two."""
     node_rank: int | None = None

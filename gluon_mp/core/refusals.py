@@ -59,8 +59,8 @@ def check_joins_launched_job(workers: int) -> None:
     if workers < launched.workers():
         raise ValueError(
             f"gluon-mp launch started {launched.workers()} processes, and this kvstore joins none "
-            'of the others, so each would train a model of its own. Use kvstore="dist_sync", or '
-            '"mpi" on one machine.'
+            'of the others, so each would train a model of its own. Use kvstore="mpi", or '
+            '"dist_sync" in a Trainer of your own.'
         )
 
 
