@@ -78,8 +78,6 @@ setup(
         "matplotlib>=3.7",
         "mpi4py>=4.1",
         "mpich>=4.3,<6",  # The launcher speaks its start-up protocol and sets its variables.
-        # The matrix products of the native kernels.
-        "onednn-cpu-gomp==2023.2.0; sys_platform == 'linux' and platform_machine == 'x86_64'",
         "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
         "sentencepiece>=0.2",

@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import os
 import secrets
 
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from gluon_mp.base.mxnet_private import in_worker_of
 from gluon_mp.cluster import devices
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.training.loop import Loop
@@ -68,6 +70,20 @@ def off_cpu_0(strict_contexts, monkeypatch):
 def standin(_own_caches):
     """The environment of a machine with four GPUs that compute nothing."""
     return without("CUDA_VISIBLE_DEVICES") | machine.variables()
+
+
+@pytest.fixture
+def threads():
+    """Sets the number of threads, here and in MXNet's worker for cpu(0), which runs operators."""
+    openmp = ctypes.CDLL("libgomp.so.1")
+    usual = openmp.omp_get_max_threads()
+
+    def use(count):
+        openmp.omp_set_num_threads(count)
+        in_worker_of(mx.cpu(), lambda: openmp.omp_set_num_threads(count))
+
+    yield use
+    use(usual)
 
 
 @pytest.fixture(params=["plain", "auto"])

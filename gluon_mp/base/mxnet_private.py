@@ -1,5 +1,6 @@
 """Every use of a private MXNet attribute. MXNet 1.9.1 is final, so these will not move."""
 
+import copy
 import ctypes
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -52,6 +53,40 @@ def host_view(array: NDArray) -> np.ndarray:
     base.check_call(base._LIB.MXNDArrayWaitToWrite(array.handle))
     base.check_call(base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
     return np.ctypeslib.as_array(pointer, array.shape)
+
+
+class _Storage(ctypes.Structure):
+    """`Storage::Handle` in the wheel's storage.h. An NDArray begins with a pointer to one."""
+
+    _fields_ = [("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("place", ctypes.c_int * 2)]
+
+
+def alias_on(array: NDArray, context: Context) -> NDArray:
+    """A CPU array's own memory, on another CPU context. The engine takes them for two arrays."""
+    alias = ndarray.from_dlpack(array.to_dlpack_for_write())  # That is always on cpu(0).
+    storage = ctypes.cast(alias.handle, ctypes.POINTER(ctypes.POINTER(_Storage)))[0][0]
+    assert (storage.size, *storage.place) == (array.size * np.dtype(array.dtype).itemsize, 1, 0)
+    storage.place[1] = context.device_id
+    return alias
+
+
+def twin_on(param: Parameter, context: Context) -> Parameter:
+    """A parameter with the memory of this one's weights, and a gradient of its own."""
+    twin = copy.copy(param)
+    twin._ctx_list, twin._data = [context], [alias_on(param._data[0], context)]
+    twin._ctx_map = [[], [None] * context.device_id + [0]]
+    twin._init_grad()
+    return twin
+
+
+def in_worker_of(context: Context, call: Callable[[], object]) -> None:
+    """Call it in the thread that runs a CPU context's operators, and wait for all operators."""
+    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(lambda *_: call())
+    place = (ctypes.c_int * 2)(context.device_typeid, context.device_id)
+    base.check_call(
+        base._LIB.MXEnginePushSync(callback, None, None, place, None, 0, None, 0, None, 0, None)
+    )
+    ndarray.waitall()
 
 
 def is_sparse(param: Parameter) -> bool:

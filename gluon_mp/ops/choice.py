@@ -9,7 +9,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.ops.kernels import HALF, PLAIN, Kernels
 from gluon_mp.ops.native import library
-from gluon_mp.ops.native.operators import NATIVE
+from gluon_mp.ops.native.operators import BFLOAT16, NATIVE
 
 DType = Literal["float32", "float16", "tf32", "bfloat16"]
 _CURE = "To get them, install g++ and then gluon_mp again"
@@ -32,7 +32,7 @@ def _for_cpus(name: str, dtype: DType) -> Kernels:
     if dtype in ("float16", "tf32"):
         raise UserError(f"--dtype {dtype} needs --gpus: MXNet has no such matrix product on CPUs.")
     if dtype == "bfloat16":
-        raise UserError("These kernels have no bfloat16 products. Use --dtype float32.")
+        return _in_bfloat16(name)
     if name == "plain":
         return PLAIN
     if (reason := library.load()) is None:
@@ -41,6 +41,19 @@ def _for_cpus(name: str, dtype: DType) -> Kernels:
         raise UserError(f"--kernels native cannot be used: {reason}. {_CURE}, or use plain.")
     _warn_once(reason)
     return PLAIN
+
+
+def _in_bfloat16(name: str) -> Kernels:
+    if name == "plain":
+        raise UserError("--dtype bfloat16 needs the native kernels. Drop --kernels plain.")
+    if reason := library.load():
+        raise UserError(f"--dtype bfloat16 needs the native kernels, and {reason}. {_CURE}.")
+    if not library.has_bfloat16():
+        raise UserError(
+            "--dtype bfloat16 needs a CPU with the AVX512-BF16 instructions, such as AMD's Zen 4 "
+            "or Intel's Sapphire Rapids. This one lacks them. Use --dtype float32."
+        )
+    return BFLOAT16
 
 
 @functools.cache

@@ -15,6 +15,7 @@ class Kernels(NamedTuple):
 
     name: str = "plain"
     multiple: int = 1  # Batches are padded to a multiple of this many tokens.
+    exact: bool = False  # The bits depend on no threads, and a gradient is whole when it is added.
     embed: Operator = dense.embed
     dense: Operator = dense.dense
     drop_and_add: Operator = residual.drop_and_add

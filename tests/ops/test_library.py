@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import mxnet as mx
 import pytest
@@ -59,8 +60,9 @@ def test_only_code_that_the_loader_picks_needs_a_newer_cpu():
 
     with_avx, with_avx512 = using(r"\tv\w+ +\S*%[xyz]mm"), using("%zmm")
     assert set(with_avx) > set(with_avx512) > set()
-    assert [name for name in with_avx if not re.search(r"\.(arch_x86_64_v|avx)", name)] == []
-    assert [name for name in with_avx512 if not re.search(r"_v4|\.avx512", name)] == []
+    # The tiles of products are picked by tile.cc, and have their CPU's name in their own.
+    assert [name for name in with_avx if not re.search(r"\.(arch_x86_64_v|avx)|Avx", name)] == []
+    assert [name for name in with_avx512 if not re.search(r"_v4|\.avx512|Avx512", name)] == []
 
 
 @pytest.mark.slow
@@ -68,7 +70,8 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
     """They are built for the oldest CPUs, whose code no other test runs."""
     flags = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
     build = ROOT / "tests/programs/build_kernels.py"
-    output(sys.executable, build, tmp_path, *flags, "-Dtarget_clones(...)=hot")
+    oldest = "-Dtarget_clones(...)=hot", "-D__builtin_cpu_supports(feature)=0"
+    output(sys.executable, build, tmp_path, *flags, *oldest)
     (built,) = tmp_path.rglob("*.so")
     assert b"__asan_report_load4" in built.read_bytes()
     program = (
@@ -80,7 +83,6 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
     variables = {
         "LD_PRELOAD": " ".join(first),
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2",
-        "ONEDNN_MAX_CPU_ISA": "SSE41",
     }
     output(sys.executable, "-c", program, built, "-xqs", "tests/ops/test_native.py", **variables)
 
@@ -92,3 +94,13 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
 def test_a_type_that_the_device_lacks_gets_the_cure(context, dtype, cure):
     with pytest.raises(UserError, match=cure):
         choice.choose_kernels("auto", context, dtype)
+
+
+def test_bfloat16_needs_its_instructions_and_the_native_kernels(monkeypatch):
+    library.load()
+    assert library.has_bfloat16() == ("avx512_bf16" in Path("/proc/cpuinfo").read_text())
+    monkeypatch.setattr(library, "has_bfloat16", lambda: False)
+    with pytest.raises(UserError, match="AVX512-BF16.*--dtype float32"):
+        choice.choose_kernels("auto", mx.cpu(), "bfloat16")
+    with pytest.raises(UserError, match="Drop --kernels plain"):
+        choice.choose_kernels("plain", mx.cpu(), "bfloat16")

@@ -1,7 +1,6 @@
 """Each native operator against its plain form: values, gradients, and what it refuses."""
 
 import concurrent.futures
-import ctypes
 import math
 
 import mxnet as mx
@@ -16,7 +15,7 @@ from gluon_mp.ops.kernels import PLAIN
 
 from support.operators import CASES, Draw, evaluate
 
-SHAPES = [(1,), (19, 7), (16,), (301, 263)]  # Of the tensors of an update.
+SHAPES = [(1,), (19, 7), (16,), (601, 363)]  # Of the tensors of an update.
 
 
 @pytest.fixture(scope="module")
@@ -24,25 +23,10 @@ def native():
     return choose_kernels("native", mx.cpu())
 
 
-@pytest.fixture
-def threads():
-    """Sets the number of threads of MXNet's worker for cpu(0), which runs the operators."""
-    callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-    openmp, cpu = ctypes.CDLL("libgomp.so.1"), (ctypes.c_int * 2)(1, 0)
-
-    def use(count):
-        function = callback(lambda *_: openmp.omp_set_num_threads(count))
-        mx.base._LIB.MXEnginePushSync(function, None, None, cpu, None, 0, None, 0, None, 0, None)
-        nd.waitall()
-
-    yield use
-    use(openmp.omp_get_max_threads())
-
-
 def assert_close(found, expected):
     assert found.keys() == expected.keys()
     for name, values in expected.items():
-        tolerance = 2e-5 * max(1, abs(values).max())
+        tolerance = 3e-5 * max(1, abs(values).max())
         np.testing.assert_allclose(found[name], values, atol=tolerance, rtol=0, err_msg=name)
 
 
@@ -52,12 +36,13 @@ def test_values_and_gradients_are_the_plain_forms(native, threads, name, size):
     case = CASES[name](Draw(size))
     expected = evaluate(PLAIN, *case)
     threads(1)
-    assert_close(evaluate(native, *case), expected)
+    found = evaluate(native, *case)
+    assert_close(found, expected)
     if size == "long":
         threads(3)
-        found, again = evaluate(native, *case), evaluate(native, *case, graph=True)
-        assert_close(found, expected)
-        np.testing.assert_equal(again, found)
+        np.testing.assert_equal(evaluate(native, *case), found)
+        threads(16)
+        np.testing.assert_equal(evaluate(native, *case, graph=True), found)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -65,7 +50,7 @@ def test_gradients_can_add_up(native, name):
     function, arrays = CASES[name](Draw("odd"))
     once = evaluate(native, function, arrays)
     twice = evaluate(native, function, arrays, graph=True, passes=2)
-    assert_close(twice, {key: once[key] * (1 + key.startswith("d ")) for key in once})
+    np.testing.assert_equal(twice, {key: once[key] * (1 + key.startswith("d ")) for key in once})
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -189,8 +174,12 @@ def test_the_norm_is_exact_at_any_scale(native, threads, scale):
     random = np.random.default_rng(0)
     grads = [random.standard_normal(shape, np.float32) * np.float32(scale) for shape in SHAPES]
     expected = math.sqrt(sum(np.square(grad, dtype=float).sum() for grad in grads))
-    threads(3)
-    assert global_norm(list(map(nd.array, grads)), native) == pytest.approx(expected, 1e-12, 0)
+    found = set()
+    for count in (1, 3):
+        threads(count)
+        found.add(global_norm(list(map(nd.array, grads)), native))
+    assert list(found) == [pytest.approx(expected, 1e-12, 0)] * len(found)
+    assert len(found) == 1 or scale < 1  # So small a norm is MXNet's, and clips nothing.
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

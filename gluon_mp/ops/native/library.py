@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import importlib.metadata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -12,7 +11,6 @@ from gluon_mp.base.mxnet_private import invoke, load_operators
 from gluon_mp.ops.arrays import Array
 
 LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
-_ONEDNN = "onednn-cpu-gomp"
 
 
 @functools.cache
@@ -21,17 +19,17 @@ def load() -> str | None:
     if not LIBRARY.exists():
         return "they were not compiled when gluon_mp was installed, which takes g++ on x86-64 Linux"
     try:
-        files = importlib.metadata.files(_ONEDNN) or []
-        onednn = [str(file.locate()) for file in files if file.name == "libdnnl.so.3"]
-        sgemm = ctypes.CDLL(onednn[0]).dnnl_sgemm
         connect = ctypes.CDLL(str(LIBRARY)).connect_operators
         load_operators(LIBRARY)
-    except (importlib.metadata.PackageNotFoundError, IndexError):
-        return f"the package {_ONEDNN} is not installed"
     except (OSError, mx.MXNetError) as error:
         return f"they did not load ({error})"
-    connect(sgemm)
+    connect()
     return None
+
+
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Without, the operators imitate them, slowly."""
+    return bool(ctypes.CDLL(str(LIBRARY)).has_bfloat16())
 
 
 def call(

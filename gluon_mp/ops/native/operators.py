@@ -1,6 +1,8 @@
 """The native form of each operator. The plain one of the same name says what it does."""
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Mask
@@ -17,10 +19,18 @@ def embed(ids: Array, table: Array, *, words: int, units: int) -> Array:
 
 
 def dense(
-    inputs: Array, weight: Array, bias: Array | None, *, outputs: int, activation: str | None = None
+    inputs: Array,
+    weight: Array,
+    bias: Array | None,
+    *,
+    outputs: int,
+    activation: str | None = None,
+    **precision: Any,
 ) -> Array:
     arrays = {"inputs": inputs, "weight": weight, "bias": bias}
-    return call("dense", arrays, units=outputs, activation=_ACTIVATIONS.index(activation))[0]
+    return call(
+        "dense", arrays, units=outputs, activation=_ACTIVATIONS.index(activation), **precision
+    )[0]
 
 
 def drop_and_add(values: Array, mask: Mask | None, residual: Array | None = None) -> Array:
@@ -74,21 +84,27 @@ def attention_at(
 
 
 def encoder_lstm(
-    inputs: Array, lengths: Array, cells: Sequence[Cell], *, units: int
+    inputs: Array, lengths: Array, cells: Sequence[Cell], *, units: int, **precision: Any
 ) -> tuple[Array, State]:
     directions = []
     for reverse, cell in enumerate(cells):
         arrays = {"inputs": inputs, "lengths": lengths, **cell._asdict()}
-        outputs, hidden, memory = call("lstm", arrays, _LSTM_OUTPUTS, units=units, reverse=reverse)
+        outputs, hidden, memory = call(
+            "lstm", arrays, _LSTM_OUTPUTS, units=units, reverse=reverse, **precision
+        )
         directions.append(outputs)
     if len(cells) > 1:
         outputs = namespace(inputs).concat(*directions, dim=2)
     return outputs, (hidden, memory)
 
 
-def decoder_lstm(inputs: Array, state: State, cell: Cell, *, units: int) -> tuple[Array, State]:
+def decoder_lstm(
+    inputs: Array, state: State, cell: Cell, *, units: int, **precision: Any
+) -> tuple[Array, State]:
     arrays = {"inputs": inputs, "hidden": state[0], "cell": state[1], **cell._asdict()}
-    outputs, hidden, memory = call("lstm", arrays, _LSTM_OUTPUTS, units=units, reverse=False)
+    outputs, hidden, memory = call(
+        "lstm", arrays, _LSTM_OUTPUTS, units=units, reverse=False, **precision
+    )
     return outputs, (hidden, memory)
 
 
@@ -102,27 +118,35 @@ def attention_lstm(
     lengths: Array,
     *,
     units: int,
+    **precision: Any,
 ) -> tuple[Array, Array, State]:
     arrays = {"inputs": inputs, "hidden": state[0], "cell": state[1], **cell._asdict()}
     arrays |= {"attended": attended, "keys": keys, "values": values, "lengths": lengths}
     outputs, hidden, memory, read = call(
-        "attention_lstm", arrays, f"{_LSTM_OUTPUTS} read", units=units
+        "attention_lstm", arrays, f"{_LSTM_OUTPUTS} read", units=units, **precision
     )
     return outputs, read, (hidden, memory)
 
 
 def output_loss(
-    hidden: Array, weight: Array, bias: Array, labels: Array, *, words: int, smoothing: float = 0.0
+    hidden: Array,
+    weight: Array,
+    bias: Array,
+    labels: Array,
+    *,
+    words: int,
+    smoothing: float = 0.0,
+    **precision: Any,
 ) -> Array:
     arrays = {"hidden": hidden, "weight": weight, "bias": bias, "labels": labels}
-    return call("output_loss", arrays, "losses", words=words, smoothing=smoothing)[0]
+    return call("output_loss", arrays, "losses", words=words, smoothing=smoothing, **precision)[0]
 
 
 def best_words(
-    hidden: Array, weight: Array, bias: Array, *, words: int, count: int
+    hidden: Array, weight: Array, bias: Array, *, words: int, count: int, **precision: Any
 ) -> tuple[Array, Array]:
     arrays = {"hidden": hidden, "weight": weight, "bias": bias}
-    log_p, ids = call("best_words", arrays, "log_p ids", words=words, count=count)
+    log_p, ids = call("best_words", arrays, "log_p ids", words=words, count=count, **precision)
     return log_p, ids
 
 
@@ -146,6 +170,7 @@ def _masked(operator: str, arrays: dict[str, Array], mask: Mask | None, **settin
 
 NATIVE = PLAIN._replace(
     name="native",
+    exact=True,
     embed=embed,
     dense=dense,
     drop_and_add=drop_and_add,
@@ -160,3 +185,9 @@ NATIVE = PLAIN._replace(
     adam=adam,
     sum_of_squares=sum_of_squares,
 )
+# These round both factors of each product with a weight. Sums, and all else, stay in float32.
+_ROUNDING: dict[str, Any] = {
+    operator.__name__: functools.partial(operator, bfloat16=True)
+    for operator in (dense, encoder_lstm, decoder_lstm, attention_lstm, output_loss, best_words)
+}
+BFLOAT16 = NATIVE._replace(name="native, in bfloat16", **_ROUNDING)

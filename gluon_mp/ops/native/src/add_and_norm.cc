@@ -6,6 +6,8 @@
 
 namespace {
 
+constexpr Size kRowsInPart = 32;  // Of the sums over rows.
+
 // In place. Returns one over the standard deviation.
 VECTORIZED float normalize(float* values, float epsilon, Size units) {
   float mean = sum(values, units) / units;
@@ -56,14 +58,13 @@ class AddAndNorm : public Operator {
     float epsilon = call.setting("epsilon");
     Size units = given.columns;
     Mask mask(call, "values");
-    Buffer d_weights(most_threads(), whole_lines(units)),
-        d_biases(most_threads(), whole_lines(units));
-    for (Matrix parts : {d_weights.matrix(), d_biases.matrix()})
-      std::fill_n(parts.data, parts.size(), 0);
+    Size parts = (given.rows + kRowsInPart - 1) / kRowsInPart;
+    Buffer d_weights(parts, whole_lines(units)), d_biases(parts, whole_lines(units));
     in_parallel(4 * given.size(), [&](Thread thread) {
-      float *d_weight = d_weights[thread.index], *d_bias = d_biases[thread.index];
       Buffer normalized(1, units);
-      for (Size i : thread.share(given.rows)) {
+      for (Size i : thread.share(given.rows, kRowsInPart)) {
+        float *d_weight = d_weights[i / kRowsInPart], *d_bias = d_biases[i / kRowsInPart];
+        if (i % kRowsInPart == 0) std::fill_n(d_weight, units, 0), std::fill_n(d_bias, units, 0);
         multiply_add(normalized[0], values[i], mask.factors(i), residual[i], units);
         float scale = normalize(normalized[0], epsilon, units);
         multiply_add(d_weight, given[i], normalized[0], d_weight, units);

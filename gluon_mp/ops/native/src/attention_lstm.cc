@@ -20,6 +20,7 @@ class AttentionLstm : public Recurrence {
     start(call);
     take_memory(call);
     Matrix first = call["attended"], read = call["read"];
+    Packed read_weight(transposed(read_weight_), call.precision());
     weights_ = Buffer(rows_ * time_, whole_lines(length_));
     read_before_ = Buffer(rows_ * time_, units_);
     in_parallel(2 * cost(), [&](Thread thread) {
@@ -28,8 +29,8 @@ class AttentionLstm : public Recurrence {
       for (Size step : Range{0, time_}) {
         Matrix before = step ? at(read, rows, step - 1) : first.rows_in(rows);
         copy(before, at(read_before_, rows, step));
-        multiply(kAlone, hidden_.rows_in(rows), transposed(h2h_), recurrent.matrix());
-        multiply(kAlone, before, transposed(read_weight_), added_to(recurrent));
+        multiply(hidden_.rows_in(rows), h2h_, recurrent.matrix());
+        multiply(before, read_weight, added_to(recurrent));
         advance(rows, step, recurrent);
         for (Size row : rows) {
           float* weights = weights_[row * time_ + step];
@@ -40,6 +41,7 @@ class AttentionLstm : public Recurrence {
         }
       }
     });
+    h2h_ = {};
   }
 
   void backward(Call& call) override {
@@ -47,6 +49,7 @@ class AttentionLstm : public Recurrence {
     take_memory(call);
     Matrix given = call["d read"], d_before = call.gradient("attended");
     Matrix d_keys = call.gradient("keys"), d_values = call.gradient("values");
+    Packed read_weight(read_weight_, call.precision());
     Buffer d_read(rows_ * time_, units_), d_scores(rows_ * time_, length_);
     in_parallel(2 * cost(), [&](Thread thread) {
       Range rows = thread.share(rows_);
@@ -60,7 +63,7 @@ class AttentionLstm : public Recurrence {
           mix(d_hidden_[row], d_scores[token], of(keys_, row));
         }
         retreat(rows, step);
-        multiply(kAlone, at(d_gates_, rows, step), read_weight_, d_before.rows_in(rows));
+        multiply(at(d_gates_, rows, step), read_weight, d_before.rows_in(rows));
       }
       for (Size row : rows) {
         Range tokens = {row * time_, (row + 1) * time_}, seen = {0, lengths_[row]};
@@ -74,7 +77,7 @@ class AttentionLstm : public Recurrence {
       }
     });
     in_parallel(cost(), [&](Thread thread) {
-      multiply(thread, transposed(d_gates_), read_before_.matrix(),
+      multiply(thread, call.precision(), transposed(d_gates_), read_before_.matrix(),
                call.target("i2h_weight").columns_in(read_columns_));
     });
     finish_backward(call);

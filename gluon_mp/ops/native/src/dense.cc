@@ -64,7 +64,7 @@ class Dense : public Operator {
     bool keep = activation != kNone && call.recording;
     if (keep) slopes_ = Buffer(result.rows, result.columns);
     in_parallel(product_cost(result.rows, result.columns, inputs.columns), [&](Thread thread) {
-      auto [rows, columns] = multiply(thread, inputs, transposed(weight), result);
+      auto [rows, columns] = multiply(thread, call.precision(), inputs, transposed(weight), result);
       Buffer unused(1, result.columns);
       for (Size row : rows) {
         float *values = result[row] + columns.first, *slopes = keep ? slopes_[row] : unused[0];
@@ -89,8 +89,8 @@ class Dense : public Operator {
     float* d_bias = call.gradient("bias").data;
     in_parallel(2 * product_cost(given.rows, given.columns, inputs.columns), [&](Thread thread) {
       sum_rows(thread, given, d_bias);
-      multiply(thread, transposed(given), inputs, call.target("weight"));
-      multiply(thread, given, weight, call.target("inputs"));
+      multiply(thread, call.precision(), transposed(given), inputs, call.target("weight"));
+      multiply(thread, call.precision(), given, weight, call.target("inputs"));
     });
   }
 

@@ -22,7 +22,8 @@ class Embed : public Operator {
     });
   }
 
-  // Each thread owns some words, so the order of every sum is fixed.
+  // Each thread owns some words, so the order of every sum is fixed. A word's sum is whole before
+  // it is added to the table's gradient.
   void backward(Call& call) override {
     Matrix given = call["d result"];
     Target table = call.target("table");
@@ -31,10 +32,19 @@ class Embed : public Operator {
     in_parallel(given.size() + !table.add * table.size(), [&](Thread thread) {
       Range words = thread.share(table.rows);
       if (!table.add) std::fill(table[words.first], table[words.last], 0);
+      std::vector<std::pair<Size, Size>> own;
       for (Size i : Range{0, given.rows}) {
-        if (ids[i] >= words.first && ids[i] < words.last) {
-          add_scaled(table[ids[i]], given[i], 1, table.columns);
+        if (ids[i] >= words.first && ids[i] < words.last) own.push_back({ids[i], i});
+      }
+      std::sort(own.begin(), own.end());
+      Buffer total(1, table.columns);
+      for (auto next = own.begin(); next != own.end();) {
+        Size word = next->first;
+        std::fill_n(total[0], table.columns, 0);
+        for (; next != own.end() && next->first == word; ++next) {
+          add_scaled(total[0], given[next->second], 1, table.columns);
         }
+        add_scaled(table[word], total[0], 1, table.columns);
       }
     });
   }

@@ -29,7 +29,8 @@ inline void for_each_token(const Call& call, Matrix kept,
     Range tokens = Thread{tile, tiles}.share(hidden.rows);
     Matrix logits = kept ? kept.rows_in(tokens) : room.matrix().rows_in({0, tokens.size()});
     in_parallel(product_cost(logits.rows, words, hidden.columns), [&](Thread thread) {
-      multiply(thread, hidden.rows_in(tokens), transposed(weight), logits.columns_in({0, words}));
+      multiply(thread, call.precision(), hidden.rows_in(tokens), transposed(weight),
+               logits.columns_in({0, words}));
     });
     in_parallel(4 * logits.size(), [&](Thread thread) {
       for (Size row : thread.share(logits.rows)) {

@@ -1,7 +1,14 @@
-// Views of matrices, and their products, which oneDNN computes.
+// Matrices and their products. Each value of a product is one sum, made in the order of the depth.
+// So it has the same bits whatever the other rows and columns, and whichever thread computes it.
 #pragma once
 
-#include "threads.h"
+#include <cstdlib>
+#include <memory>
+#include <string>
+
+#include "tile.h"
+
+[[noreturn]] void fail(const std::string& message);
 
 struct Matrix {
   float* data = nullptr;
@@ -20,9 +27,35 @@ struct Matrix {
   }
 };
 
+// Floats without values. They start on a cache line, so rounding cannot depend on their address.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(Size rows, Size columns);
+  operator Matrix() const { return matrix_; }
+  explicit operator bool() const { return bool(owned_); }
+  float* operator[](Size row) const { return matrix_[row]; }
+  Matrix matrix() const { return matrix_; }
+
+ private:
+  struct Free {
+    void operator()(float* data) const { std::free(data); }
+  };
+  std::unique_ptr<float, Free> owned_;
+  Matrix matrix_;
+};
+
 // A factor of a product.
 struct Factor {
   Factor(Matrix matrix, bool transposed = false) : stored(matrix), transposed(transposed) {}
+  Size rows() const { return transposed ? stored.columns : stored.rows; }
+  Size columns() const { return transposed ? stored.rows : stored.columns; }
+  Factor flipped() const { return {stored, !transposed}; }
+  Factor part(Range rows, Range columns) const {
+    if (transposed) std::swap(rows, columns);
+    return {stored.rows_in(rows).columns_in(columns), transposed};
+  }
+
   Matrix stored;
   bool transposed;
 };
@@ -40,10 +73,14 @@ struct Target : Matrix {
 
 inline Target added_to(Matrix matrix) { return {matrix, true}; }
 
-// oneDNN's dnnl_sgemm.
-using Sgemm = int (*)(char, char, Size, Size, Size, float, const float*, Size, const float*, Size,
-                      float, float*, Size);
-extern Sgemm sgemm;
+// A right factor that serves many small products, and so is rounded and rearranged only once.
+struct Packed {
+  Packed() = default;
+  Packed(Factor right, Precision precision);
+
+  Buffer panels;
+  Precision precision = Precision::kFloat32;
+};
 
 struct Block {
   Range rows, columns;
@@ -51,6 +88,8 @@ struct Block {
 
 // Computes this thread's block of `scale x left x right`, and says which that is.
 Block multiply(Thread thread, Factor left, Factor right, Target result, float scale = 1);
+Block multiply(Thread thread, Precision precision, Factor left, Factor right, Target result);
+void multiply(Matrix left, const Packed& right, Target result);
 // This thread's columns of the sum of the rows, each times its weight if there are any.
 void sum_rows(Thread thread, Matrix matrix, float* sums, const float* weights = nullptr);
 

@@ -14,15 +14,6 @@ std::string text(const Shape& shape) {
 
 }  // namespace
 
-Buffer::Buffer(Size rows, Size columns) {
-  void* data = nullptr;
-  if (posix_memalign(&data, kLine * sizeof(float), rows * columns * sizeof(float))) {
-    fail("Out of memory for " + text({rows, columns}) + " floats.");
-  }
-  owned_.reset(static_cast<float*>(data));
-  matrix_ = {owned_.get(), rows, columns, columns};
-}
-
 Size Array::size() const {
   return std::accumulate(shape.begin(), shape.end(), Size{1}, std::multiplies<>());
 }
@@ -41,6 +32,10 @@ double Call::setting(const std::string& name) const {
   auto found = settings.find(name);
   if (found == settings.end()) fail("The setting " + name + " is missing.");
   return found->second;
+}
+
+Precision Call::precision() const {
+  return settings.count("bfloat16") ? Precision::kBfloat16 : Precision::kFloat32;
 }
 
 const Array* Call::find(const std::string& name) const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <map>
@@ -14,26 +13,6 @@
 
 using Shape = std::vector<Size>;
 using Names = std::vector<std::string>;
-
-[[noreturn]] void fail(const std::string& message);
-
-// Floats without values. They start on a cache line, so rounding cannot depend on their address.
-class Buffer {
- public:
-  Buffer() = default;
-  Buffer(Size rows, Size columns);
-  operator Matrix() const { return matrix_; }
-  explicit operator bool() const { return bool(owned_); }
-  float* operator[](Size row) const { return matrix_[row]; }
-  Matrix matrix() const { return matrix_; }
-
- private:
-  struct Free {
-    void operator()(float* data) const { std::free(data); }
-  };
-  std::unique_ptr<float, Free> owned_;
-  Matrix matrix_;
-};
 
 struct Array {
   std::string name;
@@ -56,6 +35,7 @@ struct Call {
   bool recording = false;     // Whether backward may follow.
 
   double setting(const std::string& name) const;
+  Precision precision() const;  // Of the products with weights.
   bool has(const std::string& name) const { return find(name); }
   const Shape& shape(const std::string& name) const { return get(name).shape; }
   Size length(const std::string& name, int axis) const;

@@ -41,8 +41,9 @@ class OutputLoss : public Operator {
     for (Size i : Range{0, hidden.rows}) scaled(weighted[i], hidden[i], given[i], hidden.columns);
     in_parallel(2 * product_cost(hidden.rows, weight.rows, hidden.columns), [&](Thread thread) {
       sum_rows(thread, slopes, d_bias, given);
-      multiply(thread, transposed(slopes), weighted.matrix(), call.target("weight"));
-      auto [rows, columns] = multiply(thread, slopes, weight, d_hidden);
+      multiply(thread, call.precision(), transposed(slopes), weighted.matrix(),
+               call.target("weight"));
+      auto [rows, columns] = multiply(thread, call.precision(), slopes, weight, d_hidden);
       for (Size i : rows) {
         scaled(d_hidden[i] + columns.first, d_hidden[i] + columns.first, given[i], columns.size());
       }

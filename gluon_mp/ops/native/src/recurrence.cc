@@ -61,15 +61,16 @@ void Recurrence::recurrent_shapes(Call& call, Size read) const {
 
 void Recurrence::start(Call& call) {
   Matrix inputs = call["inputs"], i2h = call["i2h_weight"].columns_in({0, inputs.columns});
-  h2h_ = call["h2h_weight"], outputs_ = call["outputs"];
+  h2h_ = {transposed(call["h2h_weight"]), call.precision()}, outputs_ = call["outputs"];
   copy(call["hidden"], hidden_ = call["last_hidden"]);
   copy(call["cell"], cell_ = call["last_cell"]);
   rows_ = hidden_.rows, time_ = call.length("inputs", 1), units_ = hidden_.columns;
   bias_ = Buffer(1, 4 * units_), gates_ = Buffer(inputs.rows, 4 * units_);
   multiply_add(bias_[0], call["i2h_bias"].data, nullptr, call["h2h_bias"].data, 4 * units_);
   hidden_before_ = Buffer(inputs.rows, units_), cell_before_ = Buffer(inputs.rows, units_);
-  in_parallel(cost(),
-              [&](Thread thread) { multiply(thread, inputs, transposed(i2h), gates_.matrix()); });
+  in_parallel(cost(), [&](Thread thread) {
+    multiply(thread, call.precision(), inputs, transposed(i2h), gates_.matrix());
+  });
 }
 
 void Recurrence::advance(Range rows, Size step, Matrix recurrent, const int32_t* lengths) {
@@ -88,7 +89,7 @@ void Recurrence::advance(Range rows, Size step, Matrix recurrent, const int32_t*
 }
 
 void Recurrence::start_backward(Call& call) {
-  h2h_ = call["h2h_weight"], d_outputs_ = call["d outputs"];
+  h2h_ = {call["h2h_weight"], call.precision()}, d_outputs_ = call["d outputs"];
   d_gates_ = Buffer(rows_ * time_, 4 * units_), d_state_ = Buffer(2 * rows_, units_);
   Matrix own = d_state_;
   d_hidden_ = call.has("hidden") ? call.gradient("hidden") : own.rows_in({0, rows_});
@@ -107,7 +108,7 @@ void Recurrence::retreat(Range rows, Size step, const int32_t* lengths) {
                     cell_before_[token], units_);
     }
   }
-  multiply(kAlone, at(d_gates_, rows, step), h2h_, added_to(d_hidden_.rows_in(rows)));
+  multiply(at(d_gates_, rows, step), h2h_, added_to(d_hidden_.rows_in(rows)));
 }
 
 void Recurrence::finish_backward(Call& call) {
@@ -115,10 +116,13 @@ void Recurrence::finish_backward(Call& call) {
   Range own = {0, inputs.columns};
   in_parallel(3 * cost(), [&](Thread thread) {
     sum_rows(thread, d_gates, d_bias.data);
-    multiply(thread, transposed(d_gates), inputs, call.target("i2h_weight").columns_in(own));
-    multiply(thread, transposed(d_gates), hidden_before_.matrix(), call.target("h2h_weight"));
-    multiply(thread, d_gates, call["i2h_weight"].columns_in(own), call.target("inputs"));
+    multiply(thread, call.precision(), transposed(d_gates), inputs,
+             call.target("i2h_weight").columns_in(own));
+    multiply(thread, call.precision(), transposed(d_gates), hidden_before_.matrix(),
+             call.target("h2h_weight"));
+    multiply(thread, call.precision(), d_gates, call["i2h_weight"].columns_in(own),
+             call.target("inputs"));
   });
   copy(d_bias, call.gradient("h2h_bias"));
-  d_gates_ = {};
+  d_gates_ = {}, h2h_ = {};
 }

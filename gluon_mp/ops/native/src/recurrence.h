@@ -29,7 +29,8 @@ class Recurrence : public Operator {
   static void copy(Matrix from, Matrix to);
 
   Size rows_ = 0, time_ = 0, units_ = 0;
-  Matrix h2h_, hidden_, d_hidden_;
+  Matrix hidden_, d_hidden_;
+  Packed h2h_;  // As the steps of the running pass need it.
   Buffer d_gates_;
 
  private:

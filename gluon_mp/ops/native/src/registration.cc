@@ -214,8 +214,7 @@ ext::MXReturnValue initialize(int version) {
 }
 
 // library.py calls this after that.
-[[gnu::visibility("default")]] void connect_operators(Sgemm products) {
-  sgemm = products;
+[[gnu::visibility("default")]] void connect_operators() {
   for (const auto& [name, kind] : kinds()) {
     listen_to(kind.name);
     listen_to("_backward_" + kind.name);

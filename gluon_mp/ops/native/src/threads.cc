@@ -20,17 +20,14 @@ Range Thread::share(Size total, Size step) const {
   return {start(index), start(index + 1)};
 }
 
-Size most_threads() { return omp_get_max_threads(); }
-
 void in_parallel(Size cost, const std::function<void(Thread)>& work) {
   // All threads or one: libgomp ends the threads that a smaller team leaves out.
-  Size wanted = std::clamp(cost / kWorthAThread, Size{1}, most_threads());
+  Size wanted = std::clamp<Size>(cost / kWorthAThread, 1, omp_get_max_threads());
   std::exception_ptr error;
 #pragma omp parallel if (wanted > 1)
   if (Size index = omp_get_thread_num(); index < wanted) {
     unsigned modes = _mm_getcsr();
     _mm_setcsr(modes | kFlushDenormals);
-    omp_set_num_threads(1);  // For oneDNN, inside this block.
     try {
       work({index, std::min<Size>(wanted, omp_get_num_threads())});
     } catch (...) {

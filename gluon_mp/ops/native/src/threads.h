@@ -1,4 +1,6 @@
-// Work is divided by its size and the number of threads alone, so a result can be repeated exactly.
+// No result may depend on the number of threads. So one thread makes a whole sum, or a sum has
+// parts that its size alone decides. Rows are cut at whole lines, as a loop rounds its last values
+// apart.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +32,5 @@ struct Thread {
 
 constexpr Thread kAlone = {0, 1};
 
-Size most_threads();
 // `cost` is about the number of floats that the work touches. Little work gets few threads.
 void in_parallel(Size cost, const std::function<void(Thread)>& work);
