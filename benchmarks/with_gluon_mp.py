@@ -21,6 +21,7 @@ from gluon_mp.models import bert, gnmt, transformer
 from gluon_mp.models.bert_heads import Classifier, Pretrainer, cross_entropy
 from gluon_mp.models.weights import place_weights, weight_shapes
 from gluon_mp.tasks.translation.batches import collate, word_losses
+from gluon_mp.training.flags import DEFAULT_SHARDS
 from gluon_mp.training.pieces import Pieces
 from gluon_mp.training.task import Batch, real_places
 
@@ -92,10 +93,11 @@ class MaskedWords(Bert):
         return {"words": self.net.output.losses(hidden, labels)}
 
 
-def training(workload, job, share=1):
+def training(workload, job, share=1, shards=DEFAULT_SHARDS):
     """What `turns.serve` takes. It trains on that share of each batch."""
     kinds = {"minilm": Classification, "masked_lm": MaskedWords}
     learner = kinds.get(workload.name, Translation)(workload, job)
+    pieces, numbers = Pieces(learner, job, 0, per_device=1, shards=shards), itertools.count()
     updater = Updater(
         learner.net,
         learner.optimizer,
@@ -103,8 +105,9 @@ def training(workload, job, share=1):
         kvstore=job.new_store(),
         threads=len(job.contexts) > 1,
         kernels=job.kernels,
+        in_order=True,
+        lanes=pieces.lanes,
     )
-    pieces, numbers = Pieces(learner, job, seed=0, per_device=1), itertools.count()
 
     def update(rows):
         pieces.prepare(number := next(numbers), 0, rows)
@@ -120,22 +123,24 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", type=Workload)
     parser.add_argument("--share", type=float, default=1)
+    parser.add_argument("--shards", type=int, default=DEFAULT_SHARDS)
+    parser.add_argument("--dtype", default="float32")
     for name, default in {"cpu_contexts": 1, "processes": 1}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     for name in ("kernels", "kvstore"):
         parser.add_argument(f"--{name}", default=argparse.SUPPRESS)
     flags = vars(parser.parse_args())
-    workload, share = flags.pop("workload"), flags.pop("share")
+    workload, share, shards, dtype = map(flags.pop, ("workload", "share", "shards", "dtype"))
 
     def contend(job):
-        work = training(workload, job, share)
+        work = training(workload, job, share, shards)
         if job.workers.rank == 0:
             serve(lambda turn: work(job.workers.decide(lambda: turn)))
         while (turn := job.workers.decide(lambda: None)) is not None:
             work(turn)
 
     reuse_freed_memory()
-    run_job(DeviceFlags(**flags), [sys.executable, *sys.argv], contend)
+    run_job(DeviceFlags(**flags), [sys.executable, *sys.argv], contend, dtype)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.slices import add_in_tree
 from gluon_mp.comm.dist_sync import DistSync
 from gluon_mp.comm.engines import ENGINES, connect, starting
 from gluon_mp.comm.workers import Workers
@@ -110,18 +111,26 @@ class WorkerStore(mx.kvstore.KVStoreBase):
         key, value = self._joined.get(key, (key, value))
         self._pending[key] = value
 
-    def flush(self) -> None:
+    def flush(self, in_order: bool = False) -> None:
+        """`in_order` adds CPU arrays in the fixed tree, over the contexts and then the workers."""
         # The last layers first, as the backward pass finishes them.
         pending, self._pending = sorted(self._pending.items(), reverse=True), {}
-        if self._local and pending:
+        if self._local and pending and not in_order:
             self._local.pushpull(*zip(*pending))
-        if self.workers.size == 1:
+        if self.workers.size == 1 and not in_order:
             return
-        if any(replicas[0].dtype != np.float32 for _, replicas in pending):
+        if self.workers.size > 1 and any(arrays[0].dtype != np.float32 for _, arrays in pending):
             raise ValueError("Across processes, parameters must be float32. AMP keeps them so.")
+        across = self.workers.sum_in_order if in_order else self.workers.sum_in_place
         for key, replicas in pending:
-            self.workers.sum_in_place(f"{self._prefix}.{key}", replicas[0])
+            if in_order:
+                add_in_tree(replicas, _add_to)
+            across(f"{self._prefix}.{key}", replicas[0])
             _spread(replicas)
+
+
+def _add_to(total: NDArray, part: NDArray) -> NDArray:
+    return mx.nd.elemwise_add(total, part.as_in_context(total.context), out=total)
 
 
 def _spread(replicas: list[NDArray]) -> None:

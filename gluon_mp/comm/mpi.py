@@ -9,6 +9,7 @@ import numpy as np
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
+from gluon_mp.base.slices import add_in_tree
 from gluon_mp.comm.mpi_start import start_mpi, started_by_us
 from gluon_mp.comm.workers import Workers
 
@@ -41,6 +42,21 @@ class MPI(Workers):
             self._world.Allreduce(self._library.IN_PLACE, flat[start : start + _PIECE])
         if not on_host:
             array[:] = values
+
+    def sum_in_order(self, name: str, array: NDArray) -> None:
+        """Each worker adds one part of all arrays, and hands it to the others."""
+        if self.size <= 2:
+            self.sum_in_place(name, array)
+            return
+        flat = mxnet_private.host_view(array).reshape(-1)
+        self._meet()
+        for piece in np.split(flat, range(_PIECE, flat.size, _PIECE)):
+            own = np.resize(piece, (self.size, -(-piece.size // self.size)))
+            parts = np.empty_like(own)
+            self._world.Alltoall(own, parts)
+            with np.errstate(all="ignore"):  # The norm tells of that.
+                self._world.Allgather(add_in_tree(list(parts), np.add), own)
+            piece[:] = own.reshape(-1)[: piece.size]
 
     def broadcast(self, make: Callable[[], bytes]) -> bytes:
         data = make() if self.rank == 0 else b""

@@ -12,7 +12,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from gluon_mp.base.slices import even_slices
+from gluon_mp.base.slices import add_in_tree, even_slices
 
 T = TypeVar("T")
 
@@ -38,6 +38,26 @@ class Workers:
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         """Start adding a float32 array over all workers. One name has one shape."""
+
+    def sum_in_order(self, name: str, array: NDArray) -> None:
+        """The same in the fixed tree. A sum of two has no order, so the others give it zeros."""
+        if self.size <= 2:
+            self.sum_in_place(name, array)
+            return
+
+        def everywhere(part: tuple[int, ...] | NDArray) -> NDArray:
+            if isinstance(part, NDArray):
+                return part
+            total = array.copy() if self.rank in part else mx.nd.zeros_like(array)
+            self.sum_in_place(f"{name}.{part[0]}", total)
+            return total
+
+        def add(left: Any, right: Any) -> Any:
+            are_ranks = isinstance(left, tuple) and len(left) == 1
+            return left + right if are_ranks else everywhere(left) + everywhere(right)
+
+        ranks: list[Any] = [(rank,) for rank in range(self.size)]
+        add_in_tree(ranks, add).copyto(array)
 
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import mxnet as mx
@@ -11,6 +11,7 @@ from mxnet.gluon import Parameter
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
+from gluon_mp.base.slices import add_in_tree, sums_after
 
 # Values in a bucket. Every call costs a GPU's host the same, so there they are few and large.
 BUCKET = {"cpu": 2**20, "gpu": 2**24}
@@ -53,55 +54,66 @@ def make_buckets(params: Sequence[Parameter]) -> list[Bucket]:
     return [bucket(places) for places in groups if len(places) > 1]
 
 
+class Order(NamedTuple):
+    """That gradients are added in the fixed tree, so that their sum has the same bits anywhere."""
+
+    adds_whole: bool = False  # The operators finish a gradient before they add it to another.
+    lanes: Sequence[Sequence[Parameter]] = ()  # Further branches of the only context.
+
+
 class _Block(NamedTuple):
     """A bucket, or a gradient that is in none, on one context."""
 
     array: NDArray
     grads: dict[int, NDArray]
-    is_overwritten: bool  # Whether a backward pass overwrites any of it, and does not add.
+    is_overwritten: bool  # Whether a backward pass may not just add to what is there.
 
 
 class Replica:
     """One context's part. Any thread may call `backward`."""
 
-    def __init__(self, weights: dict[int, NDArray], blocks: list[_Block], adding: set[int]) -> None:
+    def __init__(
+        self, weights: dict[int, NDArray], blocks: list[_Block], adding: set[int], pairs: bool
+    ) -> None:
+        """With `pairs`, the second pass of a pair in the tree adds to the first in place."""
         self.arrays = [block.array for block in blocks]
-        self._weights = weights
+        self._weights, self._pairs = weights, pairs
         self._overwritten = [block.array for block in blocks if block.is_overwritten]
         self._summing = [block.array for block in blocks if not block.is_overwritten]
-        self._grads = {
-            i: g for block in blocks if block.is_overwritten for i, g in block.grads.items()
-        }
-        self._adding = [grad for index, grad in self._grads.items() if index in adding]
+        self._written: dict[int, NDArray] = {}
+        self._adding: list[NDArray] = []
+        for block in (block for block in blocks if block.is_overwritten):
+            self._written |= {i: grad for i, grad in block.grads.items() if i not in adding}
+            parts = [grad for index, grad in block.grads.items() if index in adding]
+            self._adding += [block.array] if len(parts) == len(block.grads) else parts
         self._lock = threading.Lock()
         self.reset()
 
-    def reset(self) -> None:
+    def reset(self, passes: int = 0) -> None:
+        """If it is told how many passes will come, it adds them in the tree, and else in a row."""
         self.unused = set(self._weights)
         self._passes = 0
-        self._earlier: list[NDArray] = []
+        self._sums = dict(enumerate(sums_after(passes))) or {0: 0}
+        self._earlier: list[list[NDArray]] = []  # Sums that wait for their other half.
 
     def backward(self, heads: list[NDArray], head_grads: list[NDArray], retain: bool) -> None:
         with self._lock:
             with autograd.pause():
-                if self._passes:
-                    self._set_aside()
-                zero(self._adding if self._passes else self._adding + self._summing)
+                self._make_room()
             mxnet_private.set_fresh(self._weights.values(), False)
             autograd.backward(heads, head_grads, retain)
             self._passes += 1
             stale = mxnet_private.stale(self._weights)
             self.unused &= stale
             with autograd.pause():
-                zero([self._grads[index] for index in stale if index in self._grads])
+                zero([self._written[index] for index in stale if index in self._written])
 
     def complete(self) -> None:
         """Leave the sum over all passes in the gradients."""
         if not self._passes:
             zero(self.arrays)
-        for array, earlier in zip(self._overwritten, self._earlier):
-            _add_to(array, earlier)
-        self._earlier = []
+        while self._earlier:
+            _add_to(self._overwritten, self._earlier.pop())
 
     def release(self, unused: set[int]) -> None:
         """Let the Trainer update all but the parameters that no device used."""
@@ -109,40 +121,66 @@ class Replica:
         mxnet_private.set_fresh((self._weights[index] for index in stale - unused), True)
         mxnet_private.set_fresh((self._weights[index] for index in unused), False)
 
-    def _set_aside(self) -> None:
+    def _make_room(self) -> None:
         """Save what the next backward pass would overwrite.
 
         Switching to grad_req="add" would save memory, but it fails for sparse gradients, and
         some operators overwrite such a gradient silently.
         """
-        if not self._earlier:
-            self._earlier = [array.copy() for array in self._overwritten]
+        if not self._passes:
+            zero(self._adding + self._summing)
+            return
+        sums = self._sums.get(self._passes - 1, 1)
+        if self._pairs and not sums and self._sums.get(self._passes):
+            self._sums[self._passes] -= 1
+            return
+        for _ in range(sums - 1):
+            _add_to(self._overwritten, self._earlier.pop())
+        if sums:
+            _add_to(self._earlier[-1], self._overwritten)
         else:
-            for earlier, array in zip(self._earlier, self._overwritten):
-                _add_to(earlier, array)
+            self._earlier.append([array.copy() for array in self._overwritten])
+        zero(self._adding)
 
 
 class Gradients:
     """The replicas of some parameters' gradients, which follow freezing and unfreezing."""
 
-    def __init__(self, params: Sequence[Parameter], buckets: Sequence[Bucket] = ()) -> None:
-        self._params, self._buckets = params, buckets
+    def __init__(
+        self, params: Sequence[Parameter], buckets: Sequence[Bucket], order: Order | None
+    ) -> None:
+        self._params, self._buckets, self._order = params, buckets, order
+        adds_whole, lanes = order or Order()
+        self._lanes = [Gradients(twins, make_buckets(twins), Order(adds_whole)) for twins in lanes]
         self._seen: list[list[NDArray] | None] = []
         self.replicas: dict[mx.Context, Replica] = {}
 
-    def begin(self) -> None:
+    def begin(self, passes: Mapping[mx.Context, int]) -> None:
         """With buckets, this must come before the forward passes."""
         found = mxnet_private.gradient_lists(self._params)
         if not self._seen or any(now is not seen for now, seen in zip(found, self._seen)):
             with autograd.pause():
                 self._arrange()
             self._seen = mxnet_private.gradient_lists(self._params)
+        for lane in self._lanes:
+            lane.begin(passes)
+            self.replicas |= lane.replicas
+        for context, replica in self.replicas.items():
+            replica.reset(passes.get(context, 0) if self._order else 0)
+
+    def complete(self) -> None:
+        """Leave each context's sum in its gradients, with those of its lanes."""
         for replica in self.replicas.values():
-            replica.reset()
+            replica.complete()
+        if self._lanes:
+            (home, first), *others = self.replicas.items()
+            moved = [[mxnet_private.alias_on(a, home) for a in lane.arrays] for _, lane in others]
+            add_in_tree([first.arrays, *moved], _add_to)
 
     def _arrange(self) -> None:
         trained = {i: param for i, param in enumerate(self._params) if param.grad_req != "null"}
         adding = {index for index, param in trained.items() if param.grad_req == "add"}
+        pairs = bool(self._order and self._order.adds_whole) and adding == trained.keys()
         groups, alone = [], dict(trained)
         for bucket in self._buckets:
             zero(bucket.arrays)  # What a frozen parameter leaves behind.
@@ -156,12 +194,12 @@ class Gradients:
                 _Block(
                     arrays[at],
                     {index: trained[index].list_grad()[at] for index in members},
-                    not adding.issuperset(members),
+                    self._order is not None or not adding.issuperset(members),
                 )
                 for arrays, members in groups
             ]
             weights = {index: param.list_data()[at] for index, param in trained.items()}
-            self.replicas[context] = Replica(weights, blocks, adding)
+            self.replicas[context] = Replica(weights, blocks, adding, pairs)
 
 
 def zero(arrays: Iterable[NDArray]) -> None:
@@ -176,8 +214,10 @@ def zero(arrays: Iterable[NDArray]) -> None:
         nd.reset_arrays(*dense, num_arrays=len(dense))
 
 
-def _add_to(total: NDArray, part: NDArray) -> None:
-    if total.stype == "default":
-        nd.elemwise_add(total, part, out=total)
-    else:  # Sparse arrays cannot be added in place.
-        nd.elemwise_add(total, part).copyto(total)
+def _add_to(totals: list[NDArray], parts: list[NDArray]) -> list[NDArray]:
+    for total, part in zip(totals, parts):
+        if total.stype == "default":
+            nd.elemwise_add(total, part, out=total)
+        else:  # Sparse arrays cannot be added in place.
+            nd.elemwise_add(total, part).copyto(total)
+    return totals

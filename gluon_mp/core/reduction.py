@@ -12,7 +12,7 @@ from mxnet.ndarray import NDArray
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import RunStopped
 from gluon_mp.comm.kvstores import WorkerStore, start_store, workers_behind
-from gluon_mp.core.gradients import Bucket, Gradients
+from gluon_mp.core.gradients import Bucket, Gradients, Order
 from gluon_mp.core.refusals import check_devices, check_trainer
 from gluon_mp.core.terms import UNNAMED, Term, Terms, pairs_of
 
@@ -48,6 +48,7 @@ class Reduction:
         trainer: mx.gluon.Trainer,
         buckets: Sequence[Bucket] = (),
         after_pass: Callable[[mx.Context], None] = lambda _: None,
+        order: Order | None = None,
     ) -> None:
         self.params = mxnet_private.trainer_parameters(trainer)
         check_trainer(trainer, self.params)
@@ -56,7 +57,8 @@ class Reduction:
         self._store = start_store(trainer)
         self.workers = workers_behind(self._store)
         check_devices(trainer.optimizer, self._store, len(self.contexts), self.workers.size)
-        self._gradients = Gradients(self.params, buckets)
+        self._gradients = Gradients(self.params, buckets, order)
+        self._in_order = order is not None
         # Whether workers must exchange counts before the backward pass. The first update tells.
         self._several_terms: bool | None = None
         self._exchanged: tuple[dict[str, int], dict[str, int]] | None = None
@@ -67,10 +69,15 @@ class Reduction:
         self._waiting: list[dict[str, Term]] = []
         self._counts: dict[str, int] | None = None
 
-    def begin(self, loss_scale: float, counts: Mapping[str, int] | None = None) -> None:
-        """`counts` are this worker's, for each term."""
+    def begin(
+        self,
+        loss_scale: float,
+        counts: Mapping[str, int] | None = None,
+        passes: Mapping[mx.Context, int] | None = None,
+    ) -> None:
+        """`counts` are this worker's, for each term. An order needs each context's `passes`."""
         self.forget()
-        self._gradients.begin()
+        self._gradients.begin(passes or {})
         self._scale = loss_scale
         if counts is not None:
             own = {name: int(count) for name, count in counts.items()}
@@ -109,8 +116,7 @@ class Reduction:
                 self._backward(terms, _context(terms) in map(_context, self._waiting))
             replicas = self._gradients.replicas.values()
             with autograd.pause():
-                for replica in replicas:
-                    replica.complete()
+                self._gradients.complete()
                 # This waits for the forward passes only, and most errors surface in time.
                 report: dict[str, Any] = {"counts": own, "sums": self._sums(own)}
                 unused = set.intersection(*(replica.unused for replica in replicas))
@@ -118,7 +124,7 @@ class Reduction:
                 with self._no_way_back(), self.workers.waiting():
                     self._trainer.allreduce_grads()
                     if isinstance(self._store, WorkerStore):
-                        self._store.flush()
+                        self._store.flush(self._in_order)
                     return self._totals(self.workers.gather(report | {"note": note()}))
         finally:
             self.forget()
@@ -173,12 +179,8 @@ class Reduction:
             self._several_terms = len(counts) > 1 or not (ahead or UNNAMED in counts)
         return counts if len(counts) > 1 else {}
 
-    def _sums(self, names: Iterable[str]) -> dict[str, float]:
-        """Sorted, because threads finish in any order."""
-        return {
-            name: sum(sorted(terms[name].sum() for terms in self._done if name in terms))
-            for name in names
-        }
+    def _sums(self, names: Iterable[str]) -> dict[str, list[float]]:
+        return {name: [done[name].sum() for done in self._done if name in done] for name in names}
 
     def _totals(self, reports: list[dict[str, Any]]) -> Totals:
         self._exchanged = None
@@ -192,10 +194,11 @@ class Reduction:
                 f"The terms {', '.join(real)} were not all there in the first update, or in the "
                 "counts given ahead. Name each every time; its mask may be all 0."
             )
-        means = {
-            name: (sum(report["sums"].get(name, 0.0) for report in reports) / max(count, 1), count)
-            for name, count in counts.items()
-        }
+        means = {}
+        for name, count in counts.items():
+            # Sorted, so that it does not matter who had which shard.
+            sums = sorted(part for report in reports for part in report["sums"].get(name, ()))
+            means[name] = sum(sums) / max(count, 1), count
         unused = [set(report["unused"]) for report in reports if report["shards"]]
         return Totals(
             means,

@@ -112,7 +112,7 @@ class Batch:
             named = {key: self._read(part[key], _axis_of(axis, key, part)) for key in part}
             return lambda arrays: {key: rebuild(arrays) for key, rebuild in named.items()}
         if is_sequence and not is_rows:
-            sizes = {len(item) for item in part if is_whole and getattr(item, "shape", ())}
+            sizes = {len(item) for item in part if is_whole and len(getattr(item, "shape", ()))}
             own = [
                 np.stack(item) if axis == 0 and _are_rows(item, sizes) else item for item in part
             ]

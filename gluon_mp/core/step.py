@@ -11,6 +11,7 @@ from typing import Any
 import mxnet as mx
 
 from gluon_mp.base import mxnet_private
+from gluon_mp.base.slices import branches, even_slices
 from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import loss_slips, step_state
 from gluon_mp.core.clipping import warn_if_not_finite
@@ -27,8 +28,8 @@ class TrainStep:
     `loss_fn(*shard)` returns `(losses, mask)`, unreduced and of one shape, or a dict of such pairs
     for a sum of means. Each context works through its rows in `accumulate` pieces. With a `seed`,
     every update reseeds MXNet, so that dropout repeats after `load`. With `shards` too, the cut
-    and its random numbers are the same on any devices. `loss_scale` is the first value of a
-    dynamic scale for AMP.
+    and its random numbers are the same on any devices, and on CPUs so is the order in which
+    gradients are added. `loss_scale` is the first value of a dynamic scale for AMP.
 
     Two attributes of `loss_fn` are optional. `thread_safe = True` gives each context a thread.
     `counts(*batch)` returns each term's count in the whole batch, ahead of the forward passes.
@@ -70,6 +71,7 @@ class TrainStep:
             allow_unused=allow_unused,
             threads=bool(getattr(loss_fn, "thread_safe", False)),
             averaged=norms if shards else (),
+            in_order=shards is not None,
         )
         check_joins_launched_job(updater.workers.size)
         self.trainer = updater.trainer
@@ -108,7 +110,8 @@ class TrainStep:
             numbered = list(enumerate(own))
         else:
             numbered = list(enumerate(cut(slice(0, rows), self._shards)))
-            numbered = numbered[workers.share(len(numbered))]
+            deal = branches if self._updater.in_order else even_slices
+            numbered = numbered[deal(len(numbered), workers.size)[workers.rank]]
         # A term with one loss in one shard, such as its only masked word, need not be a mean.
         several_rows = {number for number, own in numbered if own.stop - own.start > 1}
         shown = dict.fromkeys(name for name, left in self._unchecked.items() if left is None)

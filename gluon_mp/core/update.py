@@ -11,12 +11,14 @@ from mxnet.gluon import Parameter
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.slices import branches
 from gluon_mp.base.storage import Tensors
-from gluon_mp.comm.kvstores import as_worker_store, create_store
+from gluon_mp.comm.kvstores import as_worker_store, create_store, workers_behind
 from gluon_mp.core import step_state
 from gluon_mp.core.clipping import check_max_norm, clip_factor, global_norm, scale_gradients
-from gluon_mp.core.gradients import Bucket, make_buckets
+from gluon_mp.core.gradients import Bucket, Order, make_buckets
 from gluon_mp.core.initialization import seed_mxnet
+from gluon_mp.core.lanes import Lanes
 from gluon_mp.core.optimizers import ANY_NUMBER, aggregate, use_kernel
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
@@ -39,6 +41,7 @@ class Updater:
     """What TrainStep and the commands' loop share. Most arguments are TrainStep's.
 
     `averaged` are BatchNorm layers whose running statistics move by the mean over the shards.
+    `in_order` adds the shards' gradients in the fixed tree on CPUs. `lanes` need that.
     """
 
     def __init__(
@@ -54,6 +57,8 @@ class Updater:
         threads: bool = False,
         kernels: Kernels = PLAIN,
         averaged: Sequence[mx.gluon.Block] = (),
+        in_order: bool = False,
+        lanes: Lanes | None = None,
     ) -> None:
         self.params = mxnet_private.named_parameters(net)
         params = list(self.params.values())
@@ -72,9 +77,16 @@ class Updater:
         if optimizer.aggregate_num == ANY_NUMBER and len(types) == 1:
             mxnet_private.pass_whole_lists(self.trainer)
         self._statistics = RunningStatistics(averaged)
-        self._reduction = Reduction(self.trainer, buckets, self._statistics.collect)
+        on_gpus = self.contexts[0].device_type == "gpu"
+        self.in_order = in_order and not workers_behind(store).total([on_gpus])[0]
+        self._lanes = lanes
+        order = Order(kernels.exact, lanes.twins if lanes else ()) if self.in_order else None
+        self._reduction = Reduction(self.trainer, buckets, self._statistics.collect, order)
         self.workers = self._reduction.workers
-        self._threads = _DeviceThreads(len(self.contexts), self.workers.rank) if threads else None
+        self._devices = lanes.contexts if lanes else self.contexts
+        self._threads = None
+        if threads or lanes:
+            self._threads = _DeviceThreads(len(self._devices), self.workers.rank)
         self._max_norm, self._allow_unused = max_norm, allow_unused
         self._scale = None if loss_scale is None else LossScale(loss_scale)
         self.seed = seed
@@ -96,10 +108,10 @@ class Updater:
     ) -> StepResult:
         """Make one update, of which `shards` are this worker's part.
 
-        Shard i is called under `autograd.record` with `contexts[i % len(contexts)]`, and again
-        after an overflow. `counts` are this worker's for each term; without them, shards that
-        return a dict keep their graphs until all have run. All workers must give one
-        `fingerprint`. After an exception the weights are as they were, and `apply` works again.
+        A shard is called under `autograd.record` with its context, and again after an overflow.
+        `counts` are this worker's for each term; without them, shards that return a dict keep
+        their graphs until all have run. All workers must give one `fingerprint`. After an
+        exception the weights are as they were, and `apply` works again.
         """
         scale = self.loss_scale
         while True:
@@ -151,11 +163,16 @@ class Updater:
         scale: float,
         note: list[Any],
     ) -> Totals:
-        reduction = self._reduction
+        reduction, devices = self._reduction, len(self._devices)
+        in_turn = [slice(at, None, devices) for at in range(devices)]
+        dealt = [
+            shards[at] for at in (branches(len(shards), devices) if self.in_order else in_turn)
+        ]
         try:
-            reduction.begin(scale, counts)
+            reduction.begin(scale, counts, dict(zip(self._devices, map(len, dealt))))
             self._statistics.begin()
-            self._run(shards)
+            with self._lanes.open() if self._lanes else contextlib.nullcontext():
+                self._run(dealt)
             return reduction.reduce(
                 lambda: [global_norm(reduction.gradients[0], self._kernels), *note]
             )
@@ -166,27 +183,25 @@ class Updater:
             _clear_errors()
             raise
 
-    def _run(self, shards: Sequence[Shard]) -> None:
-        devices = len(self.contexts)
-
-        def run(indices: range, *stream: int) -> None:
+    def _run(self, dealt: list[Sequence[Shard]]) -> None:
+        def run(devices: Sequence[int], *stream: int) -> None:
             if self.seed is not None:
                 seed_mxnet(self.seed, self.updates, self.workers.rank, *stream)
-            for index in indices:
+            turns = [(turn, at) for at in devices for turn in range(len(dealt[at]))]
+            for turn, at in sorted(turns):
                 # The engine would start a device's next forward pass beside its last backward
                 # pass, and pieces would save no memory.
-                for grad in self._reduction.gradients[index % devices] if index >= devices else []:
+                for grad in self._reduction.gradients[at] if turn else []:
                     grad.wait_to_read()
                 with mx.autograd.record():
-                    terms = shards[index](self.contexts[index % devices])
+                    terms = dealt[at][turn](self._devices[at])
                 self._reduction.add(terms)
 
+        busy = [at for at, shards in enumerate(dealt) if shards]
         if self._threads:
-            self._threads.run(
-                lambda at: run(range(at, len(shards), devices), at + 1), min(devices, len(shards))
-            )
+            self._threads.run(lambda at: run([at], at + 1), busy)
         else:
-            run(range(len(shards)))
+            run(busy)
 
 
 class _DeviceThreads:
@@ -202,18 +217,18 @@ class _DeviceThreads:
             futures.ThreadPoolExecutor(1, f"device{index}", seed_mxnet, (drawn, rank, index))
             for index in range(count)
         ]
-        self._warm = 0
+        self._warm: set[int] = set()
 
-    def run(self, work: Callable[[int], None], count: int) -> None:
-        """Call `work(index)` in the first `count` threads. All have ended before this raises."""
+    def run(self, work: Callable[[int], None], indices: Sequence[int]) -> None:
+        """Call `work(index)` in these threads. All have ended before this raises."""
         started = []
         try:
-            for index in range(count):
+            for index in indices:
                 started.append(self._threads[index].submit(work, index))
-                if index >= self._warm:  # A block builds its graph at its first call, unguarded.
+                if index not in self._warm:  # A block builds its graph at first, unguarded.
                     futures.wait(started)
                     started[-1].result()
-                    self._warm = index + 1
+                    self._warm.add(index)
         finally:
             futures.wait(started)
         for future in started:

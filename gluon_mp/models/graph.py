@@ -27,8 +27,13 @@ class Graph:
     advance it. The network must already be on its devices.
     """
 
-    def __init__(self, net: mx.gluon.Block, function: Callable[..., Mapping[str, Array]]) -> None:
-        self._net, self._function = net, function
+    def __init__(
+        self,
+        net: mx.gluon.Block,
+        function: Callable[..., Mapping[str, Array]],
+        weight: Callable[[mx.gluon.Parameter, mx.Context], NDArray] = mx.gluon.Parameter.data,
+    ) -> None:
+        self._net, self._function, self._weight = net, function, weight
         self._compiled: dict[tuple[object, ...], _Compiled] = {}
 
     def __call__(self, context: mx.Context, /, **inputs: Any) -> dict[str, NDArray]:
@@ -52,7 +57,9 @@ class Graph:
         def fixed(name: str) -> NDArray | None:
             if name in inputs:
                 return None
-            return params[name].data(context) if name in params else constant_named(name, context)
+            if name in params:
+                return self._weight(params[name], context)
+            return constant_named(name, context)
 
         gaps = {name: place for place, name in enumerate(names) if name in inputs}
         run = mx.nd.CachedOp(symbol, [("inline_limit", 0)])

@@ -9,6 +9,8 @@ from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, at_least, at_most, fractions
 from gluon_mp.ops.choice import DType
 
+DEFAULT_SHARDS = 4
+
 
 @dataclass(frozen=True)
 class SourceFlags:
@@ -57,6 +59,8 @@ class UpdateFlags:
     """A limit on rows x longest length, in place of batch_size or with it."""
     accumulate: Free[int] = 1
     """Batches in one update. Only its product with the batch's size decides the result."""
+    shards: Free[int] = DEFAULT_SHARDS
+    """On CPUs, the fixed parts of an update. With equal shards, any hardware gives equal bits."""
     last_batch: Literal["keep", "discard", "rollover"] = "keep"
     """What becomes of the rows that do not fill an epoch's last update."""
     optimizer: str = "adam"
@@ -73,7 +77,7 @@ class UpdateFlags:
     """Faster, coarser products: float16 or tf32 on GPUs, bfloat16 on CPUs."""
 
     def __post_init__(self) -> None:
-        at_least(self, 1, "batch_size", "max_tokens", "accumulate")
+        at_least(self, 1, "batch_size", "max_tokens", "accumulate", "shards")
         at_least(self, 0, "lr", "clip", "seed")
         at_most(self, 1e30, "lr", "clip")  # They are float32 on the device.
         fractions(self, "dropout")

@@ -32,6 +32,8 @@ class Loop:
         self._task, self._job, self._flags, self._run = task, job, flags, flags.run
         mix = list(zip(task.sizes, task.splits.weights))
         self._plan = Plan(task.lengths, update, flags.run, mix)
+        pieces = update.accumulate * flags.devices.pieces
+        self._pieces = Pieces(task, job, update.seed, pieces, update.shards)
         self._updater = Updater(
             task.net,
             task.optimizer,
@@ -40,12 +42,12 @@ class Loop:
             loss_scale=FIRST_LOSS_SCALE if update.dtype == "float16" else None,
             threads=len(job.contexts) > 1,
             kernels=job.kernels,
+            in_order=True,
+            lanes=self._pieces.lanes,
         )
-        pieces = update.accumulate * flags.devices.pieces
-        self._pieces = Pieces(task, job, update.seed, pieces)
         self._keeper = Keeper(config, task, job, folder, self._updater, self._plan.updates)
         self._state, self._judge = self._keeper.state, Judge(task, job, folder, self._keeper)
-        plan = self._plan.describe(job, pieces)
+        plan = self._plan.describe(job, pieces) + self._pieces.describe()
         for line in [*plan, *task.description.notes, f"Run folder: {folder.path}"]:
             log.info(line)
 

@@ -9,20 +9,33 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from gluon_mp.base.slices import even_slices
+from gluon_mp.base.slices import branches, even_slices
 from gluon_mp.cluster.job import Job
+from gluon_mp.core.lanes import Lanes
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise, noise_keys
+from gluon_mp.training.flags import DEFAULT_SHARDS
 from gluon_mp.training.task import Batch, Learner
 
 
 class Pieces:
-    """A context manager, which collates the next update while the devices work."""
+    """A context manager, which collates the next update while the devices work.
 
-    def __init__(self, task: Learner, job: Job, seed: int, per_device: int) -> None:
+    On CPUs the cut depends on `shards` alone, unless the hardware needs more. Create it before the
+    Updater, which takes `in_order=True` and its `lanes`.
+    """
+
+    def __init__(
+        self, task: Learner, job: Job, seed: int, per_device: int, shards: int = DEFAULT_SHARDS
+    ) -> None:
         self._task, self._job, self._seed, self._per_device = task, job, seed, per_device
-        self._graph = Graph(task.net, self._objective)
+        on_gpus = job.contexts[0].device_type == "gpu"
+        needed, with_gpus = job.workers.total([len(job.contexts) * per_device, on_gpus])
+        self._asked, self._shards = shards, None if with_gpus else max(shards, int(needed))
+        self.lanes = self._make_lanes()
+        weight = self.lanes.weight if self.lanes else mx.gluon.Parameter.data
+        self._graph = Graph(task.net, self._objective, weight)
         self._thread = ThreadPoolExecutor(1, "collate")
         self._ahead: dict[int, Future[list[Batch]]] = {}
         self.most_rows = 0  # In a shard of the update that was taken last.
@@ -35,6 +48,16 @@ class Pieces:
 
     def __exit__(self, *error: Any) -> None:
         self._thread.shutdown(cancel_futures=True)
+
+    def describe(self) -> list[str]:
+        if self._shards is None:
+            return []
+        line = f"Shards per update: {self._shards}"
+        if self._shards > self._asked:
+            line += (
+                f", as the hardware flags need. Other runs equal it with --shards {self._shards}."
+            )
+        return [line]
 
     def prepare(self, update: int, epoch: int, rows: np.ndarray) -> None:
         if update not in self._ahead:
@@ -58,11 +81,33 @@ class Pieces:
         shards = [shard for part in self._job.workers.gather(own) for shard in part]
         return {name: np.concatenate([s[name] for s in shards]) for name in (shards or [{}])[0]}
 
+    def _make_lanes(self) -> Lanes | None:
+        net, job = self._task.net, self._job
+        if not (self._shards and job.kernels.exact):
+            return None
+        for param in net.collect_params().values():
+            if param.grad_req == "write":
+                param.grad_req = "add"  # It saves a copy of the gradients, and passes over them.
+        if len(job.contexts) > 1:
+            return None
+        own = range(self._shards)[branches(self._shards, job.workers.size)[job.workers.rank]]
+        # Pieces that were asked for to save memory must not run at once.
+        lanes = Lanes(net, job.contexts[0], max(len(own) // self._per_device, 1))
+        return lanes if lanes.twins else None
+
+    def _own_places(self, rows: int) -> list[np.ndarray]:
+        """For each of this worker's shards, the places of its rows in the update."""
+        workers, places = self._job.workers, np.arange(rows)
+        if self._shards is None:
+            own, count = places[workers.share(rows)], len(self._job.contexts) * self._per_device
+            return [own[piece] for piece in even_slices(len(own), count)]
+        pieces = even_slices(rows, min(self._shards, rows))
+        return [places[at] for at in pieces[branches(len(pieces), workers.size)[workers.rank]]]
+
     def _collate(self, update: int, epoch: int, rows: np.ndarray) -> list[Batch]:
         job, batches = self._job, []
-        own = np.arange(len(rows))[job.workers.share(len(rows))]
-        for piece in even_slices(len(own), len(job.contexts) * self._per_device):
-            if len(places := own[piece]):
+        for places in self._own_places(len(rows)):
+            if len(places):
                 inputs, masks = self._task.collate(rows[places], epoch)
                 time = int(self._task.lengths[rows[places]].max()) + job.kernels.multiple - 1
                 starts, strides = noise_keys(self._seed, update, places, time)

@@ -41,6 +41,15 @@ def test_a_job_that_mpiexec_starts(tmp_path, mpiexec):
     assert_one_contexts_updates(finish(job).out, workers=2, contexts=1)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("engine", "processes"), [("mpi", 3), ("dist_sync", 5)])
+def test_workers_add_their_shards_in_one_tree(tmp_path, engine, processes):
+    line = f"in_order --kvstore {engine} --processes {processes} --cpu_contexts 6"
+    assert (
+        str([True] * processes) in finish(start(line, [PROGRAMS / "toy_job.py"], cwd=tmp_path)).out
+    )
+
+
 def test_a_pmix_launcher_without_its_mpi_gets_the_cure(monkeypatch):
     monkeypatch.setattr("os.environ", {"PMIX_RANK": "0"})
     monkeypatch.setitem(sys.modules, "mpi4py", None)

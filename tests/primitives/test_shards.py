@@ -8,7 +8,17 @@ from mxnet import autograd, gluon, nd
 from gluon_mp import TrainStep, initialize
 
 from support.gluonnlp_models import INIT, cross_entropy, sentence_pairs, transformer
-from support.models import assert_close, assert_replicas_equal, cpus, sgd, weights
+from support.models import (
+    assert_close,
+    assert_replicas_equal,
+    cpus,
+    every_row,
+    halved_sum,
+    of_many_sizes,
+    scalar_net,
+    sgd,
+    weights,
+)
 
 pytestmark = [
     pytest.mark.usefixtures("strict_contexts"),
@@ -33,8 +43,20 @@ def translate(contexts, thread_safe=False, shards=4, seed=1, dropout=0.3, **hybr
 )
 def test_gluonnlps_transformer_with_dropout(hybridize):
     expected = translate(cpus(1), **hybridize)
-    assert_close(translate(cpus(3), **hybridize), expected)
-    assert_close(translate(cpus(5, first=0), thread_safe=True, **hybridize), expected)
+    np.testing.assert_equal(translate(cpus(3), **hybridize), expected)
+    np.testing.assert_equal(translate(cpus(5, first=0), thread_safe=True, **hybridize), expected)
+
+
+@pytest.mark.parametrize("request_", ["write", "add"])
+@pytest.mark.parametrize("contexts", [1, 2, 3, 5, 8])
+def test_gradients_are_added_in_one_tree_on_any_contexts(contexts, request_):
+    net = scalar_net(cpus(contexts), size=200)
+    net.weight.grad_req = request_
+    step = TrainStep(net, sgd(), every_row(net), shards=11)
+    for rows in range(1, 12):
+        step(gradients := of_many_sizes(rows, 200))
+        for found in net.weight.list_grad():
+            np.testing.assert_array_equal(found.asnumpy()[0], halved_sum(gradients))
 
 
 def test_that_needs_the_shards():

@@ -23,7 +23,16 @@ from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import Splits
 from gluon_mp.training.task import Batch, Description, Scored, Task
 
-from support.models import sgd, tagged, tagger, weights
+from support.models import (
+    every_row,
+    halved_sum,
+    of_many_sizes,
+    scalar_net,
+    sgd,
+    tagged,
+    tagger,
+    weights,
+)
 
 SIZES = (13, 1, 3, 8)  # With one row, a worker has none.
 
@@ -43,6 +52,16 @@ def updates(job, planted=1.0):
     everyones = job.workers.gather({"results": results, "replicas": listed})
     if job.workers.rank == 0:
         print(json.dumps(everyones))
+
+
+def in_order(job):
+    """Prints whether every worker has the tree's sum, for any number of shards."""
+    net, right = scalar_net(job.contexts, size=201), []
+    step = TrainStep(net, sgd(), every_row(net), kvstore=job.new_store(), shards=7)
+    for rows in range(1, 8):
+        step(gradients := of_many_sizes(rows, 201))
+        right.append(np.array_equal(net.weight.list_grad()[-1].asnumpy()[0], halved_sum(gradients)))
+    print(job.workers.gather(all(right)))
 
 
 def infinite(job):

@@ -113,3 +113,12 @@ def trainer_of(net, optimizer):
 def sgd(rate=0.1, momentum=0.9):
     """Adam would hide a gradient of the wrong scale."""
     return mx.optimizer.SGD(learning_rate=rate, momentum=momentum)
+
+
+def of_many_sizes(rows, columns):
+    """Numbers whose float32 sum depends on its order."""
+    return np.random.default_rng(rows).lognormal(0, 2, (rows, columns)).astype("float32")
+
+
+def halved_sum(rows):
+    return rows[0] if len(rows) == 1 else sum(map(halved_sum, np.array_split(rows, 2)))

@@ -70,7 +70,7 @@ def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_d
     on_second_device(too_large)
     flags = f"{EXACT} --cpu_contexts 2 --checkpoint_interval 2"
     said = run.train("gnmt", flags, status=1).err
-    advice = re.search(r"memory in update 3, with 4 rows at a time\. .*\ngluon-mp (.*)", said)[1]
+    advice = re.search(r"memory in update 3, with 2 rows at a time\. .*\ngluon-mp (.*)", said)[1]
     assert advice.endswith("--pieces 2 --resume")
     run(advice)
     assert_same_run("run", "whole")

@@ -91,9 +91,8 @@ def training(
     patient: Learner, job: Job, optimizer: mx.optimizer.Optimizer, pieces: int = 1, **more: Any
 ) -> Iterator[Training]:
     more |= {"kvstore": job.new_store(), "threads": len(job.contexts) > 1, "kernels": job.kernels}
-    updater = Updater(patient.net, optimizer, **more)
     with Pieces(patient, job, seed=0, per_device=pieces) as cut:
-        yield Training(updater, cut)
+        yield Training(Updater(patient.net, optimizer, in_order=True, lanes=cut.lanes, **more), cut)
 
 
 def _draw(net: mx.gluon.Block) -> Tensors:
