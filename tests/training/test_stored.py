@@ -21,6 +21,8 @@ WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
 WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
 # From version 2 on, a run follows its curve with dropout on.
 VERSION_2 = [f"{task}-2" for task in ("gnmt", "transformer", "bert", "pretrain", "tagger", "squad")]
+# These validate on copies of training rows, and one of them started from another run.
+WITH_REPEATS = [f"{task}-2-repeats" for task in ("gnmt", "bert", "pretrain")]
 
 
 def unpack(name):
@@ -42,13 +44,16 @@ def assert_same_output(run, stored):
     assert found == [pytest.approx(line, abs=1e-5) for line in expected]
 
 
-@pytest.mark.parametrize("name", WITHOUT_DROPOUT + VERSION_2)
+@pytest.mark.parametrize("name", WITHOUT_DROPOUT + VERSION_2 + WITH_REPEATS)
 def test_a_run_gives_its_output_and_follows_its_curve(run, name):
     stored = unpack(name)
     assert_same_output(run, stored)
     run(merged(f"{stored['train']} --resume --reports"))
     losses = [event["loss"] for event in events("run")]
     assert losses == pytest.approx(stored["losses"], rel=1e-4)
+    assert (
+        "after update" in run(f"{stored['train'].split()[0]} --config run/config.toml --resume").err
+    )
 
 
 @pytest.mark.parametrize("name", WITH_DROPOUT)
