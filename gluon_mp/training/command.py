@@ -68,6 +68,8 @@ def shared_file(content: bytes = b"") -> Iterator[str]:
 
 def _work(config: Config, job: Job) -> None:
     run = config.flags.run
+    if config.flags.data.is_demo:
+        log.info(config.command.demo_line)
     with (
         RunFolder(config.command.name, run.save_dir, job.workers, resume=run.resume) as folder,
         _advice_if_out_of_memory(),

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import as_plain, as_toml, from_mapping, from_toml
 from gluon_mp.config.schema import Values, build, layered, values_of
@@ -73,8 +72,7 @@ def resolve(command: Command, given: Values, program: str | None = None) -> Conf
     flags = build(command.schema, *command.layers(stated))
     config = Config(command, flags, program or f"gluon-mp {command.name}", given)
     folder: Path = flags.run.save_dir
-    if is_demo := flags.data.is_demo:
-        log.info(command.demo_line)
+    is_demo = flags.data.is_demo
     repeats = file and file.resolve() == (folder / CONFIG_FILE).resolve()
     # GluonNLP's users run --only_inference in the folder that they trained in.
     may_nest = repeats or stated.get("only_inference") or is_demo and "save_dir" not in stated
