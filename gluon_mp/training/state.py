@@ -1,7 +1,7 @@
 """With the weights and the optimizer's state, all that a resume needs."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from gluon_mp.core.update import StepResult
@@ -52,28 +52,11 @@ class State:
     health: Health = field(default_factory=Health)
 
     def record(self) -> dict[str, Any]:
-        """The keys are a file format. A change to them needs a migration in `formats.py`."""
-        return {
-            **_picked(self.cursor, "cursor"),
-            **_picked(self, "state"),
-            "sums": _picked(self.sums, "sums"),
-            "health": _picked(self.health, "health"),
-        }
+        """The fields are a file format. A change to them needs a migration in `formats.py`."""
+        values = asdict(self)
+        return values.pop("cursor")._asdict() | values
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "State":
-        cursor, own = ({key: record[key] for key in _KEYS[part]} for part in ("cursor", "state"))
-        parts = {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
-        return cls(Cursor(**cursor), **own, **parts)  # type: ignore[arg-type]
-
-
-_KEYS = {
-    "cursor": ("epoch", "batch"),
-    "state": ("validated_at", "best", "since_best", "validations", "averaged", "events"),
-    "sums": ("loss", "count", "grad_norm", "applied", "tokens", "seconds", "terms"),
-    "health": ("skipped_in_a_row", "early_loss", "later_loss"),
-}
-
-
-def _picked(source: object, part: str) -> dict[str, Any]:
-    return {key: getattr(source, key) for key in _KEYS[part]}
+        own = record | {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
+        return cls(Cursor(own.pop("epoch"), own.pop("batch")), **own)
