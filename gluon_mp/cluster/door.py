@@ -16,6 +16,7 @@ from pathlib import Path
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.topology import Topology
 
 KEY_VARIABLE = "GLUON_MP_KEY"
 _KEY_FILE = "~/.gluon_mp/key"
@@ -84,8 +85,8 @@ def _prove(connection: socket.socket, key: bytes, *steps: Callable[..., None]) -
 class Door:
     """Each caller has a thread, so a slow one holds up nobody. Too many push each other out."""
 
-    def __init__(self, host: str, port: int, key: bytes) -> None:
-        self.listener, self._key = _listen(host, port), key
+    def __init__(self, place: Topology, key: bytes) -> None:
+        self.listener, self._key = _listen(place), key
         self.listener.setblocking(False)
         self._threads = ThreadPoolExecutor(2 * _CALLERS)
         self._callers: dict[socket.socket, tuple[str, Future[None]]] = {}
@@ -128,13 +129,20 @@ class Door:
         self._threads.shutdown()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def address_to_listen_at(place: Topology) -> str:
+    """A machine may know its own name as loopback, which says nothing of how others reach it."""
+    address = socket.gethostbyname(place.host)
+    is_debians_placeholder = address == "127.0.1.1" != place.host
+    slurm_has_other_machines = bool(place.step) and place.neighbours < place.nodes
+    if is_debians_placeholder or (slurm_has_other_machines and address.startswith("127.")):
+        return "0.0.0.0"
+    return address
+
+
+def _listen(place: Topology) -> socket.socket:
+    host, port = place.host, place.port
     try:
-        address = socket.gethostbyname(host)
-        # Debian gives a machine's own name this address, which says nothing of how others see it.
-        if address == "127.0.1.1" != host:
-            address = "0.0.0.0"
-        return socket.create_server((address, port), backlog=socket.SOMAXCONN)
+        return socket.create_server((address_to_listen_at(place), port), backlog=socket.SOMAXCONN)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise UserError(f"Port {port} is taken. Choose another in --coordinator.") from error

@@ -148,7 +148,7 @@ def _admit(
 ) -> list[Topology]:
     arrived, waiting = {0: place}, _Wait(timeout)
     callers: list[Link] = []
-    with contextlib.closing(Door(place.host, place.port, job_key())) as door:
+    with contextlib.closing(Door(place, job_key())) as door:
         where = "{}:{}".format(*door.listener.getsockname())
         while missing := ", ".join(str(n) for n in range(place.nodes) if n not in arrived):
             if not waiting.goes_on(f"node {missing} of {place.nodes} to call at {where}"):

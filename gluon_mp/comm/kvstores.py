@@ -13,8 +13,7 @@ from mxnet.ndarray import NDArray
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.slices import add_in_tree
-from gluon_mp.comm.dist_sync import DistSync
-from gluon_mp.comm.engines import ENGINES, connect, starting
+from gluon_mp.comm.engines import ENGINES, DistSync, connect, starting
 from gluon_mp.comm.workers import Workers
 
 LOCAL_STORES = ("device", "local", "nccl", "tree")

@@ -12,7 +12,7 @@ from multiprocessing.connection import Listener
 import pytest
 
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.cluster.door import KEY_VARIABLE, Door, job_key, knock
+from gluon_mp.cluster.door import KEY_VARIABLE, Door, address_to_listen_at, job_key, knock
 from gluon_mp.cluster.link import meet
 from gluon_mp.cluster.topology import Topology
 
@@ -120,10 +120,25 @@ def test_the_coordinator_listens_only_where_its_name_says(stack, host, address):
     assert job.addresses() == []
 
 
+@pytest.mark.parametrize(
+    ("resolved", "slurm", "address"),
+    [
+        ("192.0.2.1", {"step": "7.0"}, "192.0.2.1"),
+        ("127.0.0.1", {}, "127.0.0.1"),
+        ("127.0.0.1", {"step": "7.0", "neighbours": 2}, "127.0.0.1"),
+        ("127.0.0.1", {"step": "7.0"}, "0.0.0.0"),
+        ("127.0.1.1", {}, "0.0.0.0"),
+    ],
+)
+def test_a_name_that_is_loopback_only_here_locks_nobody_out(monkeypatch, resolved, slurm, address):
+    monkeypatch.setattr(socket, "gethostbyname", {"node0": resolved}.get)
+    assert address_to_listen_at(Topology(1, nodes=2, host="node0", **slurm)) == address
+
+
 def test_a_port_that_is_taken_is_named(stack):
     taken = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     with pytest.raises(UserError, match="is taken"):
-        Door(*taken.getsockname(), b"key")
+        Door(Topology(1, port=taken.getsockname()[1]), b"key")
 
 
 @pytest.fixture
