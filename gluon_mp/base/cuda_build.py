@@ -60,6 +60,8 @@ def choose_defaults() -> None:
     """For a CUDA build that is loaded. MXNet reads these when it first needs them."""
     # The default pool reuses only equal sizes, and batches of text change shape all the time.
     os.environ.setdefault("MXNET_GPU_MEM_POOL_TYPE", "Round")
+    # Above 1 MB it rounds up to whole MB. By default it doubles sizes up to 16 MB.
+    os.environ.setdefault("MXNET_GPU_MEM_POOL_ROUND_LINEAR_CUTOFF", "20")
     os.environ.setdefault(_TF32_VARIABLE, "0")
     if not _fusion_works():
         os.environ.setdefault("MXNET_USE_FUSION", "0")

@@ -51,6 +51,10 @@ def _import_mxnet() -> None:
         # Idle threads would spin for milliseconds after every operator. If another program takes
         # a core, they then hold up the thread they wait for, and training all but stops.
         defaults["GOMP_SPINCOUNT"] = "1000"
+    if cuda_build.driver():
+        # A GPU stands idle at the end of each bulk of operators, and MXNet's have 15. It reads this
+        # as it loads, and there is no other way to reach the body of a loop.
+        defaults["MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN"] = "256"
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:

@@ -12,6 +12,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.slices import add_in_tree, sums_after
+from gluon_mp.core.working_weights import hand_back
 
 # Values in a bucket. Every call costs a GPU's host the same, so there they are few and large.
 BUCKET = {"cpu": 2**20, "gpu": 2**24}
@@ -102,6 +103,7 @@ class Replica:
                 self._make_room()
             mxnet_private.set_fresh(self._weights.values(), False)
             autograd.backward(heads, head_grads, retain)
+            hand_back(heads[0].context)
             self._passes += 1
             stale = mxnet_private.stale(self._weights)
             self.unused &= stale

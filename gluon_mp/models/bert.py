@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from mxnet import gluon
 
 from gluon_mp.models.layers import Attention, Embedding, FeedForward, LayerNorm
-from gluon_mp.ops.arrays import Array, first_step, steps_of
+from gluon_mp.ops.arrays import Array, arranged, first_step, steps_of
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.ops.kernels import Kernels
 
@@ -52,12 +52,12 @@ class Layer(gluon.HybridBlock):
         self.feed_forward_norm = LayerNorm(ops, shape.units, shape.epsilon)
 
     def hybrid_forward(
-        self, F: Any, wanted: Array, tokens: Array, lengths: Array, noise: Noise
+        self, F: Any, wanted: Array, tokens: Array, ids: Array, lengths: Array, noise: Noise
     ) -> Array:
         """The outputs for `wanted`, which are all the tokens or each row's first."""
         shape, rate = self._shape, self._dropout.hidden
         on_weights = noise.mask(self._dropout.attention, self._longest, shape.heads)
-        attended = self.attention(wanted, self.attention.memory(tokens), lengths, on_weights)
+        attended = self.attention.among(wanted, tokens, ids, lengths, on_weights)
         on_attended = noise.mask(0.0 if shape.family == "distilbert" else rate, shape.units)
         wanted = self.attention_norm(attended, on_attended, wanted)
         changed = self.feed_forward(wanted)
@@ -94,8 +94,11 @@ class Encoder(gluon.HybridBlock):
         if shape.token_types:
             places = F.elemwise_add(places, self.token_types(types))
         tokens = self.norm(self.words(ids), None, places)
-        tokens = self._ops.drop_and_add(tokens, noise.mask(self._rate, shape.units))
+        axis = self._ops.time_axis
+        noise, on_first = noise.over(ids, axis), noise.over(first_step(ids), axis)
+        tokens = self._ops.drop_and_add(arranged(tokens, axis), noise.mask(self._rate, shape.units))
         *lower, last = self.layers
         for layer in lower:
-            tokens = layer(tokens, tokens, lengths, noise)
-        return last(first_step(tokens) if first_only else tokens, tokens, lengths, noise)
+            tokens = layer(tokens, tokens, ids, lengths, noise)
+        wanted, noise = (first_step(tokens, axis), on_first) if first_only else (tokens, noise)
+        return arranged(last(wanted, tokens, ids, lengths, noise), axis)

@@ -1,4 +1,7 @@
-"""BERT's encoder under each kind of head. Ids and token types are (rows, time), in int32."""
+"""BERT's encoder under each kind of head.
+
+Ids and token types are (rows, time), in int32. Logits are float32.
+"""
 
 from typing import Any, Literal
 
@@ -42,7 +45,8 @@ class Classifier(Headed):
         first = self.encoder(ids, types, lengths, noise, True)
         if self.shape.family == "roberta":
             first = self._drop(first, noise)
-        return F.reshape(self.head(self._drop(self.pooler(first), noise)), shape=(0, -1))
+        logits = self.head(self._drop(self.pooler(first), noise))
+        return F.reshape(self._ops.precision.widen(logits), shape=(0, -1))
 
 
 class TokenClassifier(Headed):
@@ -57,7 +61,8 @@ class TokenClassifier(Headed):
     def hybrid_forward(
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
-        return self.head(self._drop(self.encoder(ids, types, lengths, noise), noise))
+        tokens = self._drop(self.encoder(ids, types, lengths, noise), noise)
+        return self._ops.precision.widen(self.head(tokens))
 
 
 class Pretrainer(Headed):
@@ -86,7 +91,7 @@ class Pretrainer(Headed):
 
     def next_sentence_logits(self, tokens: Array) -> Array:
         logits = self.next_sentence(self.pooler(first_step(tokens)))
-        return namespace(tokens).reshape(logits, shape=(0, -1))
+        return namespace(tokens).reshape(self._ops.precision.widen(logits), shape=(0, -1))
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:

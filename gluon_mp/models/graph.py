@@ -1,6 +1,7 @@
 """A function of a network as one call into MXNet, at any shapes and on any of its devices."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -8,7 +9,9 @@ import mxnet as mx
 from mxnet.ndarray import NDArray
 
 from gluon_mp.core.sharding import to_context
+from gluon_mp.core.working_weights import WorkingWeights
 from gluon_mp.ops.arrays import Array, constant_named
+from gluon_mp.ops.working import Recipe, as_inputs
 
 _tracing = threading.Lock()
 
@@ -18,6 +21,7 @@ class _Compiled(NamedTuple):
     fixed: list[NDArray | None]  # The weights and constants, with gaps for the inputs.
     gaps: dict[str, int]
     outputs: list[str]
+    working: WorkingWeights
 
 
 class Graph:
@@ -25,6 +29,8 @@ class Graph:
 
     Gluon gives a block one graph, and a model needs several: to train, to start a search and to
     advance it. The network must already be on its devices.
+
+    A graph `for_updates` makes fewer launches, and its backward passes must be an Updater's.
     """
 
     def __init__(
@@ -32,8 +38,10 @@ class Graph:
         net: mx.gluon.Block,
         function: Callable[..., Mapping[str, Array]],
         weight: Callable[[mx.gluon.Parameter, mx.Context], NDArray] = mx.gluon.Parameter.data,
+        for_updates: bool = False,
     ) -> None:
         self._net, self._function, self._weight = net, function, weight
+        self._for_updates = for_updates
         self._compiled: dict[tuple[object, ...], _Compiled] = {}
 
     def __call__(self, context: mx.Context, /, **inputs: Any) -> dict[str, NDArray]:
@@ -42,7 +50,8 @@ class Graph:
         if key not in self._compiled:
             with _tracing:
                 self._compiled[key] = self._compile(context, list(inputs))
-        run, fixed, gaps, names = self._compiled[key]
+        run, fixed, gaps, names, working = self._compiled[key]
+        working.refresh()
         arguments = list(fixed)
         for name, place in gaps.items():
             arguments[place] = to_context(inputs[name], context)
@@ -50,17 +59,32 @@ class Graph:
         return dict(zip(names, outputs if len(names) > 1 else [outputs]))
 
     def _compile(self, context: mx.Context, inputs: list[str]) -> _Compiled:
-        outputs = self._function(**{name: mx.sym.var(name) for name in inputs})
-        symbol, params = mx.sym.Group(list(outputs.values())), self._net.collect_params()
-        names = symbol.list_inputs()
+        params = self._net.collect_params()
+        written = {name for name in params if params[name].grad_req == "write"}
+        symbol, outputs, recipes = self._trace(inputs, written if self._for_updates else set())
+        working, names = WorkingWeights(recipes, params, context), symbol.list_inputs()
 
         def fixed(name: str) -> NDArray | None:
-            if name in inputs:
-                return None
+            if name in inputs or name in recipes:
+                return working.arrays.get(name)
             if name in params:
                 return self._weight(params[name], context)
             return constant_named(name, context)
 
         gaps = {name: place for place, name in enumerate(names) if name in inputs}
         run = mx.nd.CachedOp(symbol, [("inline_limit", 0)])
-        return _Compiled(run, list(map(fixed, names)), gaps, list(outputs))
+        return _Compiled(run, list(map(fixed, names)), gaps, outputs, working)
+
+    def _trace(
+        self, inputs: list[str], masters: set[str]
+    ) -> tuple[mx.sym.Symbol, list[str], dict[str, Recipe]]:
+        with as_inputs(masters) as recipes:
+            outputs = self._function(**{name: mx.sym.var(name) for name in inputs})
+        symbol = mx.sym.Group(list(outputs.values()))
+        names = symbol.list_inputs()
+        recipes = {name: recipe for name, recipe in recipes.items() if name in names}
+        uses = Counter([*names, *(name for recipe in recipes.values() for name in recipe.masters)])
+        # Only the graph adds up the gradients of a weight with two uses, as a tied embedding has.
+        if tied := {name for name in masters if uses[name] > 1}:
+            return self._trace(inputs, masters - tied)
+        return symbol, list(outputs), recipes

@@ -60,6 +60,19 @@ class Attention(gluon.HybridBlock):
     def memory(self, tokens: Array) -> tuple[Array, Array]:
         return self.key(tokens), self.value(tokens)
 
+    def among(
+        self, wanted: Array, tokens: Array, ids: Array, lengths: Array, mask: Mask | None
+    ) -> Array:
+        """Of the ids' tokens, or of each row's first, to them all. They have the kernels' axes."""
+        if not self._ops.self_attention:
+            return self(wanted, self.memory(tokens), lengths, mask)
+        maps = [
+            (weight_for(tokens, layer.weight), weight_for(tokens, layer.bias))
+            for layer in (self.query, self.key, self.value)
+        ]
+        sizes = {"heads": self._heads, "units": self._units}
+        return self.mix(self._ops.self_attention(wanted, tokens, maps, ids, lengths, mask, **sizes))
+
     def hybrid_forward(
         self,
         F: Any,
@@ -101,7 +114,7 @@ class WordOutput(gluon.HybridBlock):
 
     def hybrid_forward(self, F: Any, hidden: Array, weight: Array, bias: Array) -> Array:
         """The logits."""
-        return self._ops.dense(hidden, weight, bias, outputs=self._words)
+        return self._ops.precision.widen(self._ops.dense(hidden, weight, bias, outputs=self._words))
 
     def losses(self, hidden: Array, labels: Array, smoothing: float = 0.0) -> Array:
         return self._ops.output_loss(

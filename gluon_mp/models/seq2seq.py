@@ -124,7 +124,7 @@ def _appended(table: nd.NDArray | None, used: int, new: nd.NDArray) -> nd.NDArra
     """The table with `new` after its first `used` rows. A full one is moved to a larger one."""
     end = used + len(new)
     if table is None or end > len(table):
-        larger = nd.empty((max(2 * end, _LEAST_PAST), *new.shape[1:]), new.context)
+        larger = nd.empty((max(2 * end, _LEAST_PAST), *new.shape[1:]), new.context, new.dtype)
         if table is not None:
             table.copyto(larger[: len(table)])
         table = larger

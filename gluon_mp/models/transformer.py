@@ -168,11 +168,12 @@ class Transformer(Seq2Seq):
     def _embed(self, table: Embedding, words: Array, steps: Array, noise: Noise) -> Array:
         F, units = namespace(words), self.shape.units
         # Worked out for each batch, so that no table limits the length.
-        waves = constant_for(words, sinusoids, units, self.shape.paired_positions)
-        rates, phases = F.split(waves, num_outputs=2, axis=0)
+        known = constant_for(words, sinusoids, units, self.shape.paired_positions)
+        rates, phases = F.split(known, num_outputs=2, axis=0)
         angles = F.broadcast_add(F.broadcast_mul(F.reshape(steps, shape=(-1, 1)), rates), phases)
+        waves = F.expand_dims(self._ops.precision.lower(F.sin(angles)), 0)
         tokens = table(words) * math.sqrt(units)
-        places = F.broadcast_like(F.expand_dims(F.sin(angles), 0), F.stop_gradient(tokens))
+        places = F.broadcast_like(waves, F.stop_gradient(tokens))
         tokens = self._ops.drop_and_add(tokens, None, F.stop_gradient(places))
         return self._ops.drop_and_add(tokens, noise.mask(self._dropout, units))
 

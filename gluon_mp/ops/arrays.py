@@ -27,6 +27,12 @@ def constant_for(like: Array, make: Callable[..., np.ndarray], *arguments: Hasha
         return _placed(make, arguments, like.context)
     name = f"{make.__name__}{arguments}"
     _constants[name] = functools.partial(_placed, make, arguments)
+    return variable(name)
+
+
+@functools.cache
+def variable(name: str) -> Array:
+    """A graph's input. With one node for it, MXNet works out only once what is made of it."""
     return mx.sym.var(name)
 
 
@@ -46,11 +52,17 @@ def steps_of(rows: Array) -> Array:
     return F.cast(F.contrib.arange_like(rows, axis=1), "float32")
 
 
-def first_step(tokens: Array) -> Array:
-    return namespace(tokens).slice_axis(tokens, axis=1, begin=0, end=1)
+def first_step(tokens: Array, time_axis: int = 1) -> Array:
+    return namespace(tokens).slice_axis(tokens, axis=time_axis, begin=0, end=1)
+
+
+def arranged(tokens: Array, time_axis: int) -> Array:
+    """From (rows, time, units) to time on that axis, or back."""
+    return tokens if time_axis else namespace(tokens).transpose(tokens, axes=(1, 0, 2))
 
 
 def tokens_at(tokens: Array, places: Array) -> Array:
-    """From (rows, time, units), the tokens whose `row x time + step` is in `places`."""
+    """From (rows, time, units), the tokens whose `row x time + step` is in the vector `places`."""
     F = namespace(tokens)
-    return F.take(F.reshape(tokens, shape=(-3, 0)), places)
+    # On GPUs, the gradient of `take` walks its indices one after another.
+    return F.gather_nd(F.reshape(tokens, shape=(-3, 0)), F.reshape(places, shape=(1, -1)))

@@ -22,22 +22,37 @@ class Mask(NamedTuple):
     strides: Array
     site: int
     bank: Array  # (BANK_ROWS, channels): 0, or 1 / (1 - rate).
+    # An array with the values' time as its axis 1, which many sites share, and the values' axis.
+    like: Array = None
+    time_axis: int = 1
 
 
 class Noise:
     """Hands out the masks of one forward pass. Without keys, nothing is dropped."""
 
-    def __init__(self, starts: Array = None, strides: Array = None) -> None:
-        self._starts, self._strides, self._sites = starts, strides, 0
+    def __init__(
+        self,
+        starts: Array = None,
+        strides: Array = None,
+        layout: tuple[Array, int] = (None, 1),
+        sites: list[int] | None = None,
+    ) -> None:
+        self._starts, self._strides, self._layout = starts, strides, layout
+        self._sites = [] if sites is None else sites  # How many each mask has taken.
+
+    def over(self, ids: Array, time_axis: int) -> "Noise":
+        """The same series of masks, for the tokens of these (rows, time) ids."""
+        return Noise(self._starts, self._strides, (ids, time_axis), self._sites)
 
     def mask(self, rate: float, channels: int, sites: int = 1) -> Mask | None:
         if self._starts is None or not rate:
             return None
-        site, self._sites = self._sites, self._sites + sites
-        if self._sites > _MAX_SITES:
+        site = sum(self._sites)
+        self._sites.append(sites)
+        if site + sites > _MAX_SITES:
             raise ValueError(f"A model may have {_MAX_SITES} sites of dropout, and no more.")
         bank = constant_for(self._starts, mask_bank, rate, channels)
-        return Mask(self._starts, self._strides, site, bank)
+        return Mask(self._starts, self._strides, site, bank, *self._layout)
 
 
 NO_NOISE = Noise()

@@ -1,11 +1,11 @@
 """The seam between what a model computes and how. Models call operators only through this."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-from gluon_mp.ops.plain import attention, dense, lstm, output, residual
-from gluon_mp.ops.plain.precision import HALF_MULTIPLE
+from gluon_mp.ops.plain import attention, dense, lstm, residual
+from gluon_mp.ops.plain.precision import FLOAT16, FLOAT32, Precision
 
 Operator = Callable[..., Any]
 
@@ -13,28 +13,53 @@ Operator = Callable[..., Any]
 class Kernels(NamedTuple):
     """One form of each operator. The plain forms say what each does."""
 
-    name: str = "plain"
-    multiple: int = 1  # Batches are padded to a multiple of this many tokens.
+    name: str
+    precision: Precision  # Of the activations that operators take and give.
+    embed: Operator
+    dense: Operator
+    drop_and_add: Operator
+    add_and_norm: Operator
+    attention: Operator
+    attention_at: Operator
+    encoder_lstm: Operator
+    decoder_lstm: Operator
+    attention_lstm: Operator
+    output_loss: Operator
+    best_words: Operator
+    self_attention: Operator | None  # Without it, layers call `dense` and `attention`.
     exact: bool = False  # The bits depend on no threads, and a gradient is whole when it is added.
-    embed: Operator = dense.embed
-    dense: Operator = dense.dense
-    drop_and_add: Operator = residual.drop_and_add
-    add_and_norm: Operator = residual.add_and_norm
-    attention_at: Operator = attention.attention_at
-    attention: Operator = attention.attention
-    encoder_lstm: Operator = lstm.encoder_lstm
-    decoder_lstm: Operator = lstm.decoder_lstm
-    attention_lstm: Operator = lstm.attention_lstm
-    output_loss: Operator = output.output_loss
-    best_words: Operator = output.best_words
     # For float32 arrays. Their plain forms are in core/, which must serve any arrays.
     adam: Operator | None = None
     sum_of_squares: Operator | None = None
 
+    @property
+    def multiple(self) -> int:
+        """Batches are padded to a multiple of this many tokens."""
+        return self.precision.multiple
 
-PLAIN = Kernels()
-_PRODUCTS = ("dense", "encoder_lstm", "decoder_lstm", "attention_lstm", "output_loss", "best_words")
-_IN_HALF: dict[str, Any] = {
-    name: functools.partial(getattr(PLAIN, name), half=True) for name in _PRODUCTS
-}
-HALF = PLAIN._replace(name="plain, in float16", multiple=HALF_MULTIPLE, **_IN_HALF)
+    @property
+    def time_axis(self) -> int:
+        """Of the tokens between an encoder's layers."""
+        return 0 if self.self_attention else 1
+
+
+def _plain(precision: Precision) -> Kernels:
+    return Kernels(
+        "plain" if precision is FLOAT32 else f"plain, in {precision.dtype}",
+        precision,
+        embed=partial(dense.embed, precision),
+        dense=partial(dense.dense, precision),
+        drop_and_add=partial(residual.drop_and_add, precision),
+        add_and_norm=partial(residual.add_and_norm, precision),
+        attention=partial(attention.attention, precision),
+        attention_at=partial(attention.attention_at, precision),
+        encoder_lstm=partial(lstm.encoder_lstm, precision),
+        decoder_lstm=partial(lstm.decoder_lstm, precision),
+        attention_lstm=partial(lstm.attention_lstm, precision),
+        output_loss=partial(dense.output_loss, precision),
+        best_words=partial(dense.best_words, precision),
+        self_attention=partial(attention.self_attention, precision),
+    )
+
+
+PLAIN, HALF = _plain(FLOAT32), _plain(FLOAT16)

@@ -35,7 +35,7 @@ class Pieces:
         self._asked, self._shards = shards, None if with_gpus else max(shards, int(needed))
         self.lanes = self._make_lanes()
         weight = self.lanes.weight if self.lanes else mx.gluon.Parameter.data
-        self._graph = Graph(task.net, self._objective, weight)
+        self._graph = Graph(task.net, self._objective, weight, for_updates=True)
         self._thread = ThreadPoolExecutor(1, "collate")
         self._ahead: dict[int, Future[list[Batch]]] = {}
         self.most_rows = 0  # In a shard of the update that was taken last.

@@ -78,6 +78,16 @@ static int visible(void) {
   return card_count;
 }
 
+// What a card has been asked for. A call into cuBLAS or cuDNN counts as one launch.
+static atomic_long launches[MAX_CARDS], syncs[MAX_CARDS];
+long standin_launches(int card) { return launches[card]; }
+long standin_syncs(int card) { return syncs[card]; }
+
+static int launched(void) { return launches[device]++, OK; }
+int cudaStreamSynchronize(void) { return syncs[device]++, OK; }
+int cudaMemsetAsync(void) { return launched(); }
+int cuLaunchKernel(void) { return launched(); }
+
 // The first call that needs a context opens the card, which takes memory from its other users.
 static int open_card(void) {
   static atomic_bool opened[MAX_CARDS];
@@ -140,7 +150,9 @@ int cudaGetDeviceProperties(Properties* found, int number) {
 #define MARKER (1ul << 62)
 enum { OFFSET_BITS = 36 };
 static struct { size_t bytes; int device; } blocks[1 << 22];
-static atomic_size_t block_count, used[MAX_CARDS];
+static atomic_size_t block_count, used[MAX_CARDS], peak[MAX_CARDS];
+long standin_held(int card) { return used[card]; }
+long standin_peak(int card) { return peak[card]; }
 
 static size_t capacity(void) { return setting("STANDIN_GB", 16) * (1 << 30); }
 static int is_on_card(const void* pointer) { return ((size_t)pointer & MARKER) != 0; }
@@ -153,6 +165,7 @@ int cudaMalloc(void** pointer, size_t bytes) {
   blocks[block].bytes = bytes;
   blocks[block].device = device;
   note("hold %d %zu", cards[device], used[device] += bytes);
+  if (used[device] > peak[device]) peak[device] = used[device];
   return *pointer = (void*)(MARKER + (block << OFFSET_BITS)), OK;
 }
 
@@ -184,7 +197,12 @@ int cudaMemcpy(char* to, const char* from, size_t bytes) {
   for (size_t at = 0; at < bytes; at++) to[at] = ((const char*)&value)[at % 4];
   return OK;
 }
-int cudaMemcpyAsync(char* to, const char* from, size_t bytes) { return cudaMemcpy(to, from, bytes); }
+
+// Operators read their own findings this way, such as an index that is out of range. There are none.
+int cudaMemcpyAsync(char* to, const char* from, size_t bytes) {
+  if (is_on_card(from) && !is_on_card(to)) return memset(to, 0, bytes), OK;
+  return cudaMemcpy(to, from, bytes);
+}
 
 int cudaMemcpy2DAsync(char* to, size_t to_pitch, const char* from, size_t from_pitch, size_t width,
                       size_t height) {
@@ -211,7 +229,7 @@ int cudaLaunchKernel(void* kernel, Dimensions grid, Dimensions block, void** val
   unsigned threads = block.x * block.y * block.z;
   if (grid.x && grid.y && grid.z && grid.y < 65536 && grid.z < 65536 && threads &&
       threads <= 1024 && shared <= 49152)
-    return OK;
+    return launched();
   return note("bad_launch"), fail(BAD_LAUNCH);
 }
 
@@ -237,6 +255,7 @@ void** __cudaRegisterFatBinary(void) { return calloc(1, sizeof(void*)); }
 // Matrix products. Tensor cores are fastest on float16 matrices whose widths are multiples of 8.
 
 static int product(int type, int flip_a, int flip_b, int m, int n, int k) {
+  launched();
   if (type != FLOAT16) return OK;
   note("half %d %d %d", m, n, k);
   if ((flip_a ? k : m) % 8 || (flip_b ? n : k) % 8 || m % 8) note("unaligned %d %d %d", m, n, k);
@@ -247,12 +266,15 @@ static int product(int type, int flip_a, int flip_b, int m, int n, int k) {
 int cublasGemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
 int cublasSgemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
 int cublasGemmStridedBatchedEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
-int cublasHgemmStridedBatched(PRODUCT) { return product(FLOAT16, flip_a, flip_b, m, n, k); }
+int cublasHgemmStridedBatched(void) { return note("half_sums"), launched(); }
+int cublasSgemmStridedBatched(void) { return launched(); }
+int cublasSgemm_v2(void) { return launched(); }
+int cublasSdot_v2(void) { return launched(); }
 
 // cuDNN: the sizes that MXNet allocates or checks for an LSTM and for dropout.
 
 typedef struct { int units, directions, layers; } Lstm;
-typedef struct { int rows, width; } Tensor;
+typedef struct { int type, rows, width; } Tensor;
 
 size_t cudnnGetVersion(void) { return 8500; }
 int cudnnCreateRNNDescriptor(Lstm** made) { return *made = malloc(sizeof(Lstm)), OK; }
@@ -261,7 +283,7 @@ int cudnnDestroyRNNDescriptor(Lstm* lstm) { return free(lstm), OK; }
 int cudnnDestroyTensorDescriptor(Tensor* tensor) { return free(tensor), OK; }
 
 int cudnnSetTensorNdDescriptor(Tensor* tensor, int type, int axes, const int* shape) {
-  return *tensor = (Tensor){shape[0], shape[1]}, OK;
+  return *tensor = (Tensor){type, shape[0], shape[1]}, OK;
 }
 
 int cudnnSetRNNDescriptor_v6(void* dnn, Lstm* lstm, int units, int layers, void* dropout,
@@ -277,7 +299,7 @@ int cudnnGetRNNParamsSize(void* dnn, Lstm* lstm, Tensor* input, size_t* bytes, i
 
 int cudnnGetRNNWorkspaceSize(void* dnn, Lstm* lstm, int steps, Tensor** inputs, size_t* bytes) {
   size_t gates = 4ul * steps * inputs[0]->rows * lstm->units * lstm->directions * lstm->layers;
-  return *bytes = gates * sizeof(float), OK;
+  return *bytes = gates * (inputs[0]->type == FLOAT16 ? 2 : 4), OK;
 }
 
 int cudnnGetRNNTrainingReserveSize(void* dnn, Lstm* lstm, int steps, Tensor** inputs, size_t* bytes) {
@@ -285,3 +307,11 @@ int cudnnGetRNNTrainingReserveSize(void* dnn, Lstm* lstm, int steps, Tensor** in
 }
 int cudnnDropoutGetStatesSize(void* dnn, size_t* bytes) { return *bytes = 1 << 20, OK; }
 int cudnnDropoutGetReserveSpaceSize(Tensor* input, size_t* bytes) { return *bytes = 64, OK; }
+
+int cudnnActivationForward(void) { return launched(); }
+int cudnnActivationBackward(void) { return launched(); }
+int cudnnDropoutForward(void) { return launched(); }
+int cudnnDropoutBackward(void) { return launched(); }
+int cudnnRNNForwardTraining(void) { return launched(); }
+int cudnnRNNBackwardData(void) { return launched(); }
+int cudnnRNNBackwardWeights(void) { return launched(); }

@@ -59,6 +59,26 @@ def meter(lines, environment, folder, updates=0):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
+def cost(line, environment, folder, warm_up=2, updates=4):
+    """The first card's peak, and the means of what else an update costs. See meter.py."""
+    # With a norm of 0, the clip would look again in float64.
+    environment = environment | {"STANDIN_VALUE": "1", "STANDIN_GB": "80"}
+    (found,) = meter([line], environment, folder, warm_up + updates)
+    assert not found["status"], found["err"]
+    first, last = found["updates"][warm_up - 1], found["updates"][-1]
+    spent = [seconds - first["seconds"].get(name, 0) for name, seconds in last["seconds"].items()]
+    totals = {name: last[name] - first[name] for name in ("launches", "syncs", "calls")}
+    totals |= {"busiest": max(spent), "threads": sum(spent)}
+    memory = {name: last[name] for name in ("peak", "held")}
+    return {name: total / updates for name, total in totals.items()} | memory
+
+
+def activations(line, environment, folder):
+    """The most bytes that an update needs beyond what is kept between updates, without a pool."""
+    found = cost(line, environment | {"MXNET_GPU_MEM_POOL_TYPE": "Unpooled"}, folder)
+    return found["peak"] - found["held"]
+
+
 def read_log(path, start=0, end=None):
     """For each kind of event in cuda.c, a tuple per event: the process, then its numbers."""
     events = defaultdict(list)

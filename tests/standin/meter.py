@@ -1,12 +1,13 @@
-"""Runs commands one after another in this process, and measures what each update costs the host.
+"""Runs commands one after another in this process, and measures what each update costs.
 
 Standard input is a JSON list of command lines. Standard output gets a JSON line for each. The
-argument is the number of updates to time and then stop at, or 0 for whole commands. This file
-asks so little of gluon_mp that it measures any commit.
+argument is the number of updates to time and then stop at, or 0 for whole commands. In the place
+of a line, a list holds the fields of one of the doctor's trials.
 """
 
 import collections
 import contextlib
+import ctypes
 import functools
 import io
 import itertools
@@ -20,6 +21,7 @@ import traceback
 from pathlib import Path
 
 from gluon_mp.cli import main
+from gluon_mp.commands.doctor import trial
 
 import mxnet as mx  # isort: skip  After gluon_mp, which prepares its import.
 import numpy as np  # isort: skip
@@ -46,12 +48,24 @@ def thread_seconds():
     return {thread: time.clock_gettime(clock) for thread, clock in clocks.items()}
 
 
+def first_card():
+    """Its launches and syncs so far, and the bytes that it holds and has held at most."""
+    mx.nd.waitall()
+    driver, found = ctypes.CDLL("libcuda.so.1"), {}
+    for name in ("launches", "syncs", "held", "peak"):
+        counter = getattr(driver, f"standin_{name}")
+        counter.restype = ctypes.c_long
+        found[name] = counter(0)
+    return found
+
+
 def metered(update, limit):
     def call(*values, **settings):
         update(*values, **settings)
         threads = thread_seconds() if limit else {}
         log = os.environ.get("STANDIN_LOG")
         reading = {"calls": next(calls) - len(readings), "seconds": threads}
+        reading |= first_card() if limit else {}
         readings.append(reading | {"logged": os.path.getsize(log) if log else 0})
         if len(readings) == limit:
             raise Enough
@@ -91,7 +105,9 @@ def run(line):
     err = io.StringIO()
     with open("out", "w+") as out, contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         try:
-            status = main(shlex.split(line))
+            status = (
+                main(shlex.split(line)) if type(line) is str else trial.main(trial.Trial(*line))
+            )
         except Enough:
             status = 0
         except BaseException:

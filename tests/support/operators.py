@@ -4,7 +4,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import autograd, nd
 
-from gluon_mp.ops.arrays import namespace, steps_of
+from gluon_mp.ops.arrays import constant_named, namespace, steps_of
 from gluon_mp.ops.dropout import Mask, mask_bank, noise_keys
 from gluon_mp.ops.plain.lstm import Cell
 
@@ -234,10 +234,14 @@ def evaluate(ops, function, arrays, *, graph=False, passes=1, only=None):
     if graph:
         symbol = mx.sym.Group(function(ops, **{key: mx.sym.var(key) for key in given}))
         compiled = nd.CachedOp(symbol, [("inline_limit", 0)])
+
+    def bound(name):
+        return given[name] if name in given else constant_named(name, mx.cpu())
+
     for _ in range(passes):
         with autograd.record() if learned else autograd.pause():
             if graph:
-                outputs = compiled(*map(given.get, symbol.list_inputs()))
+                outputs = compiled(*map(bound, symbol.list_inputs()))
                 outputs = outputs if isinstance(outputs, list) else [outputs]
             else:
                 outputs = [output * 1 for output in function(ops, **given)]

@@ -45,7 +45,7 @@ def test_two_processes_give_one_devices_run(run, task):
 
 def test_float16_loses_no_rows_to_an_overflow(run, monkeypatch, task):
     full = curve(run.reference(task, EXACT))
-    emulate(monkeypatch.setattr)
+    emulate(monkeypatch.setattr, monkeypatch.setenv)
     monkeypatch.setattr(loop, "FIRST_LOSS_SCALE", 2.0**18)
     run.train(task, f"{EXACT} --dtype float16 --cpu_contexts 2")
     assert not events("run", "skip")

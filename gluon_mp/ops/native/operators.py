@@ -182,6 +182,7 @@ NATIVE = PLAIN._replace(
     attention_lstm=attention_lstm,
     output_loss=output_loss,
     best_words=best_words,
+    self_attention=None,
     adam=adam,
     sum_of_squares=sum_of_squares,
 )

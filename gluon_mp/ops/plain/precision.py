@@ -1,22 +1,38 @@
-"""Mixed precision: the large matrix products run in float16, and all else in float32."""
+"""The type in which operators pass activations to each other. Stored weights are float32."""
 
-from collections.abc import Callable
+from typing import NamedTuple
 
 from gluon_mp.ops.arrays import Array, namespace
+from gluon_mp.ops.working import working_weight
 
-HALF_MULTIPLE = 8  # Tensor cores need sizes that this divides.
-
-
-def in_precision(half: bool, operator: Callable[..., Array], *inputs: Array) -> list[Array]:
-    """The operator's outputs, in float32."""
-    outputs = operator(*(map(to_half, inputs) if half else inputs))
-    outputs = outputs if isinstance(outputs, list) else [outputs]
-    return list(map(from_half, outputs)) if half else outputs
+_HEADROOM = 1024
 
 
-def to_half(values: Array) -> Array:
-    return namespace(values).cast(values, "float16")
+class Precision(NamedTuple):
+    """Sums are in float32 in any precision: those of products, LayerNorm and softmax."""
+
+    dtype: str
+    multiple: int  # Of the sizes at which its products are fastest.
+    lowest: float  # A score that softmax gives no weight.
+
+    def lower(self, values: Array) -> Array:
+        """Activations from float32."""
+        return values if self.dtype == "float32" else namespace(values).cast(values, self.dtype)
+
+    def widen(self, values: Array) -> Array:
+        """Activations in float32."""
+        return values if self.dtype == "float32" else namespace(values).cast(values, "float32")
+
+    def row_sums(self, matrix: Array) -> Array:
+        """In float32, as they may be too large for float16."""
+        F = namespace(matrix)
+        if self.dtype == "float32":
+            return F.sum(matrix, axis=1)
+        return self.widen(F.sum(matrix / _HEADROOM, axis=1)) * _HEADROOM
+
+    def weight(self, *masters: Array, groups: int = 1) -> Array:
+        return working_weight(*masters, groups=groups, dtype=self.dtype)
 
 
-def from_half(values: Array) -> Array:
-    return namespace(values).cast(values, "float32")
+FLOAT32 = Precision("float32", multiple=1, lowest=-1e30)
+FLOAT16 = Precision("float16", multiple=8, lowest=-3e4)

@@ -10,11 +10,13 @@ from gluon_mp.training.task import Batch, real_places
 
 
 def collate(sources: Sequences, targets: Sequences, rows: np.ndarray, multiple: int = 1) -> Batch:
-    """There is a loss for each target word after the first, row by row, and none for padding."""
-    source, lengths = sources.padded(rows, multiple)
+    """There is a loss for each target word after the first, row by row, and none for padding.
+
+    Only their number is filled up to a multiple. Short sentences would grow by a quarter.
+    """
+    source, lengths = sources.padded(rows)
     whole, ends = targets.padded(rows)
-    padding = ((0, 0), (0, (1 - whole.shape[1]) % multiple))
-    target, following = np.pad(whole[:, :-1], padding), np.pad(whole[:, 1:], padding)
+    target, following = whole[:, :-1], whole[:, 1:]
     places, mask = real_places(np.arange(target.shape[1]) < ends[:, None] - 1, multiple)
     inputs = {"source": source, "lengths": lengths, "target": target, "places": places}
     return Batch(inputs | {"labels": following.ravel()[places]}, {"words": mask})

@@ -1,0 +1,121 @@
+"""One device's joined or float16 weights: made before a forward pass, a few launches for all.
+
+A backward pass leaves their gradients here, and `hand_back` passes them on to the masters.
+"""
+
+import itertools
+import math
+import weakref
+from collections.abc import Mapping, Sequence
+
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, nd
+from mxnet.gluon import Parameter
+from mxnet.ndarray import NDArray
+
+from gluon_mp.base import mxnet_private
+from gluon_mp.ops.working import Recipe
+
+_ALIGNMENT = 64  # Values. GPU kernels expect arrays to start as allocations do.
+_AT_ONCE = 60  # The most tensors that `multi_sgd_update` takes.
+# So that devices can add the last layers' gradients while they work out the first layers'.
+_FEWEST_GROUPS = 3
+_in_use: dict[mx.Context, "weakref.WeakSet[WorkingWeights]"] = {}
+
+
+class WorkingWeights:
+    def __init__(
+        self, recipes: Mapping[str, Recipe], params: Mapping[str, Parameter], context: mx.Context
+    ) -> None:
+        """The recipes come in the model's order. No master is in two, and all have one type."""
+        count = sum(len(recipe.masters) for recipe in recipes.values())
+        size = math.ceil(count / max(_FEWEST_GROUPS, math.ceil(count / (_AT_ONCE - 2))))
+        parts: list[dict[str, Recipe]] = []
+        for name, recipe in recipes.items():
+            if not parts or sum(len(other.masters) for other in parts[-1].values()) >= size:
+                parts.append({})
+            parts[-1][name] = recipe
+        self.groups = [_Group(part, params, context) for part in parts]
+        self.arrays = {name: view for group in self.groups for name, view in group.views.items()}
+        _in_use.setdefault(context, weakref.WeakSet()).add(self)
+
+    def refresh(self) -> None:
+        with autograd.pause(), mx.engine.bulk(3 * len(self.groups)):
+            for group in self.groups:
+                group.refresh()
+
+
+def hand_back(context: mx.Context) -> None:
+    """Call it after a backward pass. The masters then look as if that had reached them."""
+    for weights in list(_in_use.get(context, ())):
+        for group in reversed(weights.groups):
+            group.hand_back()
+
+
+class _Group:
+    """Working weights that are views of one array, as their gradients are of another."""
+
+    def __init__(
+        self, recipes: Mapping[str, Recipe], params: Mapping[str, Parameter], context: mx.Context
+    ) -> None:
+        self._context = context
+        self._masters = [params[name] for recipe in recipes.values() for name in recipe.masters]
+        shapes = [params[recipe.masters[0]].shape for recipe in recipes.values()]
+        sizes = [math.prod(shape) for shape in shapes]
+        # Values move in blocks of this many, which no run of rows ends within.
+        runs = [size // r.groups for r, size in zip(recipes.values(), sizes) if len(r.masters) > 1]
+        block = math.gcd(_ALIGNMENT, *runs)
+        lengths = [len(recipe.masters) * size for recipe, size in zip(recipes.values(), sizes)]
+        *starts, end = itertools.accumulate((n + -n % _ALIGNMENT for n in lengths), initial=0)
+        dtype = next(iter(recipes.values())).dtype
+        flat = [nd.zeros(end, context, kind) for kind in ("float32", dtype, dtype)]
+        self._staged, self._values, self._grads = (part.reshape(-1, block) for part in flat)
+        order = np.arange(end // block)
+        self.views: dict[str, NDArray] = {}
+        self._slots: list[NDArray] = []
+        for (name, recipe), shape, start, length in zip(recipes.items(), shapes, starts, lengths):
+            count = len(recipe.masters)
+            staged, values, grads = (part[start : start + length] for part in flat)
+            self._slots += [slot.reshape(shape) for slot in staged.reshape(count, -1)]
+            self.views[name] = values.reshape(-1, *shape[1:])
+            autograd.mark_variables([self.views[name]], [grads.reshape(-1, *shape[1:])])
+            if count > 1:
+                own = order[start // block : (start + length) // block]
+                own[:] = own.reshape(count, recipe.groups, -1).swapaxes(0, 1).flatten()
+        self._there, self._back = (
+            nd.array(places, context, np.int32) if runs else None
+            for places in (order, np.argsort(order))
+        )
+
+    def refresh(self) -> None:
+        _copy([master.data(self._context) for master in self._masters], self._slots)
+        _rearrange(self._staged, self._there, self._values)
+
+    def hand_back(self) -> None:
+        if len(mxnet_private.stale(dict(enumerate(self.views.values())))) == len(self.views):
+            return  # The pass was of another graph.
+        with autograd.pause(), mx.engine.bulk(3):
+            _rearrange(self._grads, self._back, self._staged)
+            _copy(self._slots, [master.grad(self._context) for master in self._masters])
+        mxnet_private.set_fresh(self.views.values(), False)
+        mxnet_private.set_fresh((master.data(self._context) for master in self._masters), True)
+
+
+def _rearrange(source: NDArray, places: NDArray | None, target: NDArray) -> None:
+    if places is None:
+        nd.cast(source, target.dtype, out=target)
+    elif source.dtype == target.dtype:
+        nd.take(source, places, out=target)
+    elif source.dtype == np.float32:
+        nd.take(nd.cast(source, target.dtype), places, out=target)
+    else:
+        nd.cast(nd.take(source, places), target.dtype, out=target)
+
+
+def _copy(sources: Sequence[NDArray], targets: Sequence[NDArray]) -> None:
+    """In one launch, as a step of SGD at the rate 0. What is not finite becomes NaN."""
+    zeros = str([0] * len(sources))
+    settings = {"num_weights": len(sources), "lrs": zeros, "wds": zeros}
+    pairs = [array for source in sources for array in (source, source)]
+    mxnet_private.invoke("multi_sgd_update", pairs, settings, out=list(targets))
