@@ -11,7 +11,7 @@ from mxnet import Context, autograd, base, gluon, ndarray, symbol
 from mxnet.gluon import Block, Parameter, Trainer
 from mxnet.name import NameManager
 from mxnet.ndarray import NDArray
-from mxnet.optimizer import Updater
+from mxnet.optimizer import Optimizer, Updater
 
 
 def run_server(store: Any, on_optimizer: Callable[[], None]) -> None:
@@ -187,22 +187,33 @@ def after_update(trainer: Trainer, call: Callable[[], None]) -> None:
     trainer._update = update
 
 
-def pass_whole_lists(trainer: Trainer) -> None:
-    """For an optimizer that takes any number of tensors, if all are of one type.
+def update_in_lists(trainer: Trainer, chosen: set[int], update: Callable[..., None]) -> None:
+    """Give the chosen parameters to `update(optimizer, indices, (weight, grad, state) of each)`."""
 
-    MXNet's updater sorts them by type at every update, which GPUs would wait for.
-    """
-    trainer._updaters = [_WholeLists(trainer.optimizer) for _ in trainer._updaters]
-
-
-class _WholeLists(Updater):
-    def __call__(self, index: Any, grad: Any, weight: Any) -> None:
-        if all(map(self.states_synced.get, index)):
+    class InLists(Updater):
+        def __call__(self, index: Any, grad: Any, weight: Any) -> None:
             self.optimizer._set_current_context(weight[0].context.device_id)
-            states = [self.states[one] for one in index]
-            self.optimizer.update_multi_precision(index, weight, grad, states)
-        else:
-            super().__call__(index, grad, weight)  # It creates the missing states.
+            indices, arrays = [], []
+            for at, own_grad, own_weight in zip(index, grad, weight):
+                # MXNet's own updater also moves the states that `load_states` has read.
+                if at not in chosen or not self.states_synced.get(at, True):
+                    super().__call__(at, own_grad, own_weight)
+                    continue
+                if at not in self.states:
+                    self.states[at] = self.optimizer.create_state(at, own_weight)
+                    self.states_synced[at] = True
+                indices.append(at)
+                arrays.append((own_weight, own_grad, self.states[at]))
+            update(self.optimizer, indices, arrays)
+
+    trainer._updaters = [InLists(trainer.optimizer) for _ in trainer._updaters]
+
+
+def count_step(optimizer: Optimizer, indices: Sequence[int]) -> list[tuple[float, float, int]]:
+    """Returns each parameter's rate, weight decay and new step count."""
+    optimizer._update_count(indices)
+    counts = map(optimizer._index_update_count.__getitem__, indices)
+    return list(zip(optimizer._get_lrs(indices), optimizer._get_wds(indices), counts))
 
 
 def optimizer_state(trainer: Trainer, param: Parameter) -> tuple[int, Any]:

@@ -19,7 +19,7 @@ from gluon_mp.core.clipping import check_max_norm, clip_factor, global_norm, sca
 from gluon_mp.core.gradients import Bucket, Order, make_buckets
 from gluon_mp.core.initialization import seed_mxnet
 from gluon_mp.core.lanes import Lanes
-from gluon_mp.core.optimizers import ANY_NUMBER, aggregate, use_kernel
+from gluon_mp.core.optimizers import update_many_at_once
 from gluon_mp.core.reduction import Reduction, Totals
 from gluon_mp.core.refusals import check_initialized
 from gluon_mp.core.running_statistics import RunningStatistics
@@ -66,18 +66,13 @@ class Updater:
         if max_norm is not None:
             check_max_norm(max_norm)
         self.contexts: list[mx.Context] = params[0].list_ctx()
-        if self.contexts[0].device_type == "gpu":
-            aggregate(optimizer)
-        if kernels.adam:
-            use_kernel(optimizer, kernels.adam)
         self._kernels = kernels
         store, buckets = _store_and_buckets(kvstore, params)
         self.trainer = mx.gluon.Trainer(params, optimizer, kvstore=store, update_on_kvstore=False)
-        types = {param.list_data()[0].dtype for param in params}
-        if optimizer.aggregate_num == ANY_NUMBER and len(types) == 1:
-            mxnet_private.pass_whole_lists(self.trainer)
-        self._statistics = RunningStatistics(averaged)
         on_gpus = self.contexts[0].device_type == "gpu"
+        if kernels.adam or on_gpus:
+            update_many_at_once(self.trainer, kernels.adam)
+        self._statistics = RunningStatistics(averaged)
         self.in_order = in_order and not workers_behind(store).total([on_gpus])[0]
         self._lanes = lanes
         order = Order(kernels.exact, lanes.twins if lanes else ()) if self.in_order else None

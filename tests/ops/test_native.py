@@ -6,10 +6,11 @@ import math
 import mxnet as mx
 import numpy as np
 import pytest
-from mxnet import autograd, nd
+from mxnet import autograd, gluon, nd
 
+from gluon_mp.base.mxnet_private import optimizer_state
 from gluon_mp.core.clipping import global_norm
-from gluon_mp.core.optimizers import create_optimizer, use_kernel
+from gluon_mp.core.optimizers import create_optimizer, update_many_at_once
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.kernels import PLAIN
 
@@ -146,14 +147,18 @@ def test_adam_is_its_plain_form(native, threads, name):
     def train(kernel):
         random = np.random.default_rng(0)
         optimizer = create_optimizer(name, wd=0.1, beta2=0.98, epsilon=1e-3)
-        optimizer.rescale_grad, optimizer.wd_mult = 0.3, {2: 0.0}
+        params = [gluon.Parameter(f"p{at}", shape=shape) for at, shape in enumerate(SHAPES)]
+        for param in params:
+            param.initialize(mx.init.Constant(nd.array(random.standard_normal(param.shape))))
+        params[2].wd_mult, trainer = 0.0, gluon.Trainer(params, optimizer)
         if kernel:
-            use_kernel(optimizer, kernel)
-        update = mx.optimizer.get_updater(optimizer)
-        weights = [nd.array(random.standard_normal(shape)) for shape in SHAPES]
+            update_many_at_once(trainer, kernel)
         for _ in range(3):
-            update([0, 1, 2, 3], [nd.array(random.standard_normal(s)) for s in SHAPES], weights)
-        arrays = weights + [part for state in update.states.values() for part in state]
+            for param in params:
+                param.grad()[:], param.data()._fresh_grad = random.normal(size=param.shape), True
+            trainer.step(3)
+        states = [part for param in params for part in optimizer_state(trainer, param)[1]]
+        arrays = [param.data() for param in params] + states
         return np.concatenate([array.asnumpy().ravel() for array in arrays])
 
     calls = []

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from mxnet import gluon, nd
 
-from gluon_mp.core.optimizers import aggregate, create_optimizer
+from gluon_mp.core.optimizers import create_optimizer, update_many_at_once
 
 from support.models import cpus
 
@@ -45,7 +45,7 @@ def update(trainer, params, grads):
 @pytest.mark.parametrize("together", [False, True])
 def test_the_update_is_numpys(name, together):
     random = np.random.default_rng(0)
-    shapes = [(3, 2), (5,)] * (50 if together else 3)  # More of each than one call takes.
+    shapes = [(3, 2), (5,)] * (55 if together else 3)  # More of each than one call takes.
     expected = [random.normal(size=shape) * (at > 1) for at, shape in enumerate(shapes)]
     moments = [np.zeros((2, *shape)) for shape in shapes]
     params, optimizer = (
@@ -54,9 +54,9 @@ def test_the_update_is_numpys(name, together):
     )
     for param in params[::3]:
         param.wd_mult = 0
-    if together:
-        aggregate(optimizer)
     trainer = gluon.Trainer(params, optimizer, update_on_kvstore=False)
+    if together:
+        update_many_at_once(trainer)
     trainer.set_learning_rate(RATE)
     for count in (1, 2, 3):
         grads = [random.normal(size=shape) for shape in shapes]
@@ -86,13 +86,13 @@ def test_a_users_stock_optimizer_gives_the_same_when_aggregated(name):
     import gluonnlp  # noqa: F401  It registers BERTAdam.
 
     def train(together):
-        values = np.random.default_rng(0).normal(size=(3, 50, 4)).astype("float32")
+        values = np.random.default_rng(0).normal(size=(3, 55, 4)).astype("float32")
         params = parameters(values[0], cpus(1))
         optimizer = mx.optimizer.create(name, learning_rate=RATE, wd=DECAY, clip_gradient=1.0)
+        trainer, kind = gluon.Trainer(params, optimizer), type(optimizer)
         if together:
-            aggregate(optimizer)
-            assert optimizer.aggregate_num >= 45
-        trainer = gluon.Trainer(params, optimizer)
+            update_many_at_once(trainer)
+        assert trainer.optimizer is optimizer and type(optimizer) is kind
         for grads in values[1:]:
             update(trainer, params, grads)
         return [param.data().asnumpy() for param in params]

@@ -8,7 +8,7 @@ import pytest
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
-from gluon_mp.core.optimizers import aggregate
+from gluon_mp.core.optimizers import update_many_at_once
 
 from support.gluonnlp_models import (
     INIT,
@@ -201,15 +201,12 @@ def test_heads_that_take_turns_are_left_alone_in_between():
 
 
 def test_the_way_that_gpus_update_gives_the_same_through_a_resume(tmp_path):
-    def aggregated():
-        aggregate(optimizer := adam())
-        return optimizer
-
     batches = [(*padded(rows, rows)[:2], head) for rows, head in zip(SIZES * 2, (1, 1, 2, 1))]
     reference, loss_fn = two_heads(mx.cpu())
     plain_loop(reference, loss_fn, batches, adam(), ignore_stale_grad=True)
     net, loss_fn = two_heads(cpus(2))
-    step = TrainStep(net, aggregated(), loss_fn, allow_unused=True)
+    step = TrainStep(net, adam(), loss_fn, allow_unused=True)
+    update_many_at_once(step.trainer)
     step.save(tmp_path / "start")
     step(*batches[2])
     step.load(tmp_path / "start")

@@ -198,10 +198,12 @@ int cudaMemcpy(char* to, const char* from, size_t bytes) {
   return OK;
 }
 
-// Operators read their own findings this way, such as an index that is out of range. There are none.
+// Operators read a number for themselves this way: an index that they check, or Adam's factor.
+// With STANDIN_VALUE it is the integer 1, which is a good index and as a float is not 0.
 int cudaMemcpyAsync(char* to, const char* from, size_t bytes) {
-  if (is_on_card(from) && !is_on_card(to)) return memset(to, 0, bytes), OK;
-  return cudaMemcpy(to, from, bytes);
+  if (!is_on_card(from) || is_on_card(to)) return cudaMemcpy(to, from, bytes);
+  memset(to, 0, bytes);
+  return to[0] = setting("STANDIN_VALUE", 0) != 0, OK;
 }
 
 int cudaMemcpy2DAsync(char* to, size_t to_pitch, const char* from, size_t from_pitch, size_t width,
