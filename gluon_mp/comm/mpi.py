@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
@@ -23,6 +24,7 @@ class MPI(Workers):
         self.rank, self.size = self._world.rank, self._world.size
         machine = self._world.Split_type(self._library.COMM_TYPE_SHARED)
         self.seat = machine.rank, machine.size
+        self._pinned: dict[str, NDArray] = {}
         self._finalizes = not started_by_us()
         if not self._finalizes:
             self._meet()
@@ -34,14 +36,17 @@ class MPI(Workers):
             self._library.Finalize()
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
-        on_host = array.context.device_type != "gpu"
-        values = mxnet_private.host_view(array) if on_host else array.asnumpy()
-        flat = values.reshape(-1)
+        host = array
+        if array.context.device_type == "gpu":  # From pageable memory, a copy is staged and slow.
+            if name not in self._pinned:
+                self._pinned[name] = mx.nd.empty(array.shape, mx.cpu_pinned())
+            host = array.copyto(self._pinned[name])
+        flat = mxnet_private.host_view(host).reshape(-1)
         self._meet()
         for start in range(0, flat.size, _PIECE):
             self._world.Allreduce(self._library.IN_PLACE, flat[start : start + _PIECE])
-        if not on_host:
-            array[:] = values
+        if host is not array:
+            host.copyto(array)
 
     def sum_in_order(self, name: str, array: NDArray) -> None:
         """Each worker adds one part of all arrays, and hands it to the others."""
