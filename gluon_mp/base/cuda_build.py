@@ -18,6 +18,8 @@ _LOADING_ORDER = (
     "cudart nvToolsExt nvrtc-builtins nvrtc cublasLt cublas cufft curand cusparse cusolver nccl "
     "cudnn"
 )
+BULK_VARIABLE = "MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN"
+POOL_STEP_VARIABLE = "MXNET_GPU_MEM_POOL_ROUND_LINEAR_CUTOFF"
 _TF32_VARIABLE = "NVIDIA_TF32_OVERRIDE"  # NVIDIA's libraries read it, and MXNet has no switch.
 _NVRTC_FOR_ALL_CARDS = 11080  # Earlier ones refuse compute capability 8.9: L4, L40, RTX 4090.
 
@@ -60,19 +62,21 @@ def choose_defaults() -> None:
     """For a CUDA build that is loaded. MXNet reads these when it first needs them."""
     # The default pool reuses only equal sizes, and batches of text change shape all the time.
     os.environ.setdefault("MXNET_GPU_MEM_POOL_TYPE", "Round")
-    # Above 1 MB it rounds up to whole MB. By default it doubles sizes up to 16 MB.
-    os.environ.setdefault("MXNET_GPU_MEM_POOL_ROUND_LINEAR_CUTOFF", "20")
     os.environ.setdefault(_TF32_VARIABLE, "0")
     if not _fusion_works():
         os.environ.setdefault("MXNET_USE_FUSION", "0")
 
 
-def allow_tf32(allowed: bool) -> None:
+def prepare_for(dtype: str) -> None:
     """Call it before CUDA starts. MXNet itself asks for TF32 on every card that has it."""
-    if allowed:
+    if dtype == "tf32":
         os.environ.pop(_TF32_VARIABLE, None)
     else:
         os.environ[_TF32_VARIABLE] = "0"
+    if dtype == "float16":
+        os.environ["MXNET_SAFE_ACCUMULATION"] = "1"  # Or LayerNorm and softmax add in float16.
+        # The pool's usual steps of 16 MB would round much of the saving away. These are 4 MB.
+        os.environ.setdefault(POOL_STEP_VARIABLE, "22")
 
 
 def _fusion_works() -> bool:

@@ -54,7 +54,7 @@ def _import_mxnet() -> None:
     if cuda_build.driver():
         # A GPU stands idle at the end of each bulk of operators, and MXNet's have 15. It reads this
         # as it loads, and there is no other way to reach the body of a loop.
-        defaults["MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN"] = "256"
+        defaults[cuda_build.BULK_VARIABLE] = "256"
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:

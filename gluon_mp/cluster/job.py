@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import mxnet as mx
 
 from gluon_mp.base.console import show_messages
-from gluon_mp.base.cuda_build import allow_tf32
+from gluon_mp.base.cuda_build import prepare_for
 from gluon_mp.base.errors import RunStopped, UserError, explain
 from gluon_mp.base.launched import ERROR_VARIABLE
 from gluon_mp.cluster import cards
@@ -68,7 +68,7 @@ def run_job(
     def with_kernels(job: Job) -> None:
         work(job._replace(kernels=choose_kernels(flags.kernels, job.contexts[0], dtype)))
 
-    allow_tf32(dtype == "tf32")
+    prepare_for(dtype)
     if PLACE_VARIABLE in os.environ:
         engine, *seat = os.environ[PLACE_VARIABLE].split()
         _work_and_exit(engine, flags, seat, with_kernels)

@@ -1,7 +1,6 @@
 """Which form of the operators a run uses."""
 
 import functools
-import os
 from typing import Literal
 
 import mxnet as mx
@@ -26,10 +25,7 @@ def _for_gpus(name: str, dtype: DType) -> Kernels:
         raise UserError("--kernels native is for CPUs. On GPUs, leave the flag out.")
     if dtype == "bfloat16":
         raise UserError("MXNet has no bfloat16 on GPUs. Use --dtype float16 or tf32.")
-    if dtype != "float16":
-        return PLAIN
-    os.environ["MXNET_SAFE_ACCUMULATION"] = "1"  # Or LayerNorm and softmax would add in float16.
-    return HALF
+    return HALF if dtype == "float16" else PLAIN
 
 
 def _for_cpus(name: str, dtype: DType) -> Kernels:

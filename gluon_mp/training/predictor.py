@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from gluon_mp.base.cuda_build import allow_tf32
+from gluon_mp.base.cuda_build import prepare_for
 from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
@@ -33,7 +33,7 @@ class UseFlags:
     def job(self) -> Job:
         at_least(self, 1, "batch_size")
         devices = DeviceFlags(gpus=self.gpus, cpu_contexts=self.cpu_contexts)
-        allow_tf32(self.dtype == "tf32")
+        prepare_for(self.dtype)
         contexts = choose_contexts(devices)
         kernels = choose_kernels(self.kernels, contexts[0], self.dtype)
         return Job(Workers(), contexts, kernels=kernels)

@@ -8,7 +8,7 @@ import pytest
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
-from gluon_mp.commands.doctor import checks, timing
+from gluon_mp.commands.doctor import checks, timing, trial
 from gluon_mp.commands.doctor.patients import Labeller, Translator
 from gluon_mp.core import gradients
 from gluon_mp.models.seq2seq import Stepper
@@ -22,8 +22,8 @@ THREE = Job(Workers(), cpus(3))
 
 @pytest.fixture(autouse=True)
 def _small_timing(monkeypatch):
-    shape = dataclasses.replace(timing.MODELS["small"][1], words=30, positions=8, layers=1)
-    monkeypatch.setitem(timing.MODELS, "small", ("a small BERT", shape))
+    shape = dataclasses.replace(trial.MODELS["BERT-Tiny"], words=30, positions=8, layers=1)
+    monkeypatch.setitem(trial.MODELS, "BERT-Tiny", shape)
 
 
 def test_good_devices_pass(run, off_cpu_0):
@@ -66,13 +66,19 @@ def test_a_device_that_searches_wrongly_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("shares", "limit", "flag"),
+    ("limit", "seconds", "advice"),
     [
-        ((5, 2, 3), "the host", "--processes 4"),
-        ((2, 5, 3), "the links", "--kvstore nccl"),
-        ((2, 3, 5), "the devices", "--dtype float16"),
+        ("host", {"device": 0.5}, "--processes 4, which is 2.0 times as fast."),
+        ("host", {"device": 1.5}, "keep your flags."),
+        ("links", {"local": 0.9, "tree": 0.25}, "--kvstore tree, which is 4.0 times as fast."),
+        ("links", {}, "keep your flags."),
     ],
 )
-def test_each_limit_has_its_flag(shares, limit, flag):
-    said = timing.verdict(timing.Shares(*shares), Job(Workers(), [mx.gpu(i) for i in range(4)]))
-    assert said.startswith(limit) and flag in said
+def test_a_flag_is_advised_only_if_it_was_timed_and_faster(monkeypatch, limit, seconds, advice):
+    def attempt(one):
+        return trial.Outcome(seconds[one.kvstore], 0) if one.kvstore in seconds else "no NCCL"
+
+    monkeypatch.setattr(timing, "attempt", attempt)
+    *timed, last = timing.other_flags(trial.Trial("BERT-Tiny", 32, 8, gpus=4), limit, 1.0)
+    assert last == f"Advice: {advice}"
+    assert sum("rows/s" in line for line in timed) == len(seconds)

@@ -16,9 +16,9 @@ from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 
-# Of the weights' change. A wrong count or a stale gradient is off by a tenth or more. Ampere cards
-# round float32 products to 10 bits.
-TOLERANCE = {"cpu": 1e-4, "gpu": 1e-2}
+# Of the weights' change. A wrong count or a stale gradient is off by a tenth or more, and TF32 by
+# several times this.
+TOLERANCE = 1e-4
 _FIT_UPDATES, _FIT_ROWS = 100, 6
 _SEARCH = Search(beam_size=3, lp_alpha=1.0, lp_k=5, length_ratio=0, extra_length=10)
 _ON_THE_CPU = Job(Workers(), [mx.cpu()])
@@ -56,10 +56,9 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     on_the_cpu, _ = train(_ON_THE_CPU, pieces=1)
     on_one, _ = train(job.alone(), pieces=1)
     on_all, net = train(job, pieces=2)
-    tolerance = TOLERANCE[job.contexts[0].device_type]
     error = _difference(on_one, on_the_cpu)
     yield Verdict(
-        error <= tolerance,
+        error <= TOLERANCE,
         f"{kind.name} on {name_of(job.contexts[0])} against MXNet's operators on the CPU: the "
         f"updates differ by {error:.1e}",
     )
@@ -68,7 +67,7 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     identical = len({value for values in job.workers.gather(own) for value in values}) == 1
     cut = f"on {devices} devices" if devices > 1 else "in two pieces"
     yield Verdict(
-        identical and error <= tolerance,
+        identical and error <= TOLERANCE,
         f"{kind.name} {cut} against one, with dropout and batches of "
         f"{', '.join(map(str, sizes))} rows: the updates differ by {error:.1e}; the replicas "
         f"{'are equal' if identical else 'differ'}",

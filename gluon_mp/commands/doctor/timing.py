@@ -1,5 +1,6 @@
-"""Timing an update on one device and on all, and naming what limits it."""
+"""Timing an update on one device and on all, naming what limits it, and trying the cures."""
 
+import gc
 import statistics
 import threading
 import time
@@ -10,18 +11,20 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.cluster.job import Job
+from gluon_mp.comm.kvstores import LOCAL_STORES
 from gluon_mp.commands.doctor.patients import Labeller, training
+from gluon_mp.commands.doctor.trial import MODELS, TIMED, WARM_UP, Outcome, Trial, attempt
 from gluon_mp.core.optimizers import create_optimizer
-from gluon_mp.models.bert import Architecture
 from gluon_mp.models.weights import weight_shapes
 
-MODELS = {
-    "large": ("BERT-base", Architecture("bert", 30522, 64, 2, 768, 3072, 12, 12, 1e-12, 0)),
-    "small": ("BERT-Tiny", Architecture("bert", 30522, 64, 2, 128, 512, 2, 2, 1e-12, 0)),
-}
-_BYTES_FOR_LARGE = 6e9
+_BYTES_FOR_BASE = 9e9  # GluonNLP's takes about seven.
 _ROWS = 32  # finetune_bert's default.
-_WARM_UP, _TIMED = 2, 5
+_WORTH_A_FLAG = 1.05
+_LIMITS = {
+    "host": "the host, whose Python cannot keep the devices busy",
+    "links": "the links, over which gradients are summed",
+    "devices": "the devices, as it should be",
+}
 
 
 class Cost(NamedTuple):
@@ -40,13 +43,13 @@ class Shares(NamedTuple):
 
 
 def report(job: Job) -> Iterator[str]:
-    devices, (name, shape) = job.count_devices(), MODELS[_size_for(job)]
-    rows = np.arange(max(_ROWS, devices))
+    devices, name = job.count_devices(), _model_for(job)
+    rows, shape = np.arange(max(_ROWS, devices)), MODELS[name]
 
     def measure(on: Job) -> tuple[Cost, Cost, float]:
         patient = Labeller(on, len(rows), shape)
         megabytes = 4 * sum(map(np.prod, weight_shapes(patient.net).values())) / 1e6
-        with training(patient, on, create_optimizer("adam"), max_norm=1.0) as run:
+        with training(patient, on, create_optimizer("bertadam"), max_norm=1.0) as run:
             update = _cost(lambda: run.update(rows))
             # An update with no rows does nothing but reduce.
             return update, _cost(lambda: run.updater.apply([])), float(megabytes)
@@ -71,50 +74,73 @@ def report(job: Job) -> Iterator[str]:
     yield "Of that: " + ", ".join(
         f"{part} {_ms(spent)}" for part, spent in shares._asdict().items()
     )
-    yield f"Limit: {verdict(shares, job)}"
+    limit = max(_LIMITS, key=shares._asdict().__getitem__)
+    yield f"Limit: {_LIMITS[limit]}."
+    if job.contexts[0].device_type == "gpu":
+        gc.collect()
+        for context in job.contexts:
+            context.empty_cache()
+        trial = Trial(name, len(rows), shape.positions)
+        yield from job.workers.decide(lambda: list(beside_gluonnlp(trial)))
+        if job.workers.size == 1:
+            given = trial._replace(gpus=devices, kvstore=job.kvstore)
+            yield from other_flags(given, limit, update.elapsed)
 
 
-def verdict(shares: Shares, job: Job) -> str:
-    on_gpus, own = job.contexts[0].device_type == "gpu", len(job.contexts)
-    if shares.devices == max(shares):
-        if on_gpus:
-            return "the devices, as it should be. --dtype float16 gives them less to do."
-        if own > 1:
-            return "the devices. CPU contexts share the cores, so leave out --cpu_contexts."
-        return "the devices, as it should be. --gpus would be faster."
-    if shares.host == max(shares):
-        cure = "A larger --batch_size gives each call more work."
-        if own > 1:
-            cure = f"--processes {job.workers.size * own} gives each device its own. {cure}"
-        return f"the host, whose Python cannot keep the devices busy. {cure}"
-    cure = "A larger --batch_size or --accumulate reduces less often."
-    if job.workers.size > 1:
-        cure = f"Between processes, compare the other engines of --kvstore. {cure}"
-    elif on_gpus:
-        others = [f"--kvstore {name}" for name in ("nccl", "tree", "device") if name != job.kvstore]
-        cure = f"Compare {' and '.join(others[:2])}. {cure}"
-    return f"the links, over which gradients are summed. {cure}"
+def beside_gluonnlp(trial: Trial) -> Iterator[str]:
+    for dtype in ("float32", "float16"):
+        ours, stock = (attempt(trial._replace(dtype=dtype, stock=is_it)) for is_it in (False, True))
+        yield (
+            f"One GPU with --dtype {dtype}: {_speed(ours, trial.rows)}. GluonNLP's "
+            f"{trial.model}: {_speed(stock, trial.rows)}."
+        )
 
 
-def _size_for(job: Job) -> str:
+def other_flags(given: Trial, limit: str, seconds: float) -> Iterator[str]:
+    """What may lift the limit of one process's GPUs is timed, and advised only if it does."""
+    trials = {}
+    if limit == "host" and given.gpus > 1:
+        trials[f"--processes {given.gpus}"] = given._replace(processes=given.gpus, kvstore="device")
+    if limit == "links":
+        others = [name for name in LOCAL_STORES if name != given.kvstore]
+        trials = {f"--kvstore {name}": given._replace(kvstore=name) for name in others}
+    outcomes = {flag: attempt(trial) for flag, trial in trials.items()}
+    for flag, outcome in outcomes.items():
+        yield f"With {flag}: {_speed(outcome, given.rows)}."
+    times = {flag: one.seconds for flag, one in outcomes.items() if isinstance(one, Outcome)}
+    best = min(times, key=times.__getitem__, default=None)
+    if best and seconds / times[best] > _WORTH_A_FLAG:
+        yield f"Advice: {best}, which is {seconds / times[best]:.1f} times as fast."
+    elif trials:
+        yield "Advice: keep your flags."
+
+
+def _speed(outcome: Outcome | str, rows: int) -> str:
+    if isinstance(outcome, str):
+        return f"failed ({outcome})"
+    seconds, peak = outcome
+    return f"{_ms(seconds)}, {rows / seconds:,.0f} rows/s, peak {peak / 1e9:.2f} GB"
+
+
+def _model_for(job: Job) -> str:
     roomy = all(
         context.device_type == "gpu"
-        and mx.context.gpu_memory_info(context.device_id)[0] > _BYTES_FOR_LARGE
+        and mx.context.gpu_memory_info(context.device_id)[0] > _BYTES_FOR_BASE
         for context in job.contexts
     )
-    return "large" if all(job.workers.gather(roomy)) else "small"
+    return "BERT-base" if all(job.workers.gather(roomy)) else "BERT-Tiny"
 
 
 def _cost(work: Callable[[], object]) -> Cost:
     costs = []
-    for _ in range(_WARM_UP + _TIMED):
+    for _ in range(WARM_UP + TIMED):
         started, before = time.perf_counter(), _thread_seconds()
         work()
         mx.nd.waitall()
         spent = {thread: now - before.get(thread, 0) for thread, now in _thread_seconds().items()}
         own = spent.pop(threading.current_thread())
         costs.append(Cost(time.perf_counter() - started, own + max(spent.values(), default=0)))
-    return Cost(*map(statistics.median, zip(*costs[_WARM_UP:])))
+    return Cost(*map(statistics.median, zip(*costs[WARM_UP:])))
 
 
 def _thread_seconds() -> dict[threading.Thread, float]:

@@ -8,12 +8,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mxnet as mx
 import numpy as np
 
 from gluon_mp.base.console import print_result
+from gluon_mp.base.cuda_build import BULK_VARIABLE, POOL_STEP_VARIABLE, prepare_for
 from gluon_mp.base.launched import own_python
 from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
@@ -39,7 +40,7 @@ class Trial(NamedTuple):
     stock: bool = False  # GluonNLP's model and optimizer, on one GPU.
     gpus: int = 1  # The first so many of this process's.
     processes: int = 1
-    kvstore: str = "device"
+    kvstore: Any = "device"
 
     def command(self) -> list[str]:
         return [*own_python("gluon_mp.commands.doctor.trial"), json.dumps(self)]
@@ -47,9 +48,9 @@ class Trial(NamedTuple):
     def environment(self) -> dict[str, str]:
         if not self.stock:
             return dict(os.environ)
-        # GluonNLP gets MXNet's own fusion and bulks, and the memory pool that its manual advises.
+        # GluonNLP gets MXNet's own fusion and bulks, and the tightest pool for its fixed shapes.
         theirs = {name: value for name, value in os.environ.items() if name != "MXNET_USE_FUSION"}
-        return theirs | {"MXNET_EXEC_BULK_EXEC_MAX_NODE_TRAIN": "15"}
+        return theirs | {BULK_VARIABLE: "15", POOL_STEP_VARIABLE: "20"}
 
 
 class Outcome(NamedTuple):
@@ -76,11 +77,12 @@ def main(trial: Trial) -> None:
             _report(lambda: run.update(rows), free)
 
     gpus = ",".join(map(str, range(trial.gpus)))
-    flags = DeviceFlags(gpus=gpus, processes=trial.processes, kvstore=trial.kvstore)  # type: ignore[arg-type]
+    flags = DeviceFlags(gpus=gpus, processes=trial.processes, kvstore=trial.kvstore)
     if trial.stock:
         free = _free_bytes()
         _report(_stock_update(shape, trial.rows, trial.dtype), free)
     elif trial.gpus == 1:  # Its parent may be one of a job's workers, and this is not.
+        prepare_for(trial.dtype)
         (context,) = choose_contexts(flags)
         ours(Job(Workers(), [context], kernels=choose_kernels("auto", context, trial.dtype)))
     else:
