@@ -69,6 +69,8 @@ def choose_defaults() -> None:
 
 def prepare_for(dtype: str) -> None:
     """Call it before CUDA starts. MXNet itself asks for TF32 on every card that has it."""
+    if not driver():
+        return
     if dtype == "tf32":
         os.environ.pop(_TF32_VARIABLE, None)
     else:

@@ -7,6 +7,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import nd
 from mxnet.ndarray import NDArray
+from mxnet.optimizer import Adam
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
@@ -14,7 +15,6 @@ from gluon_mp.core.adam import LAMB, AdamW, Step, moments, next_steps, rule
 from gluon_mp.core.refusals import DIVERGING
 from gluon_mp.ops.kernels import Operator
 
-Adam = mx.optimizer.Adam
 _AT_ONCE = 50  # The most tensors that `multi_adamw_update` takes.
 # MXNet's test stubs, and one for matrices only.
 _NOT_GENERAL = {"test", "ccsgd", "groupadagrad"}

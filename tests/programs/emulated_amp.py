@@ -27,7 +27,7 @@ def with_float32_sums(operator):
 
 
 def emulate(setattr=setattr, setenv=os.environ.__setitem__):
-    setenv("MXNET_SAFE_ACCUMULATION", "0")  # So that a test's end undoes what the command sets.
+    setenv("MXNET_SAFE_ACCUMULATION", "1")
     for module, name in ADDING:
         setattr(module, name, with_float32_sums(getattr(module, name)))
     setattr(job, "choose_kernels", lambda name, _, dtype: choose_kernels(name, mx.gpu(), dtype))
