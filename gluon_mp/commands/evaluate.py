@@ -21,7 +21,7 @@ Flags = with_flags_of_all(
 def main(argv: Sequence[str]) -> None:
     given = from_words("evaluate", Flags, argv)
     flags = build(EvaluateFlags, given)
-    model = Opening(str(flags.model), flags.job(), flags.batch_size, must_be_trained=True)
+    model = Opening(str(flags.model), flags.job(), flags.batch_size)
     task, predictor = open_predictor(model, given.get("max_len"))
     metrics = predictor.evaluate_file(own_flags(task.evaluate_flags, given))
     undefined = [k for k, v in metrics.items() if isinstance(v, float) and not math.isfinite(v)]

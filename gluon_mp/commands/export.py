@@ -8,7 +8,9 @@ from typing import Literal
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.given import parse
+from gluon_mp.config.schema import at_least
 from gluon_mp.encoders import export
+from gluon_mp.encoders.params_source import Told, open_params
 from gluon_mp.encoders.source import open_stored
 
 _WRITERS = {
@@ -29,13 +31,28 @@ class Flags:
     """A new or empty folder."""
     format: Literal["transformers", "gluonnlp", "onnx", "mxnet"] = "transformers"
     """gluonnlp is model.params, for load_parameters. mxnet is for SymbolBlock.imports."""
+    labels: str | None = None
+    """Of a .params file: its classes or tags in order, as A,B,C."""
+    num_heads: int | None = None
+    """Of a .params file whose size is not that of a model with a name."""
+    bert_vocab: Path | None = None
+    """Of a .params file. Default: gluonnlp.vocab beside it, or else that of --bert_dataset."""
+    bert_dataset: str | None = None
+    """Of a .params file, as in GluonNLP's scripts. Its name says cased or uncased."""
+
+    def __post_init__(self) -> None:
+        at_least(self, 1, "num_heads")
+        given = [name for name in Told._fields if getattr(self, name, None)]
+        if given and not Path(self.model).is_file():
+            raise UserError(f"--{given[0]} describes a .params file, and {self.model} is no file.")
 
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("export_bert", argv, Flags)
     if flags.output.exists() and any(flags.output.iterdir()):
         raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
-    stored = open_stored(flags.model)
+    path = Path(flags.model)
+    stored = open_params(path, Told.of(vars(flags))) if path.is_file() else open_stored(flags.model)
     if stored.headed().new_head:
         log.warning(f"{flags.model} was saved before any update, so its head is random.")
     flags.output.mkdir(parents=True, exist_ok=True)

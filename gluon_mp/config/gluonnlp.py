@@ -33,8 +33,6 @@ _LEFT_OUT = {
         "save_checkpoint_prefix": "is not offered, as a run has a folder. Give --save_dir.",
     },
     "finetune_squad": {
-        "model_parameters": "is not offered here. Give a run folder or a Hugging Face model as "
-        "--bert_model, or an encoder's file as --pretrained_bert_parameters.",
         "uncased sentencepiece": "follows from the model. Choose that with --bert_model.",
         "debug": "is not offered. For a short trial, give --max_updates 10.",
     },

@@ -54,18 +54,26 @@ class Card:
         return cls(**shared, own=own)
 
 
-def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> list[int] | None:
-    """Where each of our labels is among a head's, or None if one is not there.
+def known_rows(ours: Sequence[str], theirs: Sequence[str]) -> list[int | None]:
+    """Where each of our labels is among a head's, or None for one that is not there.
 
     Letter case counts only where it tells labels apart. Data sets often give a named class by
     its number, so 0, 1 and so on stand for a head's labels in order, if they are as many.
     """
+    best: list[int | None] = [None] * len(ours)
     for spell in (str, str.casefold, lambda label: label.removeprefix("LABEL_")):
         places = {spell(label): place for place, label in enumerate(theirs)}
-        found = [places.get(spell(label), -1) for label in ours]
-        if len(places) == len(theirs) and len(set(found) - {-1}) == len(ours):
-            return found
+        found = [places.get(spell(label)) for label in ours]
+        is_clear = len(places) == len(theirs) and len(set(map(spell, ours))) == len(ours)
+        if is_clear and found.count(None) < best.count(None):
+            best = found
     numbers = set(map(str, range(len(theirs))))
-    if set(ours) == numbers and not any(label.isdigit() for label in theirs):
+    if None in best and set(ours) == numbers and not any(label.isdigit() for label in theirs):
         return list(map(int, ours))
-    return None
+    return best
+
+
+def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> list[int] | None:
+    """The rows, if the head knows all our labels."""
+    rows = [row for row in known_rows(ours, theirs) if row is not None]
+    return rows if len(rows) == len(ours) else None

@@ -6,12 +6,10 @@ from typing import Any
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import Values
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Tokenise, cached_corpus
 from gluon_mp.encoders.start import Start
-from gluon_mp.models.bert_heads import Head
 from gluon_mp.training.config import Command
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Description, Task
@@ -37,18 +35,8 @@ def _layers(demo: Values, given: Values) -> list[Values]:
 class FineTuningTask(Task):
     """The part of a task that does not depend on what the head is for. It needs `splits` first."""
 
-    def __init__(
-        self,
-        flags: Any,
-        job: Job,
-        folder: RunFolder,
-        head: Head,
-        classes: list[str] | None,
-        own: dict[str, Any],
-    ) -> None:
-        max_len, batch_size = flags.data.max_len, flags.validation.dev_batch_size
-        self._start = Start(flags.model, flags.update, max_len, job, folder, flags.gluonnlp)
-        self._model = self._start.place(head, classes, own, batch_size)
+    def __init__(self, flags: Any, start: Start, folder: RunFolder, own: dict[str, Any]) -> None:
+        self._start, self._model = start, start.place(own, flags.validation.dev_batch_size)
         self._round_to = flags.gluonnlp.round_to
         self.net, self.optimizer = self._model.net, self._start.optimizer
         self.schedule = self._start.schedule
@@ -58,8 +46,8 @@ class FineTuningTask(Task):
                 raise UserError(
                     f"--only_inference would score a random head, as {self._start.name} has no "
                     "trained one for this data. To score a trained model, run: gluon-mp evaluate "
-                    "--model RUN_FOLDER --input FILE. For the weights of GluonNLP's classifier, "
-                    "give finetune_bert --model_parameters."
+                    "--model RUN_FOLDER --input FILE. For a .params file of GluonNLP, give "
+                    "--model_parameters."
                 )
             log.warning("Nothing is trained and the head is random, so the scores mean nothing.")
 
@@ -71,7 +59,7 @@ class FineTuningTask(Task):
         self.lengths, self.sizes = self._corpus.first.lengths, self._corpus.sizes
 
     def _description(self, score: str, notes: list[str]) -> Description:
-        notes = [f"Model: {self._start.name}", *notes]
+        notes = [f"Model: {self._start.origin}", *notes]
         notes += [f"{reason}: {count:,}" for reason, count in self._corpus.counts.items()]
         if self._round_to:
             notes.append(

@@ -57,28 +57,37 @@ class ScoringFlags:
 
 
 @dataclass(frozen=True)
-class EncoderParamsFlags:
-    """For files and command lines from GluonNLP."""
+class ParamsFlags:
+    """For files from GluonNLP."""
 
-    pretrained_bert_parameters: Path | None = None
-    """Start from an encoder's .params file."""
+    model_parameters: Path | None = None
+    """Start from this .params file, with its head. Its sizes are the model's."""
     bert_vocab: Path | None = None
-    """Their vocabulary. Default: gluonnlp.vocab beside them, or else that of --bert_dataset."""
-    round_to: Free[int | None] = None
-    """No effect: each piece of a batch is as long as its longest row."""
-
-    @property
-    def classifier(self) -> Path | None:
-        return None
+    """Its vocabulary. Default: gluonnlp.vocab beside it, or else that of --bert_dataset."""
 
 
 @dataclass(frozen=True)
-class GluonNLPFlags(EncoderParamsFlags):
+class GluonNLPFlags(ParamsFlags):
     """For files and command lines from GluonNLP."""
 
-    model_parameters: Path | None = None
-    """Start from a fine-tuned classifier's .params file."""
+    pretrained_bert_parameters: Path | None = None
+    """Start from the encoder in this .params file."""
+    num_heads: int | None = None
+    """The attention heads of a .params file whose size is not that of a model with a name."""
+    round_to: Free[int | None] = None
+    """No effect: each piece of a batch is as long as its longest row."""
 
-    @property
-    def classifier(self) -> Path | None:
-        return self.model_parameters
+    def __post_init__(self) -> None:
+        at_least(self, 1, "num_heads")
+        if self.model_parameters and self.pretrained_bert_parameters:
+            raise UserError("Give --model_parameters or --pretrained_bert_parameters, not both.")
+        if self.num_heads and not (self.model_parameters or self.pretrained_bert_parameters):
+            raise UserError("--num_heads describes a .params file, so it needs --model_parameters.")
+
+
+@dataclass(frozen=True)
+class LabelledFlags(GluonNLPFlags):
+    """For files and command lines from GluonNLP."""
+
+    labels: str | None = None
+    """A,B,C: the classes or tags of --model_parameters, in order. Without that, the run's."""

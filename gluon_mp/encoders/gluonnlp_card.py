@@ -46,7 +46,7 @@ def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> 
     code = "\n".join(lines)
     return (
         "# A model for GluonNLP 0.10\n\n"
-        f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own vocabularies give "
+        f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own may give "
         f"the tokens other ids.\n\n```python\n{code}\n```\n\n"
         f"`logits` takes a text or a pair, and gives {_OUTPUTS[card.head]}\n"
     )

@@ -1,8 +1,10 @@
 """What a new run keeps of the head that its model came with."""
 
+from collections.abc import Sequence
+
 from gluon_mp.base.console import log
 from gluon_mp.base.formats import Tensors
-from gluon_mp.encoders.card import Card, match_labels
+from gluon_mp.encoders.card import Card, known_rows
 from gluon_mp.encoders.source import Stored
 
 _PURPOSES = {
@@ -15,33 +17,65 @@ _PURPOSES = {
 }
 
 
-def inherit(stored: Stored, ours: Card) -> Tensors:
-    """The stored weights, without a last layer that was trained for something else."""
+def with_known(ours: Sequence[str], known: Sequence[str]) -> list[str]:
+    """The known labels in their places, in our spelling, and then our new ones.
+
+    >>> with_known(["cat", "eel"], ["DOG", "CAT"])
+    ['DOG', 'cat', 'eel']
+    """
+    rows = known_rows(ours, known)
+    spelling = dict(zip(rows, ours))
+    new = [label for label, row in zip(ours, rows) if row is None]
+    return [spelling.get(row, label) for row, label in enumerate(known)] + new
+
+
+def inherited_classes(stored: Stored, head: str, ours: Sequence[str]) -> list[str]:
+    """A head that knows none of our labels was trained for something else."""
+    theirs = stored.card
+    known = theirs.classes if theirs and theirs.head == head and not theirs.new_head else None
+    return with_known(ours, known) if known and set(known_rows(ours, known)) - {None} else [*ours]
+
+
+def inherit(stored: Stored, ours: Card, drawn: Tensors) -> tuple[Tensors, bool]:
+    """The stored weights over those `drawn`, and whether any of the head is still random."""
     name, theirs = stored.name, stored.card
+    for layer in ("pooler", "next_sentence"):
+        if f"{layer}.bias" in drawn.keys() - stored.weights.keys():
+            log.info(f"{name} has no {layer} layer, so that starts at random.")
     last = {key: values for key, values in stored.weights.items() if key.startswith("head.")}
-    below = {key: values for key, values in stored.weights.items() if key not in last}
+    weights = drawn | {key: values for key, values in stored.weights.items() if key not in last}
     if theirs is None or theirs.new_head or (theirs.head == "words" and ours.head != "words"):
         reason = f"{name} has no trained head for this task"
     elif theirs.head != ours.head:
         reason = f"{name} gives {_PURPOSES[theirs.head]}, not {_PURPOSES[ours.head]}"
     elif not (ours.classes and theirs.classes):
         log.info(f"The trained head of {name} is kept.")
-        return stored.weights
-    elif rows := match_labels(ours.classes, theirs.classes):
-        pairs = [(label, theirs.classes[row]) for label, row in zip(ours.classes, rows)]
-        renamed = [f"{label} is its {old}" for label, old in pairs if label != old]
-        unused = [label for row, label in enumerate(theirs.classes) if row not in rows]
+        return weights | last, False
+    elif set(rows := known_rows(ours.classes, theirs.classes)) - {None}:
+        kept = {place: row for place, row in enumerate(rows) if row is not None}
+        for key, values in last.items():
+            weights[key][list(kept)] = values[list(kept.values())]
         log.info(
-            f"The trained head of {name} is kept"
-            + f", without {_some(unused)}" * bool(unused)
-            + f": {_some(renamed)}" * bool(renamed)
-            + "."
+            f"The trained head of {name} is kept{_changes(ours.classes, theirs.classes, kept)}."
         )
-        return below | {key: values[rows] for key, values in last.items()}
+        return weights, None in rows
     else:
         reason = f"{name} has the labels {_some(theirs.classes)}, not {_some(ours.classes)}"
     log.info(f"The head is new, and starts at random: {reason}.")
-    return below
+    return weights, True
+
+
+def _changes(ours: list[str], theirs: list[str], kept: dict[int, int]) -> str:
+    renamed = [
+        f"{ours[at]} is its {theirs[row]}" for at, row in kept.items() if ours[at] != theirs[row]
+    ]
+    dropped = [theirs[row] for row in sorted(set(range(len(theirs))) - set(kept.values()))]
+    new = [label for at, label in enumerate(ours) if at not in kept]
+    return (
+        f", without {_some(dropped)}" * bool(dropped)
+        + f": {_some(renamed)}" * bool(renamed)
+        + f". New, and so random at first: {_some(new)}" * bool(new)
+    )
 
 
 def _some(names: list[str]) -> str:

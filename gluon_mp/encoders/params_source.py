@@ -1,9 +1,10 @@
 """Opening a `.params` file of GluonNLP. What it does not say is asked for, and never guessed."""
 
+import csv
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tokenizers
 
@@ -40,6 +41,16 @@ class Told(NamedTuple):
     bert_model: str = "bert_12_768_12"
     bert_dataset: str | None = None
 
+    @classmethod
+    def of(cls, flags: dict[str, Any]) -> "Told":
+        """A label that has a comma stands in double quotes."""
+        told = cls(**{name: flags[name] for name in cls._fields if name in flags})
+        (row,) = csv.reader([flags.get("labels") or ""], skipinitialspace=True)
+        labels = [label.strip() for label in row]
+        if len(set(labels) - {""}) < len(labels):
+            raise UserError("--labels must name each label once, as in --labels A,B,C.")
+        return told._replace(labels=labels)
+
 
 def open_params(
     path: Path, told: Told, wanted: Head | None = None, evident: Sequence[str] = ()
@@ -61,6 +72,8 @@ def open_params(
     classes = None
     if head in ("classes", "multi", "tags"):
         classes = _labels(saved, told, evident) if wanted in (None, head) else None
+    elif told.labels and wanted in (None, head):
+        raise UserError(f"{path} has no classes or tags, so drop --labels.")
     config, _, settings = stored.definition
     own = {"pairs": "next_sentence.bias" in stored.weights} if head == "words" else {}
     card = stored.card or Card(config, settings, head, None, architecture(config).room, own)
@@ -158,12 +171,12 @@ def _labels(saved: Saved, told: Told, evident: Sequence[str]) -> list[str]:
     labels, kind = list(told.labels), "tags" if saved.head == "tags" else "classes"
     if not labels and len(evident) == saved.outputs:
         return list(evident)
-    if len(set(labels) - {""}) != saved.outputs or len(labels) != saved.outputs:
+    if len(labels) != saved.outputs:
         source = "tag_vocab.idx_to_token, with its X" if kind == "tags" else "its training script"
         raise UserError(
             f"{saved.path} has {saved.outputs:,} {kind}, and does not say which is which. Name "
-            f"each once in --labels A,B,C, in the order of {source}."
-            + f" --labels has {len(set(labels) - {''}):,}."
+            f"them in --labels A,B,C, in the order of {source}."
+            + f" --labels has {len(labels):,}."
             * bool(labels)
         )
     return labels

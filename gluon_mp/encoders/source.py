@@ -107,8 +107,8 @@ def definition_of_run(folder: Path, run: dict[str, Any]) -> Definition:
     return Definition(run["model"]["config"], data.decode(), run["model"]["tokenizer_config"])
 
 
-def open_stored(name: str, definition: Definition | None = None) -> Stored:
-    definition = definition or read_definition(name)
+def open_stored(name: str) -> Stored:
+    definition = read_definition(name)
     if is_run(name):
         run = read_run(Path(name))
         card, (weights, best) = Card.read(run["model"]), read_best(Path(name), run)

@@ -10,7 +10,6 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.bert_config import Config
 from gluon_mp.interop.bert_names import encoder_names, head_names, optional_names
-from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json  # noqa: F401
 from gluon_mp.models.bert import Architecture
 from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes, read_params

@@ -52,7 +52,7 @@ def find_vocabulary(params: Path, given: Path | None, dataset: str | None) -> Vo
     """That of a .params file: the given one, the one beside it, or GluonNLP's download."""
     path = given or params.with_name(VOCABULARY_FILE)
     if given or path.exists():
-        return _parse(path.read_bytes(), str(path))
+        return read_vocabulary(path)
     cure = f"Give the vocabulary of {params} with --bert_vocab, as vocab.to_json() writes it."
     if dataset is None:
         raise UserError(cure)
@@ -60,6 +60,10 @@ def find_vocabulary(params: Path, given: Path | None, dataset: str | None) -> Vo
     with downloading(source, folder, cure):
         text = mxnet_private.download_vocabulary(dataset, folder).to_json()
     return _parse(text, source)
+
+
+def read_vocabulary(path: Path) -> Vocabulary:
+    return _parse(path.read_bytes(), str(path))
 
 
 def _parse(text: str | bytes, source: str) -> Vocabulary:

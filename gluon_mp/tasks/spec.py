@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.source import no_trained_head, open_stored
@@ -20,15 +19,12 @@ class Opening:
     name: str
     job: Job
     batch_size: int
-    must_be_trained: bool = False  # Or a head that is still random gets only a warning.
 
     @functools.cached_property
     def encoder(self) -> Model:
         stored = open_stored(self.name)
         if stored.headed().new_head:
-            if self.must_be_trained:
-                raise no_trained_head(self.name)
-            log.warning(f"{self.name} was saved before any update, so its head is random.")
+            raise no_trained_head(self.name)
         return stored.place(self.job, self.batch_size)
 
 

@@ -127,10 +127,11 @@ def test_mxnet_alone_runs_every_head_at_any_shape(run):
         assert_same_logits(logits, our_results(folder, [*itertools.chain(*batches)])[1])
 
 
-def test_the_manuals_examples_agree(run):
-    shutil.copytree(run.reference("bert"), "runs/reviews")
-    run("export_bert --model runs/reviews --format mxnet --output served")
+def test_the_manuals_example_gives_our_labels(run):
+    run(f"export_bert --model {run.reference('bert')} --format onnx --output onnx")
     names = {}
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S):
-        exec(block, names)
-    assert names["labels"][-1] == names["answer"].label
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1], names)
+    answers = gluon_mp.load(run.reference("bert")).predict(
+        ["Arrived broken.", "Works as described."]
+    )
+    assert names["labels"] == [answer.label for answer in answers]

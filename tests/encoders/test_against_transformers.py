@@ -24,6 +24,7 @@ from support.encoders import (
     write_definition,
     write_json,
 )
+from support.gluonnlp_files import CASED, Theirs
 
 pytestmark = pytest.mark.hub
 MAX_LEN = 32
@@ -144,3 +145,12 @@ def test_token_ids(run):
         return Tokenizer(definition, MAX_LEN, settings).encode(ROWS).ids
 
     assert [name for name in theirs if ours(name) != theirs[name]] == []
+
+
+def test_a_model_from_gluonnlp_keeps_its_tokenizer_in_transformers(run):
+    Theirs("classes", tokens=CASED)
+    run("export_bert --model theirs.params --num_heads 4 --labels a,b,c --output out")
+    theirs = ask_transformers("logits", {"out": "classes"})["out"]
+    ids, logits = our_results("out", ROWS, MAX_LEN)
+    assert ids == theirs["ids"] and theirs["labels"] == ["a", "b", "c"]
+    assert_same_logits(logits, theirs["logits"])

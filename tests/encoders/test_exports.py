@@ -92,8 +92,8 @@ def test_an_export_remembers_that_its_head_is_random(run, reviews, form):
     source = run.reference("bert", "--max_updates 0")
     run(f"export_bert --model {source} --format {form} --output first")
     assert "head is random" in run("export_bert --model first --output second").err
-    for model in ("first", "second"):
-        out, err = run(f"evaluate --model {model} --input {reviews}/valid.tsv", 2)
+    for command in ("evaluate --model first", "predict --model second"):
+        out, err = run(f"{command} --input {reviews}/valid.tsv", 2)
         assert "no trained head" in err and not out
 
 

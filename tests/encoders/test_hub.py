@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +14,7 @@ import pytest
 
 from gluon_mp.encoders.source import open_stored
 
+from support.commands import events
 from support.models import assert_close
 from support.pretrained import random_weights, write_model
 
@@ -131,7 +133,10 @@ def test_files_of_two_commits_are_not_mixed(hub):
 
 
 def test_a_run_records_its_commit_and_resumes_without_the_hub(run, hub, tmp_path):
-    flags = "--bert_model some/model --epochs 2 --checkpoint_interval 2"
-    run.train("bert", f"{flags} --save_dir whole")
-    recorded = json.loads(Path("whole/run.json").read_text())["model"]["config"]["hub_model"]
+    assert f"Model: some/model@{NEW}" in run.train("bert", "--bert_model some/model").err
+    shutil.rmtree(tmp_path / "cache")
+    hub.status, asked = lambda *_: 503, len(hub.requests)
+    run.train("bert", "--bert_model some/model --epochs 2 --resume")
+    assert len(events("run", "valid")) == 2 and len(hub.requests) == asked
+    recorded = json.loads(Path("run/run.json").read_text())["model"]["config"]["hub_model"]
     assert recorded == f"some/model@{NEW}"

@@ -31,17 +31,46 @@ def test_a_trained_model_goes_on_from_its_own_score(run, task, form):
 
 
 @pytest.mark.parametrize(
-    ("theirs", "rows", "said"),
+    ("theirs", "flags", "rows", "said"),
     [
-        (["good", "bad"], [1, 0], "is kept."),
-        (["GOOD", "so-so", "BAD"], [2, 0], "without so-so: bad is its BAD, good is its GOOD."),
+        ("good bad", "", {"good": 0, "bad": 1}, "is kept."),
+        ("GOOD so-so BAD", "", {"good": 0, "so-so": 1, "bad": 2}, ": good is its GOOD, bad is"),
+        ("so-so good", "", {"so-so": 0, "good": 1, "bad": None}, "random at first: bad."),
+        ("good so-so bad", "--labels bad", {"bad": 2, "good": 0}, "without so-so."),
     ],
 )
-def test_the_heads_rows_follow_their_labels(run, theirs, rows, said):
-    before = open_stored(str(write_headed(Path("model"), classes=theirs))).weights
-    assert said in run.train("bert", "--bert_model model --max_updates 0").err
-    kept = {name: before[name][rows] for name in ("head.weight", "head.bias")}
-    assert_close(open_stored("run").weights, before | kept, 0)
+def test_known_classes_keep_their_rows_and_new_ones_are_named(run, theirs, flags, rows, said):
+    write_headed(Path("model"), classes=theirs.split())
+    assert said in run.train("bert", f"--bert_model model --max_updates 0 {flags}").err
+    assert_rows(rows)
+
+
+def assert_rows(rows):
+    before, after = open_stored("model"), open_stored("run")
+    assert after.card.classes == list(rows) and after.card.new_head == (None in rows.values())
+    for name in ("head.weight", "head.bias"):
+        old, new = before.weights.pop(name), after.weights.pop(name)
+        for found, row in zip(new, rows.values()):
+            assert abs(found).max() < 0.1 if row is None else (found == old[row]).all()
+    assert_close(after.weights, before.weights, 0)
+
+
+def test_several_labels_keep_their_rows(run):
+    write_headed(Path("model"), head="multi")
+    Path("rows.tsv").write_text("text\tlabels\ncat\tc,d\ndog\ta\n")
+    flags = "--train rows.tsv --valid rows.tsv --label_type multi --max_updates 0 --save_dir run"
+    run(f"finetune_bert {flags} --bert_model model --reports")
+    assert_rows({"a": 0, "b": 1, "c": 2, "d": None})
+
+
+def test_known_tags_keep_their_rows_and_are_scored_though_training_lacks_them(run):
+    write_headed(Path("model"), head="tags")
+    Path("train.conll").write_text("cat B-Y\ndog O\n")
+    Path("valid.conll").write_text("cat B-X\nfilm I-X\ndog O\n")
+    flags = "--train train.conll --valid valid.conll --max_updates 0 --save_dir run"
+    said = run(f"finetune_tagger {flags} --bert_model model --reports").err
+    assert "random at first: B-Y." in said and "the model lacks" not in said
+    assert_rows({"O": 0, "B-X": 1, "I-X": 2, "B-Y": None})
 
 
 @pytest.mark.parametrize(
@@ -59,8 +88,9 @@ def test_a_new_head_is_announced_and_never_scored_as_trained(run, reviews, head,
     said = run.train("bert", "--bert_model model --max_updates 0").err
     assert f"The head is new, and starts at random: {reason}." in said
     assert not np.any(open_stored("run").weights["head.bias"])
-    refused = run(f"evaluate --model run --input {reviews}/valid.tsv", 2)
-    assert "no trained head" in refused.err and not refused.out
+    for command in ("evaluate", "predict"):
+        refused = run(f"{command} --model run --input {reviews}/valid.tsv", 2)
+        assert "no trained head" in refused.err and not refused.out
     assert "head is random" in run("export_bert --model run --output exported").err
 
 

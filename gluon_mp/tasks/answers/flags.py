@@ -7,7 +7,7 @@ from gluon_mp.config.schema import Free, at_least
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
     FINE_TUNING_UPDATE,
-    EncoderParamsFlags,
+    GluonNLPFlags,
     ModelFlags,
     ScoringFlags,
 )
@@ -45,7 +45,7 @@ class SpanFlags:
 
 
 @dataclass(frozen=True)
-class TheirFlags(EncoderParamsFlags):
+class TheirFlags(GluonNLPFlags):
     """For files and command lines from GluonNLP."""
 
     n_best_size: Free[int | None] = None

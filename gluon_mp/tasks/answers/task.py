@@ -12,6 +12,7 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
+from gluon_mp.encoders.start import Start
 from gluon_mp.models.bert_heads import span_loss
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -71,7 +72,9 @@ class AnswersTask(FineTuningTask):
         name = " and ".join(map(str, data.train)) or "Training"
         notes = _check(self.splits, name, data, choosing.version_2)
         own = {"windowing": asdict(windowing), "choosing": asdict(choosing)}
-        super().__init__(flags, job, folder, "answers", None, own)
+        start = Start(flags, job, folder)
+        start.open("answers")
+        super().__init__(flags, start, folder, own)
         self._answerer = Answerer(self._model, windowing, choosing)
         self._load_corpus(self._tokenise, own["windowing"])
         if _WITH_ANSWER not in self._corpus.counts:

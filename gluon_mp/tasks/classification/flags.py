@@ -11,7 +11,7 @@ from gluon_mp.data.flags import TableFlags
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
     FINE_TUNING_UPDATE,
-    GluonNLPFlags,
+    LabelledFlags,
     ModelFlags,
     ScoringFlags,
 )
@@ -73,4 +73,4 @@ class Flags:
     run: RunFlags = FINE_TUNING_RUN
     validation: ValidationFlags = ValidationFlags()
     devices: DeviceFlags = DeviceFlags()
-    gluonnlp: GluonNLPFlags = GluonNLPFlags()
+    gluonnlp: LabelledFlags = LabelledFlags()

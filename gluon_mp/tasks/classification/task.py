@@ -12,7 +12,9 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.finetuning import FineTuningTask
-from gluon_mp.interop import bert_params as gluonnlp_params
+from gluon_mp.encoders.start import Start
+from gluon_mp.interop.bert_params import export_params
+from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json
 from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import get_weights, set_weights, write_params
 from gluon_mp.ops.arrays import Array
@@ -34,6 +36,10 @@ class ClassificationTask(FineTuningTask):
         self._flags, self._job, reader = flags, job, TableReader(flags.data)
         self.splits = reader.splits(flags, folder.keeps_texts_apart)
         labels, columns, self._glue = reader.labels, reader.whole.columns, reader.task
+        head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
+        start = Start(flags, job, folder)
+        classes = start.open(head, labels.classes or (), glue=bool(self._glue))
+        labels = labels._replace(classes=classes or None)
         # Of all sets, as a bad label should not wait for an epoch.
         targets = [labels.targets(examples) for examples in self.splits.every_set]
         self._labels, self._targets = labels, np.concatenate(targets[: len(self.splits.train)])
@@ -48,9 +54,9 @@ class ClassificationTask(FineTuningTask):
             flags.validation.positive_label,
             self._scale,
         )
-        head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
-        super().__init__(flags, job, folder, head, labels.classes, asdict(own))
+        super().__init__(flags, start, folder, asdict(own))
         self._classifier = Classifier(self._model)
+        self._tokens = start.gluonnlp_tokens() if self._glue else []
         if not (folder.resumed() or self._model.card.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
         self._load_corpus(self._tokenise)
@@ -127,9 +133,8 @@ class ClassificationTask(FineTuningTask):
         return self._scale.apply(self._classifier.outputs(examples.texts)[0])
 
     def _write_params(self, path: Path) -> None:
-        weights, start = get_weights(self.net), self._start
-        theirs = gluonnlp_params.export_params(weights, self.net.shape, start.tokens, start.ids)
-        write_params(path, theirs)
+        weights, ids = get_weights(self.net), self._start.tokenizer.vocabulary()
+        write_params(path, export_params(weights, self.net.shape, self._tokens, ids))
 
     def _describe(self, whole: Examples) -> Description:
         labels, others = self._labels, self.splits.every_set[len(self.splits.train) :]
@@ -149,6 +154,6 @@ class ClassificationTask(FineTuningTask):
         described.settings["label_type"] = labels.kind
         if self._glue:
             described.log_file = f"log_{self._glue.name}.txt"
-            vocabulary = gluonnlp_params.vocabulary_json(self._start.tokens, self.net.shape.family)
-            described.files[gluonnlp_params.VOCABULARY_FILE] = vocabulary
+            family, settings = self.net.shape.family, self._model.card.tokenizer_config
+            described.files[VOCABULARY_FILE] = vocabulary_json(self._tokens, family, settings)
         return replace(described, lower_is_better=self._scoring.lower_is_better)

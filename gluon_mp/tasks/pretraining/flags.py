@@ -8,7 +8,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, Values, at_least, at_most
-from gluon_mp.encoders.flags import ModelFlags
+from gluon_mp.encoders.flags import ModelFlags, ParamsFlags
 from gluon_mp.training.flags import RunFlags, SourceFlags, UpdateFlags
 
 
@@ -71,7 +71,7 @@ class ScratchFlags:
     num_units: int | None = None
     """In place of the size's. The feed-forward layers have four times as many."""
     num_heads: int | None = None
-    """Default: one for each 64 units."""
+    """Default: one for each 64 units. Also those of --model_parameters."""
     vocab: Path | None = None
     """A WordPiece vocab.txt. Without it or --bert_model, one is learnt from --train."""
     vocab_size: int | None = None
@@ -86,6 +86,7 @@ class ScratchFlags:
         at_most(self, 4096, "num_units")
         at_most(self, 1_000_000, "vocab_size")
         given = [flag.name for flag in fields(self) if getattr(self, flag.name)]
+        given = [name for name in given if name != "num_heads"]
         if given and not self.from_scratch:
             raise UserError(f"--{given[0]} describes a new model, so it needs --from_scratch.")
         if self.vocab and self.vocab_size:
@@ -123,7 +124,16 @@ class Flags:
     update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="adamw", lr=1e-4)
     run: RunFlags = RunFlags(save_dir=Path("ckpt_dir"))
     devices: DeviceFlags = DeviceFlags()
+    params: ParamsFlags = ParamsFlags()
     gluonnlp: Free[GluonNLPFlags] = GluonNLPFlags()
+
+    def __post_init__(self) -> None:
+        if self.scratch.from_scratch and self.params.model_parameters:
+            raise UserError("Give --from_scratch or --model_parameters, not both.")
+        if self.scratch.num_heads and not (
+            self.scratch.from_scratch or self.params.model_parameters
+        ):
+            raise UserError("--num_heads needs --from_scratch or --model_parameters.")
 
 
 _DEMO = {"max_len": 16, "epochs": 6}
@@ -132,7 +142,7 @@ _DEMO_MODEL = {"from_scratch": True, "size": "tiny", "num_units": 64, "num_heads
 
 def layers(given: Values) -> list[Values]:
     """A model from scratch that is like no other has an empty `bert_model`."""
-    has_model = any(map(given.get, ("bert_model", "model", "pretrained")))
+    has_model = any(map(given.get, ("bert_model", "model", "pretrained", "model_parameters")))
     if has_model and any(map(given.get, ("vocab", "vocab_size", "cased"))):
         raise UserError(
             "--bert_model brings its vocabulary, so --vocab, --vocab_size and --cased have no "

@@ -35,7 +35,8 @@ class PretrainingTask(Task):
         train, valid = _find_documents(data, apart)
         whole = replace(train[0], files=[path for part in train for path in part.files])
         scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
-        start = Start(flags.start, flags.update, data.max_len, job, folder, scratch=scratch)
+        start = Start(flags, job, folder, scratch)
+        start.open("words")
         if recipe.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
             raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
         vocabulary = Vocabulary(start.tokenizer)
@@ -57,7 +58,7 @@ class PretrainingTask(Task):
                 "--encoding, choose a model for this language, or let --from_scratch learn a "
                 "vocabulary."
             )
-        model = start.place("words", None, recipe.record(), data.dev_batch_size)
+        model = start.place(recipe.record(), data.dev_batch_size)
         self.net, self.optimizer, self.schedule = model.net, start.optimizer, start.schedule
         self.lengths = np.concatenate([part.lengths for part in self._train])
         self.sizes = [len(part.lengths) for part in self._train]
@@ -126,7 +127,7 @@ class PretrainingTask(Task):
         tokens = sum(len(stream.ids) for stream in streams) - documents
         rows = sum(len(part.lengths) for part in self.splits.valid.values())
         files = sum(len(part.files) for part in valid.values())
-        origin = start.name
+        origin = start.origin
         if self._flags.scratch.from_scratch:
             origin = "from scratch" + f", like {start.name}" * bool(start.name)
         first = self._train[0].draw(0, self._flags.update.seed, 0)

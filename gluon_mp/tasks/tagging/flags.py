@@ -7,7 +7,7 @@ from gluon_mp.config.schema import Free, at_least
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
     FINE_TUNING_UPDATE,
-    EncoderParamsFlags,
+    LabelledFlags,
     ModelFlags,
     ScoringFlags,
 )
@@ -51,4 +51,4 @@ class Flags:
     run: RunFlags = replace(FINE_TUNING_RUN, epochs=4)
     validation: ScoringFlags = ScoringFlags()
     devices: DeviceFlags = DeviceFlags()
-    gluonnlp: EncoderParamsFlags = EncoderParamsFlags()
+    gluonnlp: LabelledFlags = LabelledFlags()

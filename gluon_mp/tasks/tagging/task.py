@@ -13,6 +13,7 @@ from gluon_mp.data.flags import listed
 from gluon_mp.data.results import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
+from gluon_mp.encoders.start import Start
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -30,8 +31,8 @@ from gluon_mp.training.task import Batch, Metrics, Review, Scored
 class SentenceReader(Reader):
     unit, test_file = "sentence", "test_predictions.conll"
 
-    def __init__(self, data: DataFlags) -> None:
-        self._data, self._named = data, listed(data.tag_names)
+    def __init__(self, data: DataFlags, start: Start) -> None:
+        self._data, self._named, self._start = data, listed(data.tag_names), start
         self.choice = Choice(data.word_column, data.tag_column, data.tag_names)
         self.tags: list[str] = []
 
@@ -39,7 +40,8 @@ class SentenceReader(Reader):
         return read_sentences(path, self._data.encoding, self.choice)
 
     def learn_from(self, train: list[Sentences]) -> None:
-        self.tags = find_tags(_joined(train), self._named)
+        tags = find_tags(_joined(train), self._named)
+        self.tags = self._start.open("tags", tags, fixed=bool(self._named))
         self.choice = self.choice._replace(width=train[0].width)
 
     def scored(self, path: Path, is_test: bool) -> Sentences:
@@ -70,7 +72,8 @@ def _joined(train: list[Sentences]) -> Sentences:
 
 class TaggingTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        reader = SentenceReader(flags.data)
+        start = Start(flags, job, folder)
+        reader = SentenceReader(flags.data, start)
         if flags.data.is_demo:
             self.splits = Splits.built_in(reader, *demonstration())
         else:
@@ -78,7 +81,7 @@ class TaggingTask(FineTuningTask):
                 reader, flags.data, flags.update.seed, folder.keeps_texts_apart
             )
         tags, own = reader.tags, {"columns": reader.choice._asdict()}
-        super().__init__(flags, job, folder, "tags", tags, own)
+        super().__init__(flags, start, folder, own)
         self._tagger = Tagger(self._model)
         self._load_corpus(self._tokenise, tags)
         score = "f1" if self._tagger.by_entity else "accuracy"
