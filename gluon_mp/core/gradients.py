@@ -26,8 +26,11 @@ class Bucket(NamedTuple):
     views: dict[int, list[NDArray]]  # By the parameter's index.
 
 
-def make_buckets(params: Sequence[Parameter]) -> list[Bucket]:
-    """Of neighbours, whose gradients are ready at about the same time. Large ones stay alone."""
+def make_buckets(params: Sequence[Parameter], shared: Sequence[Bucket] = ()) -> list[Bucket]:
+    """Of neighbours, whose gradients are ready at about the same time. Large ones stay alone.
+
+    A lane's may take the memory of the `shared` buckets.
+    """
     contexts = params[0].list_ctx()
     capacity = BUCKET["gpu" if contexts[0].device_type == "gpu" else "cpu"]
     groups: list[dict[int, slice]] = []
@@ -42,24 +45,27 @@ def make_buckets(params: Sequence[Parameter]) -> list[Bucket]:
         groups[-1][index] = slice(end, end + size)
         end += size + -size % _ALIGNMENT
 
-    def bucket(places: dict[int, slice]) -> Bucket:
+    def bucket(number: int, places: dict[int, slice]) -> Bucket:
         last = max(places)
         dtype = params[last].list_data()[0].dtype
-        arrays = [nd.zeros(places[last].stop, context, dtype) for context in contexts]
+        if shared:
+            arrays = [mxnet_private.alias_on(shared[number].arrays[0], contexts[0])]
+        else:
+            arrays = [nd.zeros(places[last].stop, context, dtype) for context in contexts]
         views = {
             index: [array[place].reshape(params[index].shape) for array in arrays]
             for index, place in places.items()
         }
         return Bucket(arrays, views)
 
-    return [bucket(places) for places in groups if len(places) > 1]
+    return [bucket(*one) for one in enumerate(places for places in groups if len(places) > 1)]
 
 
 class Order(NamedTuple):
     """That gradients are added in the fixed tree, so that their sum has the same bits anywhere."""
 
     adds_whole: bool = False  # The operators finish a gradient before they add it to another.
-    lanes: Sequence[Sequence[Parameter]] = ()  # Further branches of the only context.
+    lanes: Sequence[Sequence[Parameter]] = ()  # They make the passes for the only context.
 
 
 class _Block(NamedTuple):
@@ -153,7 +159,15 @@ class Gradients:
     ) -> None:
         self._params, self._buckets, self._order = params, buckets, order
         adds_whole, lanes = order or Order()
-        self._lanes = [Gradients(twins, make_buckets(twins), Order(adds_whole)) for twins in lanes]
+        self._lanes: list[Gradients] = []
+        for twins in lanes:
+            is_first = not self._lanes  # It leaves its gradients where the Trainer looks for them.
+            for param, twin in zip(params, twins):
+                if is_first and param.grad_req != "null":
+                    alias = mxnet_private.alias_on(param.list_grad()[0], twin.list_ctx()[0])
+                    mxnet_private.set_gradients(twin, [alias])
+            own = make_buckets(twins, buckets if is_first else ())
+            self._lanes.append(Gradients(twins, own, Order(adds_whole)))
         self._seen: list[list[NDArray] | None] = []
         self.replicas: dict[mx.Context, Replica] = {}
 
@@ -167,17 +181,20 @@ class Gradients:
         for lane in self._lanes:
             lane.begin(passes)
             self.replicas |= lane.replicas
+            nd.waitall()  # The engine does not know what memory a lane shares.
         for context, replica in self.replicas.items():
             replica.reset(passes.get(context, 0) if self._order else 0)
 
     def complete(self) -> None:
-        """Leave each context's sum in its gradients, with those of its lanes."""
-        for replica in self.replicas.values():
+        """Leave each context's sum in its gradients."""
+        replicas = list(self.replicas.values())
+        for replica in replicas[bool(self._lanes) :]:
             replica.complete()
         if self._lanes:
-            (home, first), *others = self.replicas.items()
-            moved = [[mxnet_private.alias_on(a, home) for a in lane.arrays] for _, lane in others]
-            add_in_tree([first.arrays, *moved], _add_to)
+            nd.waitall()
+            home, others = next(iter(self.replicas)), replicas[2:]
+            moved = [[mxnet_private.alias_on(a, home) for a in lane.arrays] for lane in others]
+            add_in_tree([replicas[0].arrays, *moved], _add_to)
 
     def _arrange(self) -> None:
         trained = {i: param for i, param in enumerate(self._params) if param.grad_req != "null"}

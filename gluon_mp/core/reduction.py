@@ -144,7 +144,12 @@ class Reduction:
     @property
     def gradients(self) -> list[list[NDArray]]:
         """For each context, arrays that hold all its gradients once."""
-        return [replica.arrays for replica in self._gradients.replicas.values()]
+        return [self._gradients.replicas[context].arrays for context in self.contexts]
+
+    def wait_for(self, context: mx.Context) -> None:
+        """Until its backward passes have ended."""
+        for grad in self._gradients.replicas[context].arrays:
+            grad.wait_to_read()
 
     def _backward(self, terms: dict[str, Term], shares_nodes: bool) -> None:
         counts = self._counts or {}

@@ -74,11 +74,11 @@ class Updater:
             update_many_at_once(self.trainer, kernels.adam)
         self._statistics = RunningStatistics(averaged)
         self.in_order = in_order and not workers_behind(store).total([on_gpus])[0]
-        self._lanes = lanes
-        order = Order(kernels.exact, lanes.twins if lanes else ()) if self.in_order else None
+        twins = [list(lane.values()) for lane in (lanes or {}).values()]
+        order = Order(kernels.exact, twins) if self.in_order else None
         self._reduction = Reduction(self.trainer, buckets, self._statistics.collect, order)
         self.workers = self._reduction.workers
-        self._devices = lanes.contexts if lanes else self.contexts
+        self._devices = list(lanes or self.contexts)
         self._threads = None
         if threads or lanes:
             self._threads = _DeviceThreads(len(self._devices), self.workers.rank)
@@ -166,8 +166,7 @@ class Updater:
         try:
             reduction.begin(scale, counts, dict(zip(self._devices, map(len, dealt))))
             self._statistics.begin()
-            with self._lanes.open() if self._lanes else contextlib.nullcontext():
-                self._run(dealt)
+            self._run(dealt)
             return reduction.reduce(
                 lambda: [global_norm(reduction.gradients[0], self._kernels), *note]
             )
@@ -186,8 +185,8 @@ class Updater:
             for turn, at in sorted(turns):
                 # The engine would start a device's next forward pass beside its last backward
                 # pass, and pieces would save no memory.
-                for grad in self._reduction.gradients[at] if turn else []:
-                    grad.wait_to_read()
+                if turn:
+                    self._reduction.wait_for(self._devices[at])
                 with mx.autograd.record():
                     terms = dealt[at][turn](self._devices[at])
                 self._reduction.add(terms)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gluon_mp.base.slices import branches, even_slices
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.lanes import Lanes
+from gluon_mp.core.lanes import Lanes, make_lanes
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise, noise_keys
@@ -34,8 +34,7 @@ class Pieces:
         needed, with_gpus = job.workers.total([len(job.contexts) * per_device, on_gpus])
         self._asked, self._shards = shards, None if with_gpus else max(shards, int(needed))
         self.lanes = self._make_lanes()
-        weight = self.lanes.weight if self.lanes else mx.gluon.Parameter.data
-        self._graph = Graph(task.net, self._objective, weight, for_updates=True)
+        self._graph = Graph(task.net, self._objective, self._weight, for_updates=True)
         self._thread = ThreadPoolExecutor(1, "collate")
         self._ahead: dict[int, Future[list[Batch]]] = {}
         self.most_rows = 0  # In a shard of the update that was taken last.
@@ -81,19 +80,21 @@ class Pieces:
         shards = [shard for part in self._job.workers.gather(own) for shard in part]
         return {name: np.concatenate([s[name] for s in shards]) for name in (shards or [{}])[0]}
 
-    def _make_lanes(self) -> Lanes | None:
+    def _make_lanes(self) -> Lanes:
         net, job = self._task.net, self._job
         if not (self._shards and job.kernels.exact):
-            return None
+            return {}
         for param in net.collect_params().values():
             if param.grad_req == "write":
                 param.grad_req = "add"  # It saves a copy of the gradients, and passes over them.
         if len(job.contexts) > 1:
-            return None
+            return {}
         own = range(self._shards)[branches(self._shards, job.workers.size)[job.workers.rank]]
         # Pieces that were asked for to save memory must not run at once.
-        lanes = Lanes(net, job.contexts[0], max(len(own) // self._per_device, 1))
-        return lanes if lanes.twins else None
+        return make_lanes(net, job.contexts[0], max(len(own) // self._per_device, 1))
+
+    def _weight(self, param: mx.gluon.Parameter, context: mx.Context) -> mx.nd.NDArray:
+        return (self.lanes[context][param] if self.lanes else param).data(context)
 
     def _own_places(self, rows: int) -> list[np.ndarray]:
         """For each of this worker's shards, the places of its rows in the update."""
