@@ -64,11 +64,12 @@ class Dense : public Operator {
     bool keep = activation != kNone && call.recording;
     if (keep) slopes_ = Buffer(result.rows, result.columns);
     in_parallel(product_cost(result.rows, result.columns, inputs.columns), [&](Thread thread) {
-      auto [rows, columns] = multiply(thread, call.precision(), inputs, transposed(weight), result);
+      auto [rows, columns] =
+          multiply(thread, call.precision(), inputs, transposed(weight), with_bias(result, bias));
+      if (activation == kNone) return;
       Buffer unused(1, result.columns);
       for (Size row : rows) {
         float *values = result[row] + columns.first, *slopes = keep ? slopes_[row] : unused[0];
-        if (bias) add_scaled(values, bias + columns.first, 1, columns.size());
         activate(activation, values, slopes + columns.first, columns.size());
       }
     });

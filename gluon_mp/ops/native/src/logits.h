@@ -30,13 +30,10 @@ inline void for_each_token(const Call& call, Matrix kept,
     Matrix logits = kept ? kept.rows_in(tokens) : room.matrix().rows_in({0, tokens.size()});
     in_parallel(product_cost(logits.rows, words, hidden.columns), [&](Thread thread) {
       multiply(thread, call.precision(), hidden.rows_in(tokens), transposed(weight),
-               logits.columns_in({0, words}));
+               with_bias(logits.columns_in({0, words}), bias));
     });
     in_parallel(4 * logits.size(), [&](Thread thread) {
-      for (Size row : thread.share(logits.rows)) {
-        add_scaled(logits[row], bias, 1, words);
-        use(tokens.first + row, logits[row]);
-      }
+      for (Size row : thread.share(logits.rows)) use(tokens.first + row, logits[row]);
     });
   }
 }

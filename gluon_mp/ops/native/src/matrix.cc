@@ -43,7 +43,7 @@ struct Room {
   Buffer buffer;
 };
 
-thread_local Room left_pairs, right_pairs, strips, panels, unfinished;
+thread_local Room left_pairs, right_pairs, strips, panels, unfinished, biases;
 
 // Some steps and columns of a factor whose rows are the depth.
 Factor cells_of(Factor factor, Range steps, Range columns, Precision precision, Room& room) {
@@ -85,6 +85,11 @@ void multiply_block(Factor left, Take take, Target result, Block block, Precisio
   Size depth = steps_in(left.columns(), precision), width = whole_lines(block.columns.size());
   Size rows = block.rows.size();
   Matrix sums = {depth > kBlockSteps ? unfinished.of(rows * width) : nullptr, rows, width, width};
+  Matrix bias = {result.bias ? biases.of(width) : nullptr, rows, width, 0};
+  if (bias) {
+    std::fill_n(bias.data, width, 0);
+    std::copy_n(result.bias + block.columns.first, block.columns.size(), bias.data);
+  }
   in_parts({0, depth}, kBlockSteps, 1, [&](Range steps) {
     Factor own = cells_of(left.flipped(), steps, block.rows, precision, left_pairs);
     Tile tile = {};
@@ -100,11 +105,13 @@ void multiply_block(Factor left, Take take, Target result, Block block, Precisio
     Size step = kernel.panels * kLine, cached = (kCachedCells / steps.size() / step + 1) * step;
     in_parts(block.columns, cached, step, [&](Range columns) {
       take(steps, columns, tile);
-      Size first = columns.first - block.columns.first;
-      Matrix so_far = sums ? sums.columns_in({first, first + whole_lines(columns.size())}) : sums;
+      auto part = [&](Matrix all) {
+        Size first = columns.first - block.columns.first;
+        return all ? all.columns_in({first, first + whole_lines(columns.size())}) : all;
+      };
       Target done = {result.rows_in(block.rows).columns_in(columns), result.add};
-      sweep(kernel, tile, strip_size, steps.first ? so_far : Matrix{},
-            steps.last == depth ? done : Target(so_far));
+      sweep(kernel, tile, strip_size, part(steps.first ? sums : bias),
+            steps.last == depth ? done : Target(part(sums)));
     });
   });
 }

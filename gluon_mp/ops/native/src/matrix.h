@@ -69,8 +69,10 @@ struct Target : Matrix {
     return {data ? Matrix::columns_in(range) : Matrix{}, add};
   }
   bool add;
+  const float* bias = nullptr;  // For each column, the value from which its sums start.
 };
 
+inline Target with_bias(Target target, const float* bias) { return target.bias = bias, target; }
 inline Target added_to(Matrix matrix) { return {matrix, true}; }
 
 // A right factor that serves many small products, and so is rounded and rearranged only once.

@@ -68,6 +68,11 @@ VECTORIZED void panels_of_rows(Matrix from, float* panels) {
     float* to = panels + first / kLine * panel_size(steps) + first % kLine;
     Size rows = std::clamp<Size>(from.rows - first, 0, 8), step = 0;
     for (; rows == 8 && step + 8 <= steps; step += 8) {
+      // Half of the next rows' lines at each turn: weights come from far away.
+      for (Size row = first + 8 + step / 2 % 8, last = row + 4; row < std::min(last, from.rows);
+           ++row) {
+        __builtin_prefetch(from[row] + step);
+      }
       turn_square(from[first] + step, from.stride, to + step * kLine);
     }
     for (; step < steps; ++step) {
