@@ -78,9 +78,11 @@ setup(
         "matplotlib>=3.7",
         "mpi4py>=4.1",
         "mpich>=4.3,<6",  # The launcher speaks its start-up protocol and sets its variables.
+        "protobuf>=4.21",  # To edit SentencePiece's models.
         "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
         "sentencepiece>=0.2",
+        "sentencex>=1.0,<2",
         "tensorboardX>=2.6",
         "tokenizers>=0.20,<1",
         "tomlkit>=0.12",
@@ -88,6 +90,7 @@ setup(
         "tyro>=1.0,<2",
     ],
     extras_require={
+        "ctranslate2": ["ctranslate2>=4.4,<5"],
         "horovod": ["horovod==0.28.1"],
         "onnx": ["onnx>=1.14"],
         "tables": TABLES,
@@ -95,6 +98,7 @@ setup(
             *TABLES,
             "build",
             "clang-format~=23.1",
+            "ctranslate2>=4.4,<5",
             "hypothesis",
             "mypy",
             "onnx>=1.14",
