@@ -22,6 +22,7 @@ from gluon_mp.models.weights import place_weights
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.dropout import NO_NOISE
 from gluon_mp.ops.kernels import PLAIN
+from gluon_mp.tasks.translation.stored import open_model
 from gluon_mp.tasks.translation.translator import Translator
 
 from turns import serve
@@ -70,7 +71,7 @@ def predict(path):
 
 def beam(run, source):
     job, lines = _job("auto"), list(read_lines(Path(source)))
-    translator = Translator.load(Path(run), job)
+    translator = Translator.load(open_model(Path(run)), job)
     return lambda turn: len(translator.translate(_some(lines, turn), job, BATCH))
 
 
@@ -78,7 +79,10 @@ def their_beam(run, source, kernels):
     """GluonNLP's search, on our hybridized model and our sorted batches."""
     import gluonnlp
 
-    translator, lines = Translator.load(Path(run), _job(kernels)), list(read_lines(Path(source)))
+    translator, lines = (
+        Translator.load(open_model(Path(run)), _job(kernels)),
+        list(read_lines(Path(source))),
+    )
     net, search, words = translator.net, translator.search, translator.source
     stepper, bos, eos = Stepper(net), translator.target.bos, translator.target.eos
     # The sampler takes a state as a list, and repeats all of it for each beam.

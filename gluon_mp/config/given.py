@@ -63,7 +63,9 @@ def as_toml(command: str, schema: type, values: Values) -> bytes:
     flags, document = flags_of(schema), Values(command=command)
     for name, value in values.items():
         flag = flags[name]
-        is_path = flag.kind is Path or "name or folder" in flag.marks and os.path.exists(value)
+        is_path = (
+            os.path.exists(value or "") if "name or folder" in flag.marks else flag.kind is Path
+        )
         if value is not None and (value != () or flag.default):
             document[name] = as_plain(value, os.path.abspath if is_path else os.fspath)
     return tomlkit.dumps(document).encode(errors="replace")

@@ -19,16 +19,23 @@ STANDARD_STREAM = Path("-")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode.
 
 
-def read_lines(path: Path | None, encoding: str = "utf-8") -> Iterator[str]:
-    """Lines without their endings. Only a newline ends one. No path means standard input."""
-    name = input_name(path)
-    for number, line in enumerate(whole_lines(read_pieces(path, encoding, "\n"), name, "\n")):
+def read_lines(path: Path | None, encoding: str = "utf-8", checked: bool = True) -> Iterator[str]:
+    """Lines without their endings. Only a newline ends one. No path means standard input.
+
+    If they are not `checked`, the caller must ask `is_text` of each.
+    """
+    name, pieces = input_name(path), read_pieces(path, encoding, "\n", checked)
+    for number, line in enumerate(whole_lines(pieces, name, "\n")):
         if number == 0 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
             raise UserError(
                 f"{name} has carriage returns and no newline. Save it with Unix or Windows line "
                 "endings."
             )
         yield line.rstrip("\r\n")
+
+
+def is_text(line: str) -> bool:
+    return "\0" not in line and line.isascii() or not _NOT_TEXT.search(line)
 
 
 def input_name(path: Path | None) -> str:
@@ -40,7 +47,9 @@ def ending(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_pieces(path: Path | None, encoding: str, newline: str = "") -> Iterator[str]:
+def read_pieces(
+    path: Path | None, encoding: str, newline: str = "", checked: bool = True
+) -> Iterator[str]:
     """Lines with their endings. One may have any length, and a long one comes in several pieces."""
     name, number = input_name(path), 1
     try:
@@ -60,7 +69,7 @@ def read_pieces(path: Path | None, encoding: str, newline: str = "") -> Iterator
             while line := file.readline(PIECE):
                 if len(line) == PIECE and line[-1] == "\r":  # Its newline belongs with it.
                     line += file.readline(1)
-                if ("\0" in line or not line.isascii()) and _NOT_TEXT.search(line):
+                if checked and not is_text(line):
                     raise UserError(f"{name}, line {number} {advice}")
                 yield line.removeprefix("\ufeff")  # Files joined by `cat` have several marks.
                 number += line[-1] in (newline or "\r\n")

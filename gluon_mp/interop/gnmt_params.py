@@ -8,7 +8,7 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.models.gnmt import GNMT, Architecture
-from gluon_mp.models.weights import check_shapes, read_params, weight_shapes
+from gluon_mp.models.weights import check_shapes, weight_shapes
 from gluon_mp.ops.plain.lstm import Cell
 
 _QUERY = "decoder.attention_cell._proj_query.weight"
@@ -75,8 +75,7 @@ def shape_flags(theirs: Tensors, path: Path) -> dict[str, Any]:
     }
 
 
-def import_params(net: GNMT, path: Path) -> Tensors:
-    theirs = read_params(path)
+def imported(theirs: Tensors, net: GNMT, path: Path) -> Tensors:
     check_shapes(theirs, gluonnlp_shapes(net), path)
     return from_gluonnlp(net, theirs)
 

@@ -17,6 +17,8 @@ class SourceFlags:
     train: tuple[Any, ...] = ()
     train_weights: tuple[float, ...] = ()
     """For each --train, its share of every epoch's rows, as in 3,1. Default: each row once."""
+    weighted_epoch: Literal["all", "smallest"] = "all"
+    """With weights, an epoch has as many rows as all files, or ends when one has been read once."""
     valid: tuple[Any, ...] = ()
     encoding: Free[str] = "utf-8"
     """Of your files."""

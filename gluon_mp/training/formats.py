@@ -32,12 +32,19 @@ def _run_2(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
 
 
 def _run_3(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
-    return tensors, run | {"settings": _settings_3(run["command"], run["settings"])}
+    settings = _settings_3(run["command"], run["settings"])
+    if run["command"] in ("train_gnmt", "train_transformer"):
+        is_raw = settings["subwords"] > 0 and settings["bleu_tokenizer"] != "none"
+        is_short = 0 < settings["src_max_len"] <= 100
+        run["model"]["form"] = {"sentences": is_raw and is_short, "pieces": False}
+    return tensors, run | {"settings": settings}
 
 
 def _settings_3(command: str, settings: dict[str, Any]) -> dict[str, Any]:
     """With what a run did before there was a flag for it."""
     before: dict[str, Any] = {"train_weights": []}
+    if command in ("train_gnmt", "train_transformer"):
+        before |= {"adapts": False, "full_lr_batches": None}
     if command == "train_gnmt":
         before |= {"vocabulary": "separate", "metric": "bleu"}
     if command == "finetune_bert":

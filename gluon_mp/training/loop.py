@@ -11,7 +11,7 @@ from gluon_mp.core.update import Updater
 from gluon_mp.training.config import Config
 from gluon_mp.training.judge import Judge, Result
 from gluon_mp.training.pieces import Pieces
-from gluon_mp.training.plan import Plan
+from gluon_mp.training.plan import Plan, shares
 from gluon_mp.training.resuming import Keeper
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import Position
@@ -30,7 +30,7 @@ class Loop:
         flags, update = config.flags, config.flags.update
         task: Any = config.command.task(flags, job, folder)
         self._task, self._job, self._flags, self._run = task, job, flags, flags.run
-        mix = list(zip(task.sizes, task.splits.weights))
+        mix = shares(task.sizes, task.splits.weights, flags.data.weighted_epoch == "smallest")
         self._plan = Plan(task.lengths, update, flags.run, mix)
         pieces = update.accumulate * flags.devices.pieces
         self._pieces = Pieces(task, job, update.seed, pieces, update.shards)

@@ -24,9 +24,9 @@ class Plan:
         lengths: np.ndarray,
         update: UpdateFlags,
         run: RunFlags,
-        mix: Sequence[tuple[int, float]] = (),
+        mix: Sequence[tuple[int, int]] = (),
     ) -> None:
-        """`mix` has the number of rows and the weight of each source, in the order of the rows."""
+        """`mix` has each source's rows, and how many of them an epoch takes, in the rows' order."""
         self._lengths, self._update, self._mix = lengths, update, mix
         self._sampler = self._new_sampler(lengths)
         self._epoch, self._batches = 0, self._draw(0)
@@ -67,9 +67,7 @@ class Plan:
             f"updates in all: {self.updates:,}; padding: {padding:.1%}",
         ]
         if self._mix:
-            parts = (
-                f"{n:,} (it has {size:,})" for n, (size, _) in zip(shares(self._mix), self._mix)
-            )
+            parts = (f"{n:,} (it has {size:,})" for size, n in self._mix)
             lines.append(f"Rows per epoch from each --train: {', '.join(parts)}")
         if self._sampler.discarded:
             lines.append(f"Left out of each epoch: {self._sampler.discarded} rows (last_batch)")
@@ -90,18 +88,21 @@ class Plan:
             raise UserError(str(error)) from error
 
 
-def shares(mix: Sequence[tuple[int, float]]) -> np.ndarray:
-    """Each source's rows in an epoch, which is as long as it would be without weights."""
-    sizes, weights = np.array(mix).T
-    if not sizes.all():
-        raise UserError(f"--train number {sizes.argmin() + 1} has no row left to train on.")
-    return np.diff(np.round(weights.cumsum() / weights.sum() * sizes.sum()), prepend=0).astype(int)
+def shares(sizes: Sequence[int], weights: Sequence[float], once: bool) -> list[tuple[int, int]]:
+    """The `mix` of an epoch that is as long as without weights, or reads no source but `once`."""
+    if not weights:
+        return []
+    if not all(sizes):
+        raise UserError(f"--train number {np.argmin(sizes) + 1} has no row left to train on.")
+    parts = np.array(weights) / sum(weights)
+    total = min(sizes / parts) if once else sum(sizes)
+    return list(zip(sizes, np.diff(np.round(parts.cumsum() * total), prepend=0).astype(int)))
 
 
-def mixed_rows(mix: Sequence[tuple[int, float]], seed: int, epoch: int) -> np.ndarray:
+def mixed_rows(mix: Sequence[tuple[int, int]], seed: int, epoch: int) -> np.ndarray:
     """Each source goes on where it was in the last epoch, so all its rows come equally often."""
     parts, first = [], 0
-    for source, ((size, _), count) in enumerate(zip(mix, shares(mix))):
+    for source, (size, count) in enumerate(mix):
         order = np.random.default_rng([seed, source]).permutation(size)
         parts.append(first + order[(epoch * count + np.arange(count)) % size])
         first += size

@@ -42,6 +42,11 @@ def inverse_square_root(after: Length) -> Schedule:
     return lambda at: min(1, math.sqrt(max(after(at.updates), 1) / (at.update + 1)))
 
 
+def lower_for_long_epochs(batches: int | None) -> Schedule:
+    """An epoch of more than these batches moves the weights no further, down to a tenth."""
+    return lambda at: min(1, max(0.1, batches * at.epochs / at.updates)) if batches else 1
+
+
 def fall_by_epoch(factor: float) -> Schedule:
     """GluonNLP's: by a factor after each epoch of the last third."""
     return lambda at: factor ** max(0, at.epoch + 1 - max(1, 2 * at.epochs // 3))

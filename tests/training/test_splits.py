@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gluon_mp.training.plan import mixed_rows
+from gluon_mp.training.plan import mixed_rows, shares
 from gluon_mp.training.splits import Reader, hold_out
 
 from support.commands import EXACT, TASKS, assert_same_run, events, merged
@@ -82,7 +82,7 @@ def test_weights_are_shares_of_an_epoch_on_any_devices_and_a_resume_keeps_them(r
 @given(st.lists(st.tuples(st.integers(1, 30), st.floats(0.1, 10)), min_size=1, max_size=4))
 def test_a_mix_has_its_shares_and_favours_no_row_of_a_source(mix):
     sizes, weights = np.array(mix).T
-    epochs = [mixed_rows(mix, 0, epoch) for epoch in range(5)]
+    epochs = [mixed_rows(shares(*zip(*mix), once=False), 0, epoch) for epoch in range(5)]
     assert {len(rows) for rows in epochs} == {sizes.sum()}
     counts = np.bincount(np.concatenate(epochs), minlength=int(sizes.sum()))
     for own, weight in zip(np.split(counts, sizes.cumsum().astype(int)[:-1]), weights):

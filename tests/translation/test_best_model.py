@@ -129,7 +129,7 @@ def test_a_released_run_can_be_continued(run):
             "Swap them",
         ),
         ("first --num_hidden 9", "is a model of --num_hidden 8, not 9"),
-        ("alone.safetensors", "not a run folder, nor in one"),
+        ("alone.safetensors", "not a run folder"),
         ("missing", "does not exist"),
     ],
 )

@@ -85,7 +85,7 @@ def test_the_default_batches_do_not_depend_on_the_devices(run):
         ("--scaled", "--scaled is not needed"),
         ("--bleu 13a", "--bleu_tokenizer"),
         ("--vocabulary joint --src_vocab a --tgt_vocab b", "joint needs one vocabulary"),
-        ("--model_parameters a", "is not a run folder"),
+        ("--model_parameters a", "not a whole MXNet"),
     ],
 )
 def test_mistakes_are_named(run, flags, named):

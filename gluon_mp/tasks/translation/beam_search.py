@@ -2,7 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mxnet as mx
 import numpy as np
@@ -22,7 +22,7 @@ class Search:
     length_ratio: int
     extra_length: int
 
-    def penalty(self, length: int) -> float:
+    def penalty(self, length: Any) -> Any:
         return ((self.lp_k + length) / (self.lp_k + 1)) ** self.lp_alpha
 
 
@@ -48,9 +48,11 @@ def beam_search(
     bos: int,
     eos: int,
     never: int | None = None,  # A word that is not written.
+    count: int | None = None,  # Of each sentence's hypotheses, if not all are wanted.
 ) -> Generator[None, None, list[list[Hypothesis]]]:
     """Returns each sentence's hypotheses, the best first. Yields before each wait."""
     beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
+    count = min(count or beams, beams)
     decoding = model.start(source, lengths, context)
     found: list[list[Hypothesis]] = [[] for _ in limits]
 
@@ -81,10 +83,13 @@ def beam_search(
         alive = (added != eos) & np.isfinite(scores)
         history = np.concatenate([history[rows, parents], added[:, :, None]], axis=2)
 
-        going = alive.any(axis=1) & (step < limits[sentences])
+        # A total only falls, so a living beam scores at most its total over the largest penalty.
+        hopes = np.where(alive, totals, -np.inf).max(axis=1) / search.penalty(limits[sentences])
+        is_open = alive[:, :count].any(axis=1) | (hopes > scores[:, :count][:, -1])
+        going = is_open & (step < limits[sentences])
         for row in np.flatnonzero(~going):
             # A beam wider than the vocabulary has empty places.
-            filled = max(1, np.isfinite(scores[row]).sum())
+            filled = max(1, np.isfinite(scores[row, :count]).sum())
             found[sentences[row]] = [
                 Hypothesis([word for word in words if word != eos], score, words[-1] != eos)
                 for words, score in zip(history[row, :filled, 1:].tolist(), scores[row].tolist())

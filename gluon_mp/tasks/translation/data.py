@@ -15,12 +15,17 @@ from gluon_mp.data.corpus import Corpus, Ids, cached_corpus, chunks
 from gluon_mp.tasks.translation import datasets, demo
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
+from gluon_mp.tasks.translation.sentences import TextForm
+from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.stored import StoredModel
+from gluon_mp.tasks.translation.survey import survey
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, Words, checksum_of
 from gluon_mp.tasks.translation.vocabulary_choice import choose_vocabularies
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import Reader, Splits, read_splits
 
 _HELD_OUT = 1000
+_STAND_IN = Path()  # For --train, in a run that only scores its starting model.
 
 
 class Data(NamedTuple):
@@ -29,6 +34,8 @@ class Data(NamedTuple):
     train: Corpus
     splits: Splits
     tokenised: bool
+    form: TextForm
+    report: list[str]
 
 
 class PairReader(Reader):
@@ -59,13 +66,17 @@ class PairReader(Reader):
 
 
 def prepare(
-    flags: TranslationFlags, workers: Workers, folder: RunFolder, cut: bool = False
+    flags: TranslationFlags, start: Start | None, workers: Workers, folder: RunFolder, cut: bool
 ) -> Data:
     """Long training pairs are `cut`, or else left out."""
     data, found, offered = _find_text(flags)
     splits = read_splits(PairReader(data, found), data, flags.update.seed, folder.keeps_texts_apart)
     text = Corpora(splits.train)
-    source, target = choose_vocabularies(flags, text, offered, workers, folder)
+    valid = [pair for pairs in splits.valid.values() for pair in pairs]
+    surveys = [survey(part, valid) for part in splits.train]
+    trains = data.train != (_STAND_IN,)
+    characters = [{c for each in surveys if trains for c in each.characters[s]} for s in (0, 1)]
+    source, target = choose_vocabularies(flags, text, offered, start, characters, workers, folder)
     limits = [max(limit, 0) or None for limit in (data.src_max_len, data.tgt_max_len)]
     train = cached_corpus(
         [text.digest, checksum_of(source), checksum_of(target), limits, cut],
@@ -74,7 +85,12 @@ def prepare(
     )
     if not len(train.first.lengths):
         raise UserError(f"{text}: no pair is left to train on. {train.counts}")
-    return Data(source, target, train, splits, isinstance(target, Words) or offered is not None)
+    tokenised, forms = isinstance(target, Words) or offered is not None, [s.form for s in surveys]
+    form = TextForm(any(f.sentences for f in forms) and not tokenised, any(f.pieces for f in forms))
+    if folder.resumed():  # Or its scores could not be compared with the best so far.
+        form = StoredModel(folder.path).form
+    report = [line for each in surveys if trains for line in each.report]
+    return Data(source, target, train, splits, tokenised, form, report)
 
 
 def _find_text(flags: TranslationFlags) -> tuple[DataFlags, dict, list[bytes] | None]:
@@ -90,7 +106,7 @@ def _find_text(flags: TranslationFlags) -> tuple[DataFlags, dict, list[bytes] | 
         if flags.run.max_updates != 0:
             raise UserError("Give --train too, or --max_updates 0 to evaluate --model_parameters.")
         stand_in = ParallelText.find(scored[0], data.languages, data.encoding, data)
-        return replace(data, train=(Path(),), valid=scored), {Path(): stand_in}, None
+        return replace(data, train=(_STAND_IN,), valid=scored), {_STAND_IN: stand_in}, None
     texts, vocabularies = datasets.fetch(data.dataset or "IWSLT2015", data.languages)
     train, valid, test = found = {text.paths[0]: text for text in texts}
     data = replace(data, dataset=None, src_lang=data.languages[0], tgt_lang=data.languages[1])

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Annotated, Literal, Protocol
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import Free, Values, at_least, at_most, fractions
@@ -40,7 +40,7 @@ class DataFlags(TableFlags, SplitFlags):
     text_columns: Free[str | None] = None
     """A table's source and target as A,B: names, or positions from 0. Default: by language."""
     subwords: int = 8000
-    """The most SentencePiece subwords in a vocabulary. 0 splits on spaces."""
+    """The most SentencePiece subwords in a vocabulary, besides 256 bytes. 0 splits on spaces."""
     vocabulary: Literal["separate", "joint"] = "separate"
     """joint is one for both languages. A Transformer then has one embedding too."""
     min_freq: int = 1
@@ -77,13 +77,18 @@ class DataFlags(TableFlags, SplitFlags):
 class ModelFlags:
     """Each command extends these."""
 
-    model_parameters: Path | None = None
-    """Start from this run folder, a weights file in one, or GluonNLP's GNMT .params."""
+    model_parameters: Annotated[Path, "name or folder"] | None = None
+    """Adapt this model: a run folder or a weights file in one, a Marian model's folder or Hugging
+    Face id, or GluonNLP's .params. The rate, batch, length and metric get other defaults."""
+    full_lr_batches: int | None = None
+    """If an epoch has more batches, the rate is lower in proportion, down to a tenth. Default: 15
+    with --init_from and neither --lr nor --train_weights, so that the model forgets little."""
     label_smoothing: float = 0.1
     """The probability that training spreads over all words."""
 
     def __post_init__(self) -> None:
         fractions(self, "label_smoothing")
+        at_least(self, 1, "full_lr_batches")
 
 
 @dataclass(frozen=True)

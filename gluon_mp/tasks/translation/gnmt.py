@@ -11,14 +11,20 @@ from gluon_mp.config.schema import Free, Values, at_least, at_most, defaults_of,
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop import gnmt_params
 from gluon_mp.models.gnmt import GNMT, Architecture
-from gluon_mp.models.weights import get_weights, read_params, write_params
+from gluon_mp.models.weights import get_weights, write_params
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
 from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
 from gluon_mp.tasks.translation.start import OUR_PARAMS, Start
 from gluon_mp.training.flags import RunFlags, UpdateFlags
-from gluon_mp.training.schedules import fall_by_epoch, linear_fall, scaled, warm_up
+from gluon_mp.training.schedules import (
+    fall_by_epoch,
+    linear_fall,
+    lower_for_long_epochs,
+    scaled,
+    warm_up,
+)
 
 COMMAND = "train_gnmt"
 WARMUP_UPDATES = 100
@@ -70,6 +76,7 @@ _GLUONNLP = {
 }
 _DEMO = {"num_hidden": 96, "lr": 0.005, "dropout": 0.1}
 _DEMO_RUN = {"epochs": 4, "log_interval": 25}
+_ADAPTING = {"lr": 0.0005, "batch_size": 48}
 
 
 def layers(given: Values) -> list[Values]:
@@ -78,13 +85,13 @@ def layers(given: Values) -> list[Values]:
     gluonnlp = "gluonnlp" in (given.get("recipe"), shape.get("recipe"))
     recipe = _GLUONNLP if gluonnlp else _DEMO if is_demo else {}
     usual = layered(defaults_of(Flags), recipe, _DEMO_RUN if is_demo else {})
-    return layers_with(given, usual, start, shape)
+    return layers_with(given, usual, start, shape, _ADAPTING)
 
 
 def recipe_of(flags: Flags) -> Recipe:
     model, update, residual = flags.model, flags.update, flags.model.recipe == "residual"
 
-    def network(kernels: Kernels, *words: int) -> GNMT:
+    def network(kernels: Kernels, start: Start | None, *words: int) -> GNMT:
         sizes = model.num_hidden, model.num_layers, model.num_bi_layers
         return GNMT(
             kernels, Architecture(words[0], words[1], *sizes, residual), update.dropout or 0
@@ -92,6 +99,7 @@ def recipe_of(flags: Flags) -> Recipe:
 
     factor = model.lr_update_factor
     parts = [linear_fall(lambda total: total / 2) if factor is None else fall_by_epoch(factor)]
+    parts.append(lower_for_long_epochs(model.full_lr_batches))
     if residual:
         parts.append(warm_up(lambda total: min(WARMUP_UPDATES, total / 4)))
     return Recipe(
@@ -106,10 +114,10 @@ def recipe_of(flags: Flags) -> Recipe:
 
 
 def _shape_flags(start: Start) -> dict[str, object]:
-    if start.is_params or not start.run:
-        return gnmt_params.shape_flags(read_params(start.weights_file), start.weights_file)
+    if start.is_params or not start.model:
+        return gnmt_params.shape_flags(start.params, start.path)
     names = ("recipe", "num_hidden", "num_layers", "num_bi_layers")
-    return {name: start.run.settings[name] for name in names}
+    return {name: start.model.settings[name] for name in names}
 
 
 def _write_params(net: GNMT, path: Path) -> None:

@@ -13,8 +13,9 @@ from gluon_mp.data.text import read_lines
 from gluon_mp.models.weights import set_weights
 from gluon_mp.tasks.translation.beam_search import WIDEST_BEAM, Search, check_search
 from gluon_mp.tasks.translation.parallel import ParallelText
-from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer
-from gluon_mp.tasks.translation.stored import StoredModel
+from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer, suitable_tokenizer
+from gluon_mp.tasks.translation.sentences import TextForm
+from gluon_mp.tasks.translation.stored import open_model
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.training import predictor
 
@@ -31,6 +32,13 @@ class DecodingFlags:
     """The most tokens in a translation. Default: the run's limit, by the source's length."""
     checkpoint: tuple[str, ...] = ()
     """In place of the best model: an update's number, last, or a file. Several are averaged."""
+    split_sentences: bool | None = None
+    """Translate a line's sentences one by one. Default: true, unless the model was trained on
+    tokenised text or on long lines."""
+
+    def form_of(self, trained: TextForm) -> TextForm:
+        given = self.split_sentences
+        return trained if given is None else replace(trained, sentences=given)
 
     def applied_to(self, search: Search, nbest: int = 1) -> Search:
         """The beam widens to hold `nbest`, unless its size is given."""
@@ -61,7 +69,8 @@ class EvaluateFlags(DecodingFlags, TableFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, path: Path, job: Job, batch_size: int) -> None:
-        self._stored, self._translator = StoredModel(path), Translator.load(path, job)
+        self._stored = open_model(path)
+        self._translator = Translator.load(self._stored, job)
         self._job, self._batch_size = job, batch_size
 
     def translate(self, lines: list[str], beam_size: int | None, nbest: int | None) -> list[Any]:
@@ -76,12 +85,14 @@ class Predictor:
     def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
         translator, stored = self._translator, self._stored
         translator.search = flags.applied_to(stored.search)
+        translator.form = flags.form_of(stored.form)
         if flags.checkpoint:
             set_weights(translator.net, stored.weights(flags.checkpoint))
-        scorer = Scorer(flags.bleu_tokenizer or stored.settings["bleu_tokenizer"])
         pairs = (
             _with_references(flags) if flags.references else list(_pairs(flags, stored.languages))
         )
+        named = flags.bleu_tokenizer or stored.settings.get("bleu_tokenizer")
+        scorer = Scorer(named or suitable_tokenizer([pair[1] for pair in pairs], tokenised=False))
         metrics, _ = translator.evaluate(pairs, self._job, self._batch_size, scorer)
         return metrics | {f"{name}_signature": text for name, text in scorer.signatures().items()}
 

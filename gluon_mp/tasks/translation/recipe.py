@@ -1,6 +1,7 @@
 """What a command brings to the translation task, and how the two commands choose defaults."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import mxnet as mx
@@ -10,8 +11,9 @@ from gluon_mp.base.storage import Tensors
 from gluon_mp.config.schema import Values
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation.flags import names_data
-from gluon_mp.tasks.translation.start import Start, find_start
+from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.stored import Network
+from gluon_mp.training.saved_model import RUN_FILE, read_run
 from gluon_mp.training.schedules import Schedule
 from gluon_mp.training.task import Files
 
@@ -20,10 +22,16 @@ DEMO_LINE = (
     "--train PREFIX --src_lang de --tgt_lang en, or --dataset Multi30k."
 )
 _OF_VOCABULARIES = ("subwords", "min_freq", "vocabulary")
+# Short and gentle. On a small validation set far from the model's domain, BLEU is mostly noise.
+_ADAPTING = {
+    **{"epochs": 5, "valid_interval": None, "metric": "loss", "num_averages": 1, "clip": 1.0},
+    "weighted_epoch": "smallest",
+}
+_FULL_LR_BATCHES = 15
 
 
 class Recipe(NamedTuple):
-    network: Callable[[Kernels, int, int], Network]  # For the sizes of the two vocabularies.
+    network: Callable[[Kernels, Start | None, int, int], Network]  # With the vocabularies' sizes.
     draw: Callable[[Any, int], Tensors]  # That network's initial weights, for a seed.
     optimizer: mx.optimizer.Optimizer
     schedule: Schedule
@@ -36,25 +44,33 @@ class Recipe(NamedTuple):
 def starting_model(command: str, given: Values) -> Start | None:
     if not (path := given.get("model_parameters")):
         return None
-    start = find_start(path)
-    if (trained_by := start.run.command if start.run else "train_gnmt") != command:
-        what = f"a model of {trained_by}" if start.run else "not a run folder"
-        raise UserError(f"--model_parameters {path} is {what}. Give a run of {command}.")
+    start = Start(path)
+    if start.command != command:
+        raise UserError(f"--init_from {path} is a model of {start.command}, not of {command}.")
     return start
 
 
-def layers_with(given: Values, recipe: Values, start: Start | None, shape: Values) -> list[Values]:
-    """`recipe` has all defaults so far, and `shape` the flags of its model that `start` fixes."""
+def layers_with(
+    given: Values, recipe: Values, start: Start | None, shape: Values, gentle: Values
+) -> list[Values]:
+    """`recipe` has all defaults so far, and `shape` the flags of its model that `start` fixes.
+
+    `gentle` has the command's own defaults for adapting that model.
+    """
     implied: Values = {}
+    if start and names_data(given) and _adapts(given, (recipe | given)["save_dir"]):
+        implied = _ADAPTING | gentle
+        if "lr" not in given and not given.get("train_weights"):
+            implied["full_lr_batches"] = _FULL_LR_BATCHES
+        if start.model:
+            implied |= {k: v for k, v in vars(start.model.search).items() if k in recipe}
     if given.get("dataset") in ("WMT2014BPE", "WMT2016BPE"):
         implied["subwords"] = 0
     if given.get("average_checkpoint"):
         implied["num_averages"] = 5
-    if start and start.run:
-        shape = shape | {name: start.run.settings[name] for name in _OF_VOCABULARIES}
-        languages = dict(zip(("src_lang", "tgt_lang"), start.run.languages or ()))
-        if names_data(given) and all(given.get(k, own) == own for k, own in languages.items()):
-            implied |= languages
+    if start and (model := start.model):
+        shape = {k: v for k, v in model.settings.items() if k in _OF_VOCABULARIES} | shape
+        implied |= _languages(given, model.languages) if model.languages else {}
     for name, needed in shape.items():
         if given.get(name, needed) != needed:
             raise UserError(
@@ -64,6 +80,27 @@ def layers_with(given: Values, recipe: Values, start: Start | None, shape: Value
     if not given.get("resume"):  # A run that has begun keeps its flags.
         _refuse_idle(given, recipe | implied | shape)
     return [recipe, implied | shape, given]
+
+
+def _adapts(given: Values, folder: Path) -> bool:
+    """A run that has begun keeps the defaults that it began with."""
+    has_begun = given.get("resume") and (folder / RUN_FILE).is_file()
+    return not has_begun or read_run(folder)["settings"].get("adapts", False)
+
+
+def _languages(given: Values, trained: list[str]) -> Values:
+    """Those of the starting model, unless the user names others."""
+    own = dict(zip(("src_lang", "tgt_lang"), trained))
+    named = [given.get(flag, language) for flag, language in own.items()]
+    if named == trained:
+        return own if names_data(given) else {}
+    is_turned = all(given.get(flag, other) == other for flag, other in zip(own, trained[::-1]))
+    if is_turned and not given.get("resume"):
+        raise UserError(
+            f"--init_from {given['model_parameters']} translates the other way, from "
+            f"{trained[0]} to {trained[1]}. Leave out --src_lang and --tgt_lang."
+        )
+    return {}
 
 
 def _refuse_idle(given: Values, usual: Values) -> None:

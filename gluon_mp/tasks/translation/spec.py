@@ -1,10 +1,10 @@
-"""`train_gnmt`, `train_transformer` and `translate`, and their models."""
+"""The commands that train, use and export a translation model, and how one is opened."""
 
 import functools
 from pathlib import Path
 
 from gluon_mp.tasks.spec import Opening, TaskSpec, Tool
-from gluon_mp.tasks.translation import gnmt, transformer, translate
+from gluon_mp.tasks.translation import export, gnmt, transformer, translate
 from gluon_mp.tasks.translation.predictor import EvaluateFlags, Predictor
 from gluon_mp.tasks.translation.recipe import DEMO_LINE
 from gluon_mp.tasks.translation.stored import is_translation_model
@@ -27,5 +27,8 @@ _COMMANDS = [
     )
     for own in (gnmt, transformer)
 ]
-_TOOLS = [Tool("translate", translate.Flags, translate.main)]
+_TOOLS = [
+    Tool("translate", translate.Flags, translate.main),
+    Tool("export_translator", export.Flags, export.main),
+]
 TRANSLATION = TaskSpec(_COMMANDS, _open, EvaluateFlags, tools=_TOOLS)

@@ -1,34 +1,55 @@
-"""The model that `--model_parameters` names: one of our runs, or a GNMT `.params` file."""
+"""The model that `--init_from` names: one of our runs, Marian's, or GluonNLP's `.params` file."""
 
+import functools
 from pathlib import Path
-from typing import NamedTuple
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.tasks.translation.stored import StoredModel, run_around
+from gluon_mp.base.storage import Tensors, checksum
+from gluon_mp.data.cache import file_digest
+from gluon_mp.interop import gnmt_params, transformer_names
+from gluon_mp.models.gnmt import GNMT
+from gluon_mp.models.weights import read_params
+from gluon_mp.tasks.translation.stored import (
+    MarianModel,
+    Network,
+    StoredModel,
+    Trained,
+    may_be_on_the_hub,
+    open_marian,
+    run_around,
+)
 
 OUR_PARAMS = "valid_best.params"
 
 
-class Start(NamedTuple):
-    weights_file: Path
-    run: StoredModel | None  # With the vocabularies and the languages.
+class Start:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.model: Trained | None = None  # With the vocabularies and the languages.
+        if not path.exists() and not may_be_on_the_hub(path):
+            raise UserError(f"--init_from {path} does not exist.")
+        self.is_params = path.is_file() and path.suffix != ".safetensors"
+        # Any other .params file in a run folder may be of another model.
+        if run_around(path) and (not self.is_params or path.name == OUR_PARAMS):
+            self.model = StoredModel(path)
+        elif not self.is_params:
+            self.model = open_marian(path, "--init_from")
+
+    @functools.cached_property
+    def params(self) -> Tensors:
+        return read_params(self.path)
 
     @property
-    def is_params(self) -> bool:
-        return self.weights_file.suffix != ".safetensors"
+    def command(self) -> str:
+        if self.model:
+            return self.model.command
+        return "train_transformer" if transformer_names.is_gluonnlps(self.params) else "train_gnmt"
 
-
-def find_start(path: Path) -> Start:
-    if not path.exists():
-        raise UserError(f"--model_parameters {path} does not exist.")
-    is_ours = path.is_dir() or path.suffix == ".safetensors"
-    # Any other .params file in a run folder may be of another model.
-    if run_around(path) and (is_ours or path.name == OUR_PARAMS):
-        run = StoredModel(path)
-        return Start(run.weights_file, run)
-    if is_ours:
-        raise UserError(
-            f"--model_parameters {path} is not a run folder, nor in one. Give the folder that "
-            "holds the model's run.json and vocabularies."
-        )
-    return Start(path, None)
+    def weights(self, net: Network) -> tuple[Tensors, str]:
+        """Under our names, and the digest of what they were read from."""
+        if isinstance(self.model, MarianModel):
+            return (weights := self.model.weights()), checksum(weights)
+        if isinstance(self.model, StoredModel) and not self.is_params:
+            return self.model.weights(), file_digest(self.model.weights_file)
+        read = gnmt_params.imported if isinstance(net, GNMT) else transformer_names.imported
+        return read(self.params, net, self.path), file_digest(self.path)

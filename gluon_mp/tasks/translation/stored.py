@@ -1,15 +1,19 @@
-"""A translation model in its run folder: the record in run.json, the vocabularies, the weights."""
+"""A trained translation model: in its run folder, or Marian's in Transformers' layout."""
 
 import dataclasses
+import re
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors, read_tensors
+from gluon_mp.interop.marian import Marian, is_marian
 from gluon_mp.models import gnmt, transformer
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation.beam_search import Search
+from gluon_mp.tasks.translation.sentences import TextForm
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, checksum_of, open_vocabulary
 from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, mean_weights
 from gluon_mp.training.formats import model_format
@@ -23,7 +27,8 @@ def describe(
     net: Network,
     vocabularies: tuple[Vocabulary, Vocabulary],
     search: Search,
-    languages: tuple[str, str],
+    form: TextForm,
+    languages: Sequence[str],
 ) -> tuple[dict[str, Any], dict[str, bytes]]:
     """The record and the files that `StoredModel` reads."""
     sides = zip(("src", "tgt"), vocabularies)
@@ -31,6 +36,7 @@ def describe(
     record = {
         "architecture": dataclasses.asdict(net.shape),
         "search": dataclasses.asdict(search),
+        "form": dataclasses.asdict(form),
         "languages": languages,
         "vocabularies": list(named),
         "checksums": {name: checksum_of(words) for name, words in named.items()},
@@ -45,17 +51,75 @@ def run_around(path: Path) -> Path | None:
     return next((f for f in near[: 1 + is_checkpoint] if (f / RUN_FILE).is_file()), None)
 
 
+def may_be_on_the_hub(path: Path) -> bool:
+    return bool(re.fullmatch(r"\w[\w.-]*/[^/]+", str(path))) and not path.parent.exists()
+
+
 def is_translation_model(path: Path) -> bool:
-    folder = run_around(path)
-    return folder is not None and read_run(folder)["command"] in COMMANDS
+    if folder := run_around(path):
+        return read_run(folder)["command"] in COMMANDS
+    return (path.is_dir() or may_be_on_the_hub(path)) and is_marian(str(path))
 
 
-class StoredModel:
+def open_model(path: Path) -> "Trained":
+    return StoredModel(path) if run_around(path) else open_marian(path, "--model")
+
+
+def open_marian(path: Path, flag: str) -> "MarianModel":
+    if is_translation_model(path):
+        return MarianModel(path)
+    raise UserError(
+        f"{flag} {path} is not a run folder, which holds run.json and the vocabularies, nor a "
+        "Marian model in a folder or on the Hugging Face hub."
+    )
+
+
+class Trained(ABC):
+    command: str
+    settings: dict[str, Any]  # The flags that it was trained with, as far as they are known.
+    architecture: dict[str, Any]
+    search: Search
+    form: TextForm
+    languages: list[str] | None
+
+    def network(self, kernels: Kernels) -> Network:
+        if self.command == "train_gnmt":
+            return gnmt.GNMT(kernels, gnmt.Architecture(**self.architecture))
+        return transformer.Transformer(kernels, transformer.Architecture(**self.architecture))
+
+    @abstractmethod
+    def vocabulary(self, side: int) -> Vocabulary: ...
+
+    @abstractmethod
+    def weights(self, checkpoints: Sequence[str] = ()) -> Tensors:
+        """The model's, or the mean of those of some checkpoints."""
+
+
+class MarianModel(Trained):
+    command, form = "train_transformer", TextForm()
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._marian = path, Marian(str(path))
+        shape, self.languages = self._marian.architecture, self._marian.languages
+        self.architecture = dataclasses.asdict(shape)
+        self.settings = {"subwords": shape.target_words}
+        self.search = Search(self._marian.beams, 1.0, 0.0, 3, 10)  # Over the length, as Marian's.
+
+    def vocabulary(self, side: int) -> Vocabulary:
+        return open_vocabulary(self._marian.subwords(side), f"A vocabulary of {self._path}")
+
+    def weights(self, checkpoints: Sequence[str] = ()) -> Tensors:
+        if checkpoints:
+            raise UserError(f"--checkpoint is for a run folder, and {self._path} is none.")
+        return self._marian.weights()
+
+
+class StoredModel(Trained):
     def __init__(self, path: Path) -> None:
         """`path` is a run folder, or a .safetensors file in one."""
         self.folder = run_around(path) or path
         self._run = read_run(self.folder)
-        self.command: str = self._run["command"]
+        self.command = self._run["command"]
         if self.command not in COMMANDS:
             raise UserError(
                 f"{self.folder} is a run of {self.command}; this needs one of "
@@ -63,15 +127,9 @@ class StoredModel:
             )
         self.weights_file = path if path.is_file() else self.folder / MODEL_FILE
         self._record = self._run["model"]
-        self.settings: dict[str, Any] = self._run["settings"]
-        self.architecture: dict[str, Any] = self._record["architecture"]
-        self.search = Search(**self._record["search"])
-        self.languages: list[str] | None = self._record["languages"]  # Early runs kept none.
-
-    def network(self, kernels: Kernels) -> Network:
-        if self.command == "train_gnmt":
-            return gnmt.GNMT(kernels, gnmt.Architecture(**self.architecture))
-        return transformer.Transformer(kernels, transformer.Architecture(**self.architecture))
+        self.settings, self.architecture = self._run["settings"], self._record["architecture"]
+        self.search, self.form = Search(**self._record["search"]), TextForm(**self._record["form"])
+        self.languages = self._record["languages"]  # Early runs kept none.
 
     def vocabulary(self, side: int) -> Vocabulary:
         path = self.folder / self._record["vocabularies"][side]
@@ -90,7 +148,6 @@ class StoredModel:
         return words
 
     def weights(self, checkpoints: Sequence[str] = ()) -> Tensors:
-        """The model's, or the mean of those of some checkpoints."""
         if checkpoints:
             return mean_weights(map(self._read, [self._find(name) for name in checkpoints]))
         return self._read(self.weights_file)

@@ -9,22 +9,19 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.console import log
-from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
-from gluon_mp.data.cache import file_digest
 from gluon_mp.data.output import as_file
-from gluon_mp.interop.gnmt_params import import_params
-from gluon_mp.models.gnmt import GNMT
-from gluon_mp.models.weights import place_weights
+from gluon_mp.models.weights import place_weights, weight_shapes
 from gluon_mp.tasks.translation import stored
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search
 from gluon_mp.tasks.translation.data import prepare
+from gluon_mp.tasks.translation.extension import with_new_rows
 from gluon_mp.tasks.translation.flags import TranslationFlags
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.recipe import Recipe
 from gluon_mp.tasks.translation.scores import Scorer, suitable_tokenizer
-from gluon_mp.tasks.translation.start import Start, find_start
+from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.tasks.translation.vocabulary import checksum_of, one_line
 from gluon_mp.training.run_folder import RunFolder
@@ -53,21 +50,30 @@ class TranslationTask(Task):
             log.warning(warning)
         validation, saved = flags.validation, flags.model.model_parameters
         self._flags, self._recipe, self._job = flags, recipe, job
-        data = self._data = prepare(flags, job.workers, folder, recipe.cuts_long_pairs)
+        start = Start(saved) if saved else None
+        data = self._data = prepare(flags, start, job.workers, folder, recipe.cuts_long_pairs)
         self.splits, self.sizes = data.splits, data.train.sizes
-        self.net = recipe.network(job.kernels, data.source.size, data.target.size)
-        start = find_start(saved) if saved else None
-        place_weights(self.net, self._first_weights(start), job.contexts)
+        self.net = recipe.network(job.kernels, start, data.source.size, data.target.size)
+        digests = {"src_vocab": checksum_of(data.source), "tgt_vocab": checksum_of(data.target)}
+        if start:
+            weights, digests["model_parameters"] = start.weights(self.net)
+            weights = with_new_rows(weights, weight_shapes(self.net), flags.update.seed)
+        else:
+            weights = recipe.draw(self.net, flags.update.seed)
+        place_weights(self.net, weights, job.contexts)
         self.optimizer, self.schedule = recipe.optimizer, recipe.schedule
         self.objective = functools.partial(word_losses, self.net, flags.model.label_smoothing)
         self.lengths = np.column_stack([data.train.first.lengths, data.train.second.lengths])
 
         beam = validation.beam_size, validation.lp_alpha, validation.lp_k
         search = Search(*beam, *recipe.length_limit)
-        self._translator = Translator(self.net, data.source, data.target, search)
-        tokenizer = self._tokenizer(folder)
-        self._scorer = Scorer(tokenizer)
-        self.description = self._describe(tokenizer, start)
+        languages = self.splits.train[0].languages
+        self._translator = Translator(
+            self.net, data.source, data.target, search, data.form, languages
+        )
+        settings = self._settings(folder)
+        self._scorer = Scorer(settings["bleu_tokenizer"])
+        self.description = self._describe(settings, digests)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         train = self._data.train
@@ -92,7 +98,7 @@ class TranslationTask(Task):
 
     def review(self, valid: list[Pair], metrics: Metrics) -> Review:
         pairs = valid[:3] if self._flags.data.is_demo else []
-        found = self._translator.translate([source for source, _ in pairs], self._job, 3, None)
+        found = self._translator.translate([source for source, _ in pairs], self._job, 3)
         form = "Source:      {1}\nTranslation: {0}\nReference:   {2}\n"
         return Review(samples=[form.format(text, *pair) for text, pair in zip(found, pairs)])
 
@@ -108,60 +114,56 @@ class TranslationTask(Task):
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         return f"Best model {_scores(part, metrics)}"
 
-    def _first_weights(self, start: Start | None) -> Tensors:
-        if start is None:
-            return self._recipe.draw(self.net, self._flags.update.seed)
-        if start.run and not start.is_params:
-            return start.run.weights()
-        assert isinstance(self.net, GNMT)  # The other command has refused a .params file.
-        return import_params(self.net, start.weights_file)
-
-    def _tokenizer(self, folder: RunFolder) -> str:
+    def _settings(self, folder: RunFolder) -> dict[str, Any]:
         """A resume keeps its own, or its scores could not be compared with the best so far."""
-        if given := self._flags.validation.bleu_tokenizer:
-            return given
+        references = [target for _, target in self.splits.chooser]
+        settings = {
+            "bleu_tokenizer": suitable_tokenizer(references, self._data.tokenised),
+            "adapts": self._flags.model.model_parameters is not None,
+        }
         if run := folder.resumed():
-            return str(run["settings"]["bleu_tokenizer"])
-        return suitable_tokenizer(
-            [target for _, target in self.splits.chooser], self._data.tokenised
-        )
+            settings = {name: run["settings"][name] for name in settings}
+        given = self._flags.validation.bleu_tokenizer
+        return settings | ({"bleu_tokenizer": given} if given else {})
 
-    def _describe(self, bleu_tokenizer: str, start: Start | None) -> Description:
+    def _describe(self, settings: dict[str, Any], digests: dict[str, str]) -> Description:
         data, splits, validation = self._data, self.splits, self._flags.validation
+        own = self._translator
         record, vocabularies = stored.describe(
-            self.net,
-            (data.source, data.target),
-            self._translator.search,
-            self.splits.train[0].languages,
+            self.net, (data.source, data.target), own.search, own.form, own.languages
         )
         files: Files = {**vocabularies}
         for name, pairs in zip(
             ("val_gt.txt", "test_gt.txt"), (splits.chooser, *splits.test.values())
         ):
-            files[name] = as_file(one_line(target) for _, target in pairs)
-        digests = {"src_vocab": checksum_of(data.source), "tgt_vocab": checksum_of(data.target)}
-        digests |= {"model_parameters": file_digest(start.weights_file)} if start else {}
+            files[name] = as_file(one_line(data.form.in_words(target)) for _, target in pairs)
         return Description(
             model=record,
             files=files,
-            settings={"bleu_tokenizer": bleu_tokenizer},
+            settings=settings,
             digests=digests,
             notes=self._notes(),
             score=validation.metric,
             lower_is_better=validation.metric == "loss",
-            scores_start=start is not None,
+            scores_start="model_parameters" in digests,
             always_tests=validation.validate_on_test_data,
             averaging=validation.averaging,
         )
 
     def _notes(self) -> list[str]:
         data, signatures = self._data, self._scorer.signatures()
-        notes = [f"{reason}: {count:,}" for reason, count in data.train.counts.items()]
+        notes = [*data.report, *(f"{why}: {count:,}" for why, count in data.train.counts.items())]
         notes += [
             *(line for text in self.splits.train for line in text.first_example()),
             f"Vocabularies: {data.source.size:,} source, {data.target.size:,} target",
             f"BLEU: {signatures['bleu']}; chrF: {signatures['chrf']}",
         ]
+        if most := self._flags.model.full_lr_batches:
+            notes.append(
+                f"Adapting at a rate of {self._flags.update.lr:g}, or less if an epoch has over "
+                f"{most} updates. To learn more and forget nothing, mix in general text with "
+                "--train_weights."
+            )
         buckets = dataclasses.asdict(self._flags.gluonnlp)
         if idle := [name for name, value in buckets.items() if value is not None]:
             notes.append(f"No effect, as batches are cut from sorted rows: --{', --'.join(idle)}")

@@ -2,24 +2,32 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, Values, at_least, at_most, defaults_of, layered
 from gluon_mp.core.optimizers import create_optimizer
+from gluon_mp.interop.transformer_names import gluonnlp_architecture
 from gluon_mp.models.transformer import Architecture, Transformer, draw
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
 from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
+from gluon_mp.tasks.translation.start import Start
 from gluon_mp.training.flags import RunFlags, UpdateFlags
-from gluon_mp.training.schedules import inverse_square_root, linear_fall, scaled, warm_up
+from gluon_mp.training.schedules import (
+    inverse_square_root,
+    linear_fall,
+    lower_for_long_epochs,
+    scaled,
+    warm_up,
+)
 
 COMMAND = "train_transformer"
 WARMUP_UPDATES, WEIGHT_DECAY = 400, 0.2
-_SHAPE = ("num_units", "hidden_size", "num_layers", "num_heads", "norm")
+_SHAPE = ("num_units", "hidden_size", "num_layers", "num_heads", "norm", "vocabulary")
 
 
 @dataclass(frozen=True)
@@ -82,24 +90,46 @@ _DEMO = {
     **{"max_tokens": 512, "lr": 0.004, "dropout": 0.05},
 }
 _DEMO_RUN = {"epochs": 4, "log_interval": 50, "valid_interval": None}
+_ADAPTING = {"max_tokens": 1280, "warmup_steps": None, "weight_decay": 0.0, "dropout": 0.1}
+_ADAPTING_LR = 0.0004  # At up to 256 units. A wider model moves further with each update.
 
 
 def layers(given: Values) -> list[Values]:
     start, is_demo = starting_model(COMMAND, given), not shared.names_data(given)
-    trained = start.run.settings if start and start.run else {}
+    trained = start.model.settings if start and start.model else {}
     base = "base" in (given.get("recipe"), trained.get("recipe"))
     recipe = _BASE | {"recipe": "base"} if base else _DEMO if is_demo else {}
     usual = layered(defaults_of(Flags), recipe, _DEMO_RUN if is_demo else {})
-    return layers_with(given, usual, start, {name: trained[name] for name in _SHAPE if trained})
+    if not start:
+        return layers_with(given, usual, None, {}, {})
+    shape = _architecture(start, given.get("num_heads"))
+    sizes = shape.units, shape.hidden_units, shape.layers, shape.heads
+    forms = "pre" if shape.pre_norm else "post", "joint" if shape.shared else "separate"
+    gentle = _ADAPTING | {"lr": _ADAPTING_LR * min(1, 256 / shape.units)}
+    return layers_with(given, usual, start, dict(zip(_SHAPE, (*sizes, *forms))), gentle)
+
+
+def _architecture(start: Start, heads: int | None) -> Architecture:
+    if start.model:
+        return Architecture(**start.model.architecture)
+    if heads is None:  # Any that divide the units would load, and translate wrongly.
+        raise UserError(
+            f"{start.path} does not say how many heads its attention has. Give --num_heads as it "
+            "was trained; GluonNLP's default is 8."
+        )
+    return gluonnlp_architecture(start.params, heads, start.path)
 
 
 def recipe_of(flags: Flags) -> Recipe:
     model, update, base = flags.model, flags.update, flags.model.recipe == "base"
 
-    def network(kernels: Kernels, source_words: int, target_words: int) -> Transformer:
+    def network(kernels: Kernels, start: Start | None, source: int, target: int) -> Transformer:
         sizes = model.num_units, model.hidden_size, model.num_layers, model.num_heads
         form = model.norm == "pre", flags.data.vocabulary == "joint"
-        shape = Architecture(source_words, target_words, *sizes, *form)
+        shape = Architecture(source, target, *sizes, *form)
+        if start:
+            shape = _architecture(start, model.num_heads)
+            shape = replace(shape, source_words=source, target_words=target)
         return Transformer(kernels, shape, update.dropout or 0.0)
 
     def warm(total: int) -> float:
@@ -108,12 +138,13 @@ def recipe_of(flags: Flags) -> Recipe:
     # To other optimizers it is a penalty in the gradient, where this much would stop all learning.
     usual_decay = WEIGHT_DECAY if update.optimizer.lower() == "adamw" else 0.0
     decay = usual_decay if model.weight_decay is None else model.weight_decay
+    fall = (inverse_square_root if base else linear_fall)(warm)
     epsilon = 1e-9 if base else 1e-8
     return Recipe(
         network,
         draw,
         create_optimizer(update.optimizer, wd=decay, beta2=0.98, epsilon=epsilon),
-        scaled(update.lr, warm_up(warm), (inverse_square_root if base else linear_fall)(warm)),
+        scaled(update.lr, warm_up(warm), fall, lower_for_long_epochs(model.full_lr_batches)),
         length_limit=(1, 50) if base else (3, 10),
         warnings=tuple(_other_meanings(flags)),
     )

@@ -1,20 +1,20 @@
 """The `translate` command."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gluon_mp.base.console import Progress
+from gluon_mp.base.console import Progress, log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import parse
 from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.output import as_file, check_output, open_output
-from gluon_mp.data.text import read_lines
+from gluon_mp.data.text import is_text, read_lines
 from gluon_mp.tasks.translation.parallel import Pair, paired_lines
 from gluon_mp.tasks.translation.predictor import DecodingFlags
+from gluon_mp.tasks.translation.stored import open_model
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.tasks.translation.vocabulary import one_line
 from gluon_mp.training.predictor import InferenceFlags
@@ -43,26 +43,40 @@ def main(argv: Sequence[str]) -> None:
     for source in (flags.input, flags.references):
         check_output(flags.output, source)
     job = flags.job()
-    translator = Translator.load(flags.model, job, flags.checkpoint)
+    translator = Translator.load(open_model(flags.model), job, flags.checkpoint)
     nbest = 1 if flags.nbest is None else flags.nbest
     translator.search = flags.applied_to(translator.search, nbest)
+    translator.form = flags.form_of(translator.form)
 
-    streaming, first = is_stream(flags.input), 1
+    streaming, first, unread = is_stream(flags.input), 1, list[int]()
     in_groups = as_they_arrive if streaming else chunks
     label = None if streaming else "Translating"  # A bar would mix with what is being typed.
     with open_output(flags.output) as output, Progress(label, "lines") as progress:
-        for pairs in in_groups(_pairs(flags), _BATCHES_AT_ONCE * flags.batch_size):
+        for pairs in in_groups(_pairs(flags, unread), _BATCHES_AT_ONCE * flags.batch_size):
             output.write(as_file(_answers(translator, job, flags, pairs, first)))
             output.flush()
             first += len(pairs)
             progress.advance(len(pairs))
+    if unread:
+        raise UserError(
+            f"{len(unread):,} of the lines, first line {unread[0]}, got no translation, as they "
+            f"are not {flags.encoding} text. Name the encoding, as in --encoding cp1252."
+        )
 
 
-def _pairs(flags: Flags) -> Iterator[Pair]:
-    """Each line, and its given translation or nothing."""
+def _pairs(flags: Flags, unread: list[int]) -> Iterator[Pair]:
+    """Each line, and its given translation or nothing. A bad line does not end a pipe."""
     if flags.references:
-        return paired_lines(flags.input, flags.references, flags.encoding)
-    return zip(read_lines(flags.input, flags.encoding), itertools.repeat(""))
+        yield from paired_lines(flags.input, flags.references, flags.encoding)
+        return
+    lines = read_lines(flags.input, flags.encoding, checked=not is_stream(flags.input))
+    for number, line in enumerate(lines, 1):
+        if is_text(line):
+            yield line, ""
+        else:
+            log.warning(f"Line {number} is not {flags.encoding} text, and is left blank.")
+            unread.append(number)
+            yield "", ""
 
 
 def _answers(

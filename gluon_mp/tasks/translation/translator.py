@@ -1,9 +1,11 @@
 """A model with its vocabularies: from text to translations and losses."""
 
 import functools
+import heapq
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import mxnet as mx
@@ -20,17 +22,30 @@ from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.scores import Scorer
-from gluon_mp.tasks.translation.stored import Network, StoredModel
-from gluon_mp.tasks.translation.vocabulary import Vocabulary
+from gluon_mp.tasks.translation.sentences import TextForm, join, split
+from gluon_mp.tasks.translation.spans import attempts
+from gluon_mp.tasks.translation.stored import Network, Trained
+from gluon_mp.tasks.translation.vocabulary import Subwords, Vocabulary
 from gluon_mp.training.inference import Computation, infer
 
 MAX_TOKENS = 1000  # Of a sentence that is translated or scored. The rest is cut, with a warning.
 _MOST_HYPOTHESES = 4096  # On a device at once, so that a wide beam needs no more memory.
+_LONG = f"A sentence has over {MAX_TOKENS} tokens. Only those first tokens are read."
+_CUT = "The translation is cut at the limit of length, and its score lacks the end mark."
+_GUESSED = "The model lost a URL, an address, a placeholder or a tag. It is put back; check where."
+_UNKNOWN = "The model's vocabulary lacks a character, and reads all such characters alike."
+_UNTAGGED = "The model has several target languages. Begin each line with one's tag, such as {}."
 
 
 class Translation(NamedTuple):
     text: str
-    score: float  # The log-probability over the length penalty.
+    score: float  # The log-probability over the length penalty; of several sentences, the sum.
+
+
+class _Found(NamedTuple):
+    text: str
+    score: float
+    doubts: frozenset[str]  # For warnings.
 
 
 @dataclass
@@ -41,59 +56,40 @@ class Translator:
     source: Vocabulary
     target: Vocabulary
     search: Search
+    form: TextForm
+    languages: Sequence[str]
 
     def __post_init__(self) -> None:
         self._stepper = Stepper(self.net)
         self._losses = Graph(self.net, functools.partial(word_losses, self.net, 0.0, NO_NOISE))
 
     @classmethod
-    def load(cls, path: Path, job: Job, checkpoints: Sequence[str] = ()) -> "Translator":
-        stored = StoredModel(path)
+    def load(cls, stored: Trained, job: Job, checkpoints: Sequence[str] = ()) -> "Translator":
         net = stored.network(job.kernels)
         net.collect_params().setattr("grad_req", "null")  # Gradients would double the memory.
         place_weights(net, stored.weights(checkpoints), job.contexts)
-        return cls(net, stored.vocabulary(0), stored.vocabulary(1), stored.search)
+        source, target = map(stored.vocabulary, (0, 1))
+        return cls(net, source, target, stored.search, stored.form, stored.languages or ("", ""))
 
-    def translate(
-        self, lines: list[str], job: Job, batch_size: int, label: str | None = "Translating"
-    ) -> list[str]:
-        return [found[0].text for found in self.nbest(lines, job, batch_size, 1, label)]
+    def translate(self, lines: list[str], job: Job, batch_size: int) -> list[str]:
+        return [best.text for (best,) in self.nbest(lines, job, batch_size, 1)]
 
     def nbest(
-        self,
-        lines: list[str],
-        job: Job,
-        batch_size: int,
-        count: int,
-        label: str | None = None,
-        first: int = 1,
+        self, lines: list[str], job: Job, batch_size: int, count: int, first: int = 1
     ) -> list[list[Translation]]:
         """Up to `count` for each line, the best first. A blank line has one, which is blank."""
-        ids = _cut(self.source.encode(lines), first)
-        filled = [number for number, row in enumerate(ids) if row and lines[number].strip()]
-        sources = Sequences.of([[*ids[number], self.source.eos] for number in filled])
-        search, ends = self.search, (self.target.bos, self.target.eos)
-
-        def compute(rows: np.ndarray, context: mx.Context) -> Computation:
-            found = yield from beam_search(
-                self._stepper, *sources.padded(rows), context, search, *ends
-            )
-            return [hypotheses[:count] for hypotheses in found]
-
-        batch_size = min(batch_size, _MOST_HYPOTHESES // search.beam_size or 1)
-        found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, label)))
-        return [
-            [
-                Translation(self.target.decode(row), score)
-                for row, score, _ in found.get(at, [([], 0.0, False)])
-            ]
-            for at in range(len(lines))
-        ]
+        found = self._lines(lines, job, batch_size, count, None)
+        _warn([frozenset().union(*(each.doubts for each in some)) for some in found], first)
+        return [[Translation(text, score) for text, score, _ in some] for some in found]
 
     def score(self, pairs: list[Pair], job: Job, batch_size: int, first: int = 1) -> list[float]:
-        """What the search would give each target."""
-        losses, lengths = self._sentence_losses(pairs, job, batch_size, None, first)
-        return [-loss / self.search.penalty(length) for loss, length in zip(losses, lengths)]
+        """What the search would give each target: by sentence, if both sides have as many."""
+        sides = [(self._split(source, 0), self._split(target, 1)) for source, target in pairs]
+        parts = [list(zip(a, b)) if len(a) == len(b) else [p] for (a, b), p in zip(sides, pairs)]
+        found = zip(*self._losses_of(list(itertools.chain(*parts)), job, batch_size, None))
+        by_line = [list(itertools.islice(found, len(some))) for some in parts]
+        _warn([frozenset().union(*(doubts for *_, doubts in some)) for some in by_line], first)
+        return [sum(-loss / self.search.penalty(n) for loss, n, _ in some) for some in by_line]
 
     def evaluate(
         self, pairs: list[Pair], job: Job, batch_size: int, scorer: Scorer
@@ -103,18 +99,73 @@ class Translator:
         More references may follow a pair's target.
         """
         sources, *references = zip(*pairs)
-        translations = self.translate(list(sources), job, batch_size)
-        pairs = list(zip(sources, references[0]))
-        losses, lengths = self._sentence_losses(pairs, job, batch_size, "Scoring", 1)
-        scores = scorer.scores(translations, *references)
+        found = self._lines(list(sources), job, batch_size, 1, "Translating")
+        translations, pairs = [best.text for (best,) in found], list(zip(sources, references[0]))
+        losses, lengths, doubts = self._losses_of(pairs, job, batch_size, "Scoring")
+        _warn([each - {_UNKNOWN} for each in doubts], 1)
+        in_words = [list(map(self.form.in_words, lines)) for lines in references]
+        scores = scorer.scores(translations, *in_words)
         return {"loss": sum(losses) / sum(lengths), **scores}, translations
 
-    def _sentence_losses(
-        self, pairs: list[Pair], job: Job, batch_size: int, label: str | None, first: int
-    ) -> tuple[list[float], list[int]]:
-        """Each target's cross-entropy, and the tokens that it is the sum over."""
-        source_ids = _cut(self.source.encode([source for source, _ in pairs]), first)
-        target_ids = _cut(self.target.encode([target for _, target in pairs]), first)
+    def _split(self, line: str, side: int) -> list[str]:
+        return split(line, self.languages[side]) if self.form.sentences else [line]
+
+    def _lines(
+        self, lines: list[str], job: Job, batch_size: int, count: int, label: str | None
+    ) -> list[list[_Found]]:
+        """A sentence is tried in one way after another, until its spans come through."""
+        by_line = [self._split(line, 0) for line in lines]
+        ways = {sentence: attempts(sentence) for sentence in itertools.chain(*by_line)}
+        done: dict[str, list[_Found]] = {}
+        while tried := {each: next(way) for each, way in ways.items() if each not in done}:
+            texts = [attempt.text for attempt in tried.values()]
+            for (sentence, attempt), found in zip(
+                tried.items(), self._search(texts, job, batch_size, count, label)
+            ):
+                doubts = {_GUESSED} if attempt.guesses else set()
+                restored = [(attempt.restored(each.text), each) for each in found]
+                if restored[0][0] is not None:
+                    done[sentence] = [
+                        _Found(text, each.score, each.doubts | doubts)
+                        for text, each in restored
+                        if text is not None
+                    ]
+        in_turn = functools.partial(_in_turn, count)
+        return [functools.reduce(in_turn, (done[each] for each in some)) for some in by_line]
+
+    def _search(
+        self, texts: list[str], job: Job, batch_size: int, count: int, label: str | None
+    ) -> list[list[_Found]]:
+        ids, doubts = _encode(self.source, texts, is_source=True)
+        filled = [number for number, row in enumerate(ids) if row and texts[number].strip()]
+        sources = Sequences.of([[*ids[number], self.source.eos] for number in filled])
+        search, target = self.search, self.target
+        ends, never = (target.bos, target.eos), target.never
+
+        def compute(rows: np.ndarray, context: mx.Context) -> Computation:
+            source, lengths = sources.padded(rows)
+            return beam_search(self._stepper, source, lengths, context, search, *ends, never, count)
+
+        batch_size = min(batch_size, _MOST_HYPOTHESES // search.beam_size or 1)
+        found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, label)))
+        return [
+            [
+                _Found(
+                    self.form.in_words(self.target.decode(row)),
+                    score,
+                    doubts[at] | ({_CUT} if cut else set()),
+                )
+                for row, score, cut in found.get(at, [([], 0.0, False)])
+            ]
+            for at in range(len(texts))
+        ]
+
+    def _losses_of(
+        self, pairs: list[Pair], job: Job, batch_size: int, label: str | None
+    ) -> tuple[list[float], list[int], list[frozenset[str]]]:
+        """Each target's cross-entropy, the tokens that it is the sum over, and the doubts."""
+        source_ids, doubts = _encode(self.source, [source for source, _ in pairs], is_source=True)
+        target_ids, more = _encode(self.target, [target for _, target in pairs], is_source=False)
         sources = Sequences.of([[*ids, self.source.eos] for ids in source_ids])
         targets = Sequences.of([[self.target.bos, *ids, self.target.eos] for ids in target_ids])
         counts = targets.lengths - 1
@@ -126,13 +177,39 @@ class Translator:
             return np.add.reduceat(losses.asnumpy().astype(float), starts).tolist()
 
         lengths = np.column_stack([sources.lengths, targets.lengths])
-        return infer(job, lengths, batch_size, compute, label), counts.tolist()
+        losses = infer(job, lengths, batch_size, compute, label)
+        return losses, counts.tolist(), [a | b for a, b in zip(doubts, more)]
 
 
-def _cut(rows: list[list[int]], first: int) -> list[list[int]]:
-    if long := [number for number, row in enumerate(rows, first) if len(row) > MAX_TOKENS]:
-        log.warning(
-            f"{len(long)} lines, first line {long[0]}, have over {MAX_TOKENS} tokens. Only those "
-            "first tokens are read; put one sentence on each line."
-        )
-    return [row[:MAX_TOKENS] for row in rows]
+def _encode(
+    words: Vocabulary, texts: list[str], is_source: bool
+) -> tuple[list[list[int]], list[frozenset[str]]]:
+    rows, tag_ids = words.encode(texts), set(words.tags.values())
+    untagged = _UNTAGGED.format(min(words.tags, default=""))
+
+    def doubts(row: list[int]) -> frozenset[str]:
+        found = {
+            _LONG: len(row) > MAX_TOKENS,
+            _UNKNOWN: isinstance(words, Subwords) and words.unknown in row,
+            untagged: is_source and len(tag_ids) > 1 and row and row[0] not in tag_ids,
+        }
+        return frozenset(doubt for doubt, holds in found.items() if holds)
+
+    return [row[:MAX_TOKENS] for row in rows], list(map(doubts, rows))
+
+
+def _in_turn(count: int, first: list[_Found], then: list[_Found]) -> list[_Found]:
+    """The best ways to follow one of the `first` by one of the others."""
+    pairs = heapq.nlargest(count, itertools.product(first, then), lambda p: p[0].score + p[1].score)
+    return [_Found(join(a.text, b.text), a.score + b.score, a.doubts | b.doubts) for a, b in pairs]
+
+
+def _warn(doubts: list[frozenset[str]], first: int) -> None:
+    lines = defaultdict(list)
+    for number, some in enumerate(doubts, first):
+        for doubt in sorted(some):
+            lines[doubt].append(str(number))
+    for doubt, numbers in lines.items():
+        shown = numbers if doubt == _GUESSED else numbers[:10]
+        more = f" and {len(numbers) - len(shown):,} more" * (shown != numbers)
+        log.warning(f"Line{'s' * (len(numbers) > 1)} {', '.join(shown)}{more}: {doubt}")

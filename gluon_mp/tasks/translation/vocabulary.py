@@ -17,18 +17,29 @@ from gluon_mp.data.text import read_lines
 
 _BYTES = 256
 _BREAKS = re.compile(r"[\t\r\n]")  # SentencePiece has no piece for a tab.
+TAG = re.compile(r">>[^\s<>]+<<")  # At a line's start, it names the language to translate into.
+# NFKC makes plain digits of these, so that 10³ would be 103, and 1½ eleven halves.
+_RAISED, _LOWERED, _OTHER = "[⁺⁻]?[⁰¹²³⁴-⁹]+", "[₀-₉]+", "[¼-¾⅐-⅟①-⒛]"
+_AFTER_A_DIGIT = re.compile(rf"(?<=\d)(?:({_RAISED})|({_LOWERED})|{_OTHER})")
 
 
 class Words:
     """Tokens between spaces. `data` is the JSON of a `gluonnlp.Vocab`."""
 
     suffix = "json"
+    never, tags = None, dict[str, int]()
 
     def __init__(self, data: bytes) -> None:
-        vocab = gluonnlp.Vocab.from_json(data.decode("utf-8-sig"))
-        self.data, self._tokens = data, list(vocab.idx_to_token)
-        self._ids = {token: index for index, token in enumerate(self._tokens)}
-        self.size, self.unknown = len(self._tokens), self._ids[vocab.unknown_token]
+        text = data.decode("utf-8-sig")
+        if "idx_to_token" not in json.loads(text):
+            raise ValueError(
+                "it has no idx_to_token. For JSON from tokens to ids, give the tokens one per "
+                "line in that order, or a Marian model's whole folder as --init_from"
+            )
+        vocab = gluonnlp.Vocab.from_json(text)
+        self.data, self.tokens = data, list(vocab.idx_to_token)
+        self._ids = {token: index for index, token in enumerate(self.tokens)}
+        self.size, self.unknown = len(self.tokens), self._ids[vocab.unknown_token]
         # Taken out, so that the text "<eos>" does not end a sentence.
         self.eos = self._ids.pop(vocab.eos_token)
         self.bos = self._ids.pop(vocab.bos_token, self.eos)
@@ -38,7 +49,7 @@ class Words:
         return [[find(word, unknown) for word in line.split()] for line in lines]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return " ".join(self._tokens[index] for index in ids)
+        return " ".join(self.tokens[index] for index in ids)
 
 
 class Subwords:
@@ -52,12 +63,34 @@ class Subwords:
         self.unknown = self._model.unk_id()
         if min(self.bos, self.eos) < 0:
             raise ValueError("it has no begin or end token")
+        self.never = self._model.pad_id() if self._model.pad_id() >= 0 else None  # To be written.
+        self.tokens: list[str] = self._model.id_to_piece(list(range(self.size)))
+        self.tags = {token: at for at, token in enumerate(self.tokens) if TAG.fullmatch(token)}
 
     def encode(self, lines: list[str]) -> list[list[int]]:
-        return self._model.encode([_BREAKS.sub(" ", line) for line in lines])
+        tags = [self.tag_of(line) for line in lines]
+        rows = self._model.encode([self._plain(line[len(tag) :]) for tag, line in zip(tags, lines)])
+        return [[self.tags[tag], *row] if tag else row for tag, row in zip(tags, rows)]
 
     def decode(self, ids: Sequence[int]) -> str:
         return one_line(self._model.decode(list(ids)))
+
+    def tag_of(self, line: str) -> str:
+        return found[0] if (found := TAG.match(line)) and found[0] in self.tags else ""
+
+    def unknown_in(self, text: str) -> set[str]:
+        """The characters that have no piece, once the text is normalised."""
+        plain = self._plain(text)
+        pieces = zip(self._model.encode(plain), self._model.encode(plain, out_type=str))
+        return {each for index, piece in pieces if index == self.unknown for each in piece}
+
+    def _plain(self, text: str) -> str:
+        def set_apart(found: re.Match[str]) -> str:
+            if found[0] in self._model.normalize(found[0]):
+                return found[0]
+            return ("^" if found[1] else "_" if found[2] else " ") + found[0]
+
+        return _AFTER_A_DIGIT.sub(set_apart, _BREAKS.sub(" ", text))
 
 
 Vocabulary = Words | Subwords
@@ -75,7 +108,14 @@ def checksum_of(vocabulary: Vocabulary) -> str:
 def open_vocabulary(data: bytes, source: object = "The vocabulary") -> Vocabulary:
     try:
         return Words(data) if data.lstrip(b"\xef\xbb\xbf ").startswith(b"{") else Subwords(data)
-    except (ValueError, KeyError, AttributeError, AssertionError, RuntimeError) as error:
+    except (
+        ValueError,
+        LookupError,
+        AttributeError,
+        AssertionError,
+        RuntimeError,
+        TypeError,
+    ) as error:
         raise UserError(
             f"{source} is neither a GluonNLP vocabulary with <unk>, <bos> and <eos> nor a "
             f"SentencePiece model: {error}"
@@ -85,7 +125,7 @@ def open_vocabulary(data: bytes, source: object = "The vocabulary") -> Vocabular
 def read_vocabulary(path: Path, encoding: str = "utf-8") -> Vocabulary:
     """GluonNLP's JSON, a `.model` file, or else one token per line, in the order of their ids."""
     data = path.read_bytes()
-    if path.suffix.lower() in (".json", ".model") or b'"idx_to_token":' in data:
+    if path.suffix.lower() in (".json", ".model", ".spm") or re.match(rb'\W*?{\s*".*":', data):
         return open_vocabulary(data, path)
     lines = [line.strip() for line in read_lines(path, encoding)]
     for number, line in enumerate(lines, 1):
@@ -111,28 +151,22 @@ def learn_words(lines: Iterable[str], min_freq: int) -> bytes:
 def learn_subwords(lines: Iterable[str], size: int, verbatim: bool = True) -> bytes:
     """At most `size`: fewer if the text has no more, and more only to hold its alphabet.
 
-    If `verbatim`, every character of the text comes back as it was. Otherwise variants such as
-    full-width letters are one, and the rarest characters may be unknown, which suits a source.
+    Besides those there is a piece for each byte, so that no character is unknown. If `verbatim`,
+    every character comes back as it was. Otherwise variants such as full-width letters are one,
+    which suits a source.
     """
-    characters: set[str] = set()
-
-    def noted(line: str) -> str:
-        characters.update(line)
-        return line[:1000]  # SentencePiece would skip a long line.
-
-    sample = even_sample(noted(_BREAKS.sub(" ", line)) for line in lines)
+    # SentencePiece would skip a long line.
+    sample = even_sample(_BREAKS.sub(" ", line)[:1000] for line in lines)
     alphabet = len(set().union(*sample))
-    is_small = alphabet < max(size / 2, _BYTES)
-    in_bytes = verbatim and not (is_small and alphabet == len(characters))  # For the rare ones.
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sample),
         model_writer=model,
         model_type="bpe",
-        vocab_size=max(size, alphabet + 16 + _BYTES * in_bytes),
+        vocab_size=max(size, alphabet + 16) + _BYTES,
         hard_vocab_limit=False,
-        character_coverage=1.0 if is_small else 0.9995,
-        byte_fallback=in_bytes,
+        character_coverage=1.0 if alphabet < max(size / 2, _BYTES) else 0.9995,
+        byte_fallback=True,
         normalization_rule_name="identity" if verbatim else "nmt_nfkc",
         minloglevel=2,
     )

@@ -8,11 +8,14 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.cache import cached_folder
+from gluon_mp.data.text import excerpt
+from gluon_mp.tasks.translation.extension import extended
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.parallel import Corpora
-from gluon_mp.tasks.translation.start import find_start
+from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.stored import StoredModel
 from gluon_mp.tasks.translation.vocabulary import (
+    Subwords,
     Vocabulary,
     learn_subwords,
     learn_words,
@@ -30,31 +33,47 @@ def choose_vocabularies(
     flags: TranslationFlags,
     text: Corpora,
     offered: list[bytes] | None,  # By a data set.
+    start: Start | None,
+    characters: list[set[str]],  # That each side must have.
     workers: Workers,
     folder: RunFolder,
 ) -> tuple[Vocabulary, Vocabulary]:
     """The first worker's, on every worker."""
-    chosen = functools.cache(lambda: _choose(flags, text, offered, folder))
+
+    @functools.cache
+    def chosen() -> list[Vocabulary]:
+        if folder.resumed():  # Another version, ours or SentencePiece's, might learn others.
+            own = map(StoredModel(folder.path).vocabulary, (0, 1))
+            return list(map(_own_unless_changed, own, _given(flags.data)))
+        old = _choose(flags, text, offered, start)
+        new = extended(old, characters, shared=flags.data.vocabulary == "joint")
+        for side, before, after in zip(("source", "target"), old, new):
+            if added := "".join(after.tokens[before.size :]):
+                log.info(f"The {side} vocabulary gains {len(added):,} characters: {excerpt(added)}")
+        return new
+
     source = workers.broadcast(lambda: chosen()[0].data)
     target = workers.broadcast(lambda: chosen()[1].data)
     return open_vocabulary(source), open_vocabulary(target)
 
 
+def _own_unless_changed(own: Vocabulary, given: Vocabulary | None) -> Vocabulary:
+    was_extended = isinstance(given, Subwords) and own.tokens[: given.size] == given.tokens
+    return own if was_extended else given or own
+
+
 def _choose(
-    flags: TranslationFlags, text: Corpora, offered: list[bytes] | None, folder: RunFolder
+    flags: TranslationFlags, text: Corpora, offered: list[bytes] | None, start: Start | None
 ) -> list[Vocabulary]:
     data, saved = flags.data, flags.model.model_parameters
     given = _given(data)
-    if folder.resumed():  # Another version, ours or SentencePiece's, might learn other subwords.
-        own = StoredModel(folder.path)
-        return [words or own.vocabulary(side) for side, words in enumerate(given)]
-    if saved and (run := find_start(saved).run):
-        inherited = [run.vocabulary(side) for side in (0, 1)]
+    if start and start.model:
+        inherited = [start.model.vocabulary(side) for side in (0, 1)]
         for flag, words, needed in zip(_FLAGS, given, inherited):
             if words and words.data != needed.data:
                 raise UserError(
                     f"{flag} is not the vocabulary that {saved} has for that side. Leave out "
-                    "--src_vocab and --tgt_vocab: a run folder brings its own."
+                    "--src_vocab and --tgt_vocab: the model brings its own."
                 )
         if _are_swapped(inherited, text):
             raise UserError(
@@ -81,7 +100,7 @@ def _given(data: DataFlags) -> list[Vocabulary | None]:
     source, target = (read_vocabulary(path, data.encoding) if path else None for path in paths)
     if data.vocabulary == "separate":
         return [source, target]
-    if source and target and source.data != target.data:
+    if source and target and source.tokens != target.tokens:
         raise UserError("--vocabulary joint needs one vocabulary. Give --src_vocab alone.")
     return [source or target] * 2
 
@@ -103,7 +122,7 @@ def _learn(data: DataFlags, text: Corpora, side: int) -> Vocabulary:
         )
         (cache / "vocabulary").write_bytes(learnt)
 
-    key = [text.digest, sides, data.subwords, data.min_freq, verbatim]
+    key = [text.digest, sides, data.subwords, data.min_freq, verbatim, "with bytes"]
     return open_vocabulary((cached_folder("vocabularies", key, build) / "vocabulary").read_bytes())
 
 

@@ -1,0 +1,115 @@
+"""What a translation must repeat unchanged: URLs, e-mail addresses, placeholders and tags."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from gluon_mp.tasks.translation.vocabulary import TAG, one_line
+
+_TAG = r"""</?\w[\w:-]*(?:\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))*\s*/?>"""
+# Thai, Chinese and Japanese go on without a space.
+_IN_URL = r"""[^\s<>"()“”„«»\u0e00-\u0eff\u3000-\u9fff\uff00-\uffef]"""
+_URL = rf"(?a:\b)(?:(?:https?|ftp)://|www\.)(?:{_IN_URL}|\({_IN_URL}*\))+(?<![.,;:!?'’\]])"
+_EMAIL = r"(?a:(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+)"
+_BRACES = r"\{\{[^{}]*\}\}|[$%]?\{[\w.:!,\[\]]*\}"
+_PRINTF = r"(?<![\d%])%(?:\d+\$|\(\w+\))?[-+#]?\d*(?:\.[\d*]+)?(?:ll?|z)?[sdiufxc@](?![A-Za-z])"
+SPAN = re.compile(f"({_TAG}|{_URL}|{_EMAIL}|{_BRACES}|{_PRINTF})")
+_WORD = re.compile(r"\w+(?:['’-]\w+)*")
+_FIRST_NUMBER = 101
+
+
+class AsWritten:
+    """One way to give a sentence to a model: its `text`, and the way back from a translation."""
+
+    guesses = False  # Whether the spans' places in a translation are a guess.
+
+    def __init__(self, sentence: str) -> None:
+        self._parts = SPAN.split(sentence)  # Text and spans take turns.
+        self._spans = self._parts[1::2]
+        self.text = sentence
+
+    def restored(self, translation: str) -> str | None:
+        """None if a span is missing."""
+        lost = self._spans and Counter(self._spans) - Counter(SPAN.findall(translation))
+        return None if lost else translation
+
+
+class LeftOut(AsWritten):
+    """The spans go back in after the same share of the words."""
+
+    def __init__(self, sentence: str, only_tags: bool = False) -> None:
+        super().__init__(sentence)
+        if only_tags:
+            self._parts = re.split(f"({_TAG})", sentence)
+        texts = self._parts[::2]
+        # In "one<br>two" the tag parts words. In "<b>one</b>," it does not.
+        self.text = one_line(re.sub(r"(?<=\w)\0+(?=\w)", " ", "\0".join(texts)).replace("\0", ""))
+        self._counts = [len(_WORD.findall(text)) for text in texts]
+        self.guesses = sum(map(bool, self._counts)) > 1
+        if not any(self._counts):
+            self.text = ""
+
+    def restored(self, translation: str) -> str:
+        if not self.text:
+            return one_line("".join(self._parts))
+        pieces, done = [], 0
+        for number, at in enumerate(self._places(translation)):
+            before, span, after = self._parts[2 * number : 2 * number + 3]
+            spaced = after[:1].isspace() and translation[at : at + 1] not in tuple(".,;:!?")
+            pieces += [translation[done:at], " " * before[-1:].isspace(), span, " " * spaced]
+            done = at
+        return one_line("".join(pieces) + translation[done:])
+
+    def _places(self, translation: str) -> Iterator[int]:
+        words, texts = list(_WORD.finditer(translation)), self._parts[::2]
+        filled = [number for number, text in enumerate(texts) if text.strip()]
+        seen = passed = at = 0
+        total = sum(self._counts)
+        for number, count in enumerate(self._counts[:-1]):
+            seen += count
+            passed = min(len(words), max(passed + bool(count), round(len(words) * seen / total)))
+            if number >= filled[-1]:
+                at = len(translation)
+            elif number >= filled[0] and passed < len(words) and _WORD.match(texts[number + 1]):
+                at = words[passed].start()
+            elif passed:
+                at = max(at, words[passed - 1].end())
+            yield at
+
+
+class Numbered(AsWritten):
+    """Numbers stand in for the spans, as models copy those best. Tags are left out."""
+
+    def __init__(self, sentence: str) -> None:
+        super().__init__(sentence)
+        taken = set(re.findall(r"\d+", sentence))
+        numbers = (str(n) for n in itertools.count(_FIRST_NUMBER) if str(n) not in taken)
+        self._stands_for = {}
+        for at in range(1, len(self._parts), 2):
+            if not self._parts[at].startswith("<"):
+                self._stands_for[number := next(numbers)] = self._parts[at]
+                self._parts[at] = number
+        self._tags = LeftOut("".join(self._parts), only_tags=True)
+        self.text, self.guesses = self._tags.text, self._tags.guesses
+
+    def restored(self, translation: str) -> str | None:
+        found = Counter(re.findall(r"\d+", translation))
+        if any(found[number] != 1 for number in self._stands_for):
+            return None
+        whole = self._tags.restored(translation)
+        return re.sub(rf"{_TAG}|\d+", lambda each: self._stands_for.get(each[0], each[0]), whole)
+
+
+def attempts(sentence: str) -> Iterator[AsWritten]:
+    """The best way first. The last one cannot fail."""
+    tag = found[0] if (found := TAG.match(sentence)) else ""
+    text = sentence[len(tag) :]
+    ways: list[AsWritten] = [AsWritten(text)]
+    if SPAN.search(text):
+        without = LeftOut(text)
+        ways = [*ways, Numbered(text), without] if without.text else [without]
+    for way in ways:
+        if tag:
+            way.text = way.text.strip() and f"{tag} {way.text.strip()}"
+        yield way
