@@ -30,9 +30,12 @@ BATCHES = [
     [["Bad", "fìlm"]] * 2,
 ]
 ROWS = list(itertools.chain(*BATCHES))
-OTHERS = itertools.product(MODEL_TYPES[1:3], ["classes", "tags", "words"])
+OTHERS = [
+    pytest.param(*pair, marks=[pytest.mark.slow] * (pair[1] != "classes"))
+    for pair in itertools.product(MODEL_TYPES[1:], HEADS)
+]
 each_model = pytest.mark.parametrize(
-    ("model_type", "head"), [*(("bert", h) for h in HEADS), *OTHERS, ("xlm-roberta", "answers")]
+    ("model_type", "head"), [*(("bert", h) for h in HEADS), *OTHERS]
 )
 
 

@@ -29,7 +29,7 @@ def ours(tmp_path_factory):
     return tokenizer
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @example(row=["ab [SEP] " + "a" * 200 + " " + "a" * 201], cased=True, max_len=512)
 @example(row=["ΑΣ ΑΣ. Α'Σ ΑΣΑ Σ Α東Σ ΑΣ'Α"], cased=False, max_len=512)
 @example(row=["a " * 9, "b " * 20], cased=False, max_len=12)

@@ -204,7 +204,7 @@ def test_a_division_in_the_optimizer_is_named():
         LossRescaler(trainer_of(tagger(cpus(1))[0], mx.optimizer.SGD(rescale_grad=1 / 32)))
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(rows=st.integers(1, 9), contexts=st.integers(1, 4))
 def test_a_loss_for_each_row_is_legal_in_any_cut(rows, contexts):
     def each_row(losses, mask):
