@@ -1,5 +1,6 @@
 """Exports for GluonNLP and for ONNX Runtime, each run by its own library."""
 
+import functools
 import itertools
 import json
 import re
@@ -24,6 +25,7 @@ from support.encoders import (
     write_json,
 )
 
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
 BATCHES = [
     [["the cat"]],
     [["the red dog sleeps", "not very good"], ["a"], ["film " * 500]],
@@ -31,7 +33,7 @@ BATCHES = [
 ]
 ROWS = list(itertools.chain(*BATCHES))
 OTHERS = [
-    pytest.param(*pair, marks=[pytest.mark.slow] * (pair[1] != "classes"))
+    pytest.param(*pair, marks=[pytest.mark.slow] * (pair != ("roberta", "classes")))
     for pair in itertools.product(MODEL_TYPES[1:], HEADS)
 ]
 each_model = pytest.mark.parametrize(
@@ -90,7 +92,7 @@ def test_onnx_without_its_package_names_the_cure(run, monkeypatch):
     assert "pip install onnx" in run(line, 2).err
 
 
-@pytest.mark.parametrize("form", ["transformers", "gluonnlp", "mxnet"])
+@pytest.mark.parametrize("form", ["gluonnlp", *map(slow, ["transformers", "mxnet"])])
 def test_an_export_remembers_that_its_head_is_random(run, reviews, form):
     source = run.reference("bert", "--max_updates 0")
     run(f"export_bert --model {source} --format {form} --output first")

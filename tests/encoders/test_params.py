@@ -74,7 +74,7 @@ def test_an_answerer(run, span_sets):
     theirs.assert_is("run")
 
 
-@pytest.mark.parametrize("deduplicate", [False, True])
+@pytest.mark.parametrize("deduplicate", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_pretraining_model_goes_in_and_out(run, corpus, deduplicate):
     theirs = Theirs("words", deduplicate=deduplicate)
     flags = "--objective mlm+nsp --max_updates 0 --save_dir run --reports"
@@ -161,6 +161,7 @@ def test_a_head_of_ones_own_is_refused_and_its_encoder_is_not(run):
     ).all()
 
 
+@pytest.mark.slow
 def test_it_trains_on_with_a_new_class_and_resumes_without_its_files(run):
     Theirs("classes")
     line = f"{write_rows(['age', 'refund'])} {THEIRS} --labels {','.join(LABELS)}"
