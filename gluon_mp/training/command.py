@@ -33,7 +33,8 @@ def run_training(config: Config) -> None:
     at_least(devices, 1, "pieces")
     try:
         with worker_command(config) as command:
-            run_job(devices, command, lambda job: _work(config, job), config.flags.update.dtype)
+            dtype, identity = config.flags.update.dtype, config.identity()
+            run_job(devices, command, lambda job: _work(config, job), dtype, identity)
     except RunStopped as error:
         if error.status != _MORE_PIECES_WOULD_HELP:
             raise

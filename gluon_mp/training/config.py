@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import as_plain, as_toml, from_mapping, from_toml
-from gluon_mp.config.schema import Values, build, layered, values_of
+from gluon_mp.config.schema import Values, build, flags_of, layered, values_of
 from gluon_mp.training.run_folder import RunFolder, beside_any_run
 from gluon_mp.training.task import Task
 
 CONFIG_FILE = "config.toml"
 _OF_ONE_START = ("resume", "nodes", "node_rank", "coordinator")
+_CUT = ("batch_size", "max_tokens", "accumulate")  # Machines may differ in all but their product.
 
 
 class Command(NamedTuple):
@@ -41,6 +42,25 @@ class Config:
     def but(self, **values: Any) -> "Config":
         flags = build(self.command.schema, values_of(self.flags) | values)
         return dataclasses.replace(self, flags=flags, given=self.given | values)
+
+    def shared(self) -> Values:
+        """The flags that are the same on all machines of a job."""
+        flags = flags_of(self.command.schema)
+        return {
+            name: value
+            for name, value in values_of(self.flags).items()
+            if flags[name].kind is not Path and flags[name].group != "devices" and name not in _CUT
+        }
+
+    def identity(self) -> dict[str, str]:
+        """What tells this job from another before any file is read, wherever the files lie."""
+
+        def outline(path: Path) -> str:
+            return f"{path.stat().st_size} bytes" if path.is_file() else path.name
+
+        values = self.shared() | self.flags.update.sizes() | {"train": self.flags.data.train}
+        texts = {f"--{name}": json.dumps(value, default=outline) for name, value in values.items()}
+        return {"the command": self.command.name} | texts
 
     def as_toml(self) -> bytes:
         values = {k: v for k, v in values_of(self.flags).items() if k not in _OF_ONE_START}

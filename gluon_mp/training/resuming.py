@@ -2,7 +2,6 @@
 
 import functools
 import json
-from pathlib import Path
 from typing import Any
 
 from gluon_mp.base.console import log
@@ -15,8 +14,6 @@ from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.state import State
 from gluon_mp.training.task import Task
-
-_CUT = ("batch_size", "max_tokens", "accumulate")  # Machines may differ in all but their product.
 
 
 class Keeper:
@@ -78,13 +75,7 @@ class Keeper:
         return state
 
     def _check_workers_agree(self, config: Config, settings: Values) -> None:
-        flags = flags_of(config.command.schema)
-        shared = {
-            name: value
-            for name, value in values_of(config.flags).items()
-            if flags[name].kind is not Path and flags[name].group != "devices" and name not in _CUT
-        }
-        own = {"command": config.command.name} | shared | settings
+        own = {"command": config.command.name} | config.shared() | settings
         first, *others = self._job.workers.gather(own)
         for rank, theirs in enumerate(others, 1):
             if found := _differences(first, theirs, "on rank 0", f"on rank {rank}"):

@@ -214,15 +214,33 @@ def test_a_run_moves_from_processes_to_machines_to_one_context(run, task):
 @pytest.mark.parametrize(
     ("task", "first", "second", "named"),
     [
-        ("gnmt", "", "--lr 0.5", "--lr is 0.003 on rank 0 and 0.5"),
-        ("gnmt", "", "--train ../other", "data of --train"),
+        ("gnmt", "", "--train ../train", "data of --train"),
         ("bert", "--test ../other.en", "--test ../other.vi", "data of --test"),
     ],
 )
 def test_a_mismatch_stops_every_node_by_name(run, task, first, second, named):
-    write_pairs(Path("other"), pairs(35, 9))
+    for name in ("train", "other"):
+        write_pairs(Path(name), pairs(35, 9))
     for node in on_two_nodes([run.line(task, first), run.line(task, second)]):
         assert named in finish(node, status=2).err
+
+
+@pytest.mark.slow
+def test_other_jobs_are_turned_away_and_the_job_goes_on(run, monkeypatch):
+    key, place = os.environ["GLUON_MP_KEY"], f"--nodes 2 --coordinator 127.0.0.1:{free_port()}"
+    first = start(run.line("gnmt", f"{place} --node_rank 0"))
+    second = f"{place} --node_rank 1 --save_dir unused"
+    assert "--lr is 0.003 on node 0 and 0.5" in run.train("gnmt", f"{second} --lr 0.5", 2).err
+    assert "--train is" in run.train("gnmt", f"{second} --train other", 2).err
+    assert "train_gnmt on node 0 and finetune_bert" in run.train("bert", second, 2).err
+    with monkeypatch.context() as patch:
+        patch.setenv("GLUON_MP_KEY", "another")
+        assert "has another key" in run.train("gnmt", second, 2).err
+    run.train("gnmt", f"{second} --batch_size 4 --accumulate 2")
+    said = "".join(finish(first))
+    assert said.count("turned away") == 4 and "rank 1: cpu(0)" in said and key not in said
+    files = [path for path in Path("run").rglob("*") if path.is_file()]
+    assert files and not any(key.encode() in path.read_bytes() for path in files)
 
 
 @pytest.mark.slow
