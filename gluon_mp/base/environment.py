@@ -45,7 +45,7 @@ def _import_mxnet() -> None:
                 stacklevel=2,
             )
         return
-    neighbours = int(os.environ.get("HOROVOD_LOCAL_SIZE", 1))
+    neighbours = int(os.environ.get("HOROVOD_LOCAL_SIZE", os.environ.get("MPI_LOCALNRANKS", 1)))
     defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // neighbours))}
     if "OMP_WAIT_POLICY" not in os.environ:
         # Idle threads would spin for milliseconds after every operator. If another program takes

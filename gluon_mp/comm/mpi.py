@@ -25,14 +25,12 @@ class MPI(Workers):
         machine = self._world.Split_type(self._library.COMM_TYPE_SHARED)
         self.seat = machine.rank, machine.size
         self._pinned: dict[str, NDArray] = {}
-        self._finalizes = not started_by_us()
-        if not self._finalizes:
-            self._meet()
-            _unlink_shared_memory()
+        self._meet()
+        _unlink_shared_memory()
 
     def leave(self) -> None:
         super().leave()
-        if self._finalizes:
+        if not started_by_us():
             self._library.Finalize()
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
