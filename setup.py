@@ -75,10 +75,12 @@ setup(
         "babel>=2.12",
         "filelock>=3.12",
         "huggingface_hub>=0.25",
+        "lxml>=5",
         "matplotlib>=3.7",
         "mpi4py>=4.1",
         "mpich>=4.3,<6",  # The launcher speaks its start-up protocol and sets its variables.
         "protobuf>=4.21",  # To edit SentencePiece's models.
+        "regex>=2023.3",
         "sacrebleu>=2.4,<3",
         "safetensors>=0.4",
         "sentencepiece>=0.2",

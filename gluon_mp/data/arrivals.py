@@ -1,15 +1,16 @@
 """Input from a pipe or a terminal, whose writer may be waiting for the answers so far."""
 
+import itertools
 import os
 import queue
 import stat
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gluon_mp.data.text import STANDARD_STREAM
+from gluon_mp.data.text import STANDARD_STREAM, look_ahead
 
 T = TypeVar("T")
 _PAUSE_SECONDS = 0.02  # After which the writer is taken to be waiting.
@@ -19,6 +20,25 @@ _END = object()
 def is_stream(path: Path | None) -> bool:
     source = sys.stdin.fileno() if path is None or path == STANDARD_STREAM else path
     return not stat.S_ISREG(os.stat(source).st_mode)
+
+
+def in_chunks(
+    items: Iterator[T], path: Path, most: int, size: Callable[[T], int]
+) -> Iterator[list[T]]:
+    """Of the items of the file at `path`. From a pipe, a chunk is those that have arrived."""
+    for arrived in map(iter, as_they_arrive(items, most)) if is_stream(path) else [items]:
+        while chunk := look_ahead(arrived, most, size):
+            yield chunk
+
+
+def until(items: Iterator[T], is_last: Callable[[T], object], most: int) -> list[T]:
+    """As few as will do, since the writer of a pipe may not send more before it has an answer."""
+    taken = []
+    for item in itertools.islice(items, most):
+        taken.append(item)
+        if is_last(item):
+            break
+    return taken
 
 
 def as_they_arrive(items: Iterable[T], most: int) -> Iterator[list[T]]:

@@ -4,39 +4,58 @@ import contextlib
 import importlib
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.annotations import Plain, from_label_studio, from_prodigy
+from gluon_mp.data.memories import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
 from gluon_mp.data.text import ending, input_name, read_pieces, whole_lines
 
+Warn = Callable[[str], None]
+
 
 class Format(NamedTuple):
     name: str
-    endings: str
+    endings: str = ""
+    start: str = ""  # A pattern, by which it is known under an ending that says little.
+    keys: str = ""  # By which a tool's records are known among those of JSON.
+    plain: Callable[[Record], Plain] | None = None
 
 
 FORMATS = (
-    JSON := Format("JSON", ".jsonl .ndjson .json"),
+    JSON := Format("JSON", ".jsonl .ndjson .json", r'[\[\s]*\{\s*"[^"]*"\s*:|[\[\s]+".*", ?\{"'),
+    Format("Prodigy", keys="answer", plain=from_prodigy),
+    Format("Label Studio", keys="data annotations", plain=from_label_studio),
     CSV := Format("CSV", ".csv"),
     TSV := Format("TSV", ".tsv"),
     EXCEL := Format("Excel", ".xlsx .xlsm"),
     PARQUET := Format("Parquet", ".parquet"),
     CONLL := Format("CoNLL", ".conll .conllu .conllup"),
+    WEBANNO := Format("WebAnno TSV", start=r"\s*(#FORMAT=WebAnno|1-1\t\d+-\d+\t)"),
+    XML := Format(
+        "TMX or XLIFF", ".tmx .xlf .xliff .sdlxliff .mqxliff .mxliff .xml", r"<(\?xml|tmx|xliff) "
+    ),
+    WIKI := Format("WikiExtractor", start=r'\s*<doc id="'),
     TEXT := Format("text", ".txt"),  # And any other ending.
 )
 RECORDS = (JSON, PARQUET)
 TABLES = (CSV, TSV, EXCEL, *RECORDS, TEXT)
+_TOOLS = [(set(one.keys.split()), one.plain) for one in FORMATS if one.plain]
 _REFUSED = {
     ".xls .ods": "is a spreadsheet of another kind than .xlsx",
+    ".doc .docx .odt .pdf .rtf": "is a formatted document. Save its text",
     ".npz .pkl .pickle": "holds pickled objects, which could run code",
+    ".spacy": "is spaCy's binary form. Write each Doc's to_json() on a line",
+    ".xmi .ann": "is UIMA's or brat's form. Export WebAnno TSV 3 or CoNLL",
     ".bz2 .xz .zst .zip .tar .tgz": "is packed in another way than by gzip alone. Unpack it",
 }
-_STARTS_AS_JSON = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
-_UNDECIDED = re.compile(r"\s*(\[\s*)?(\{\s*)?")
+_UNDECIDED = re.compile(r"[\[\s]*(\{\s*)?")
 
 
 class File(NamedTuple):
@@ -53,21 +72,25 @@ class File(NamedTuple):
     def lines(self) -> Iterator[str]:
         return whole_lines(self.pieces, self.name)
 
-    def records(self, *, may_hold_table: bool = False) -> Iterator[Record]:
-        """A .json file that is one object may hold a whole table, by columns or by rows."""
-        if self.format is PARQUET:
-            return self._numbered(_by_library("pyarrow.parquet", self.path, _parquet_rows), "row")
-        first = next(self.pieces, "")
-        records = parse_records(itertools.chain([first], self.pieces), self.name)
-        head = list(itertools.islice(records, 2))
-        records = itertools.chain(head, records)
-        if len(head) == 2 and head[0].line == head[1].line:  # Lines would not tell them apart.
-            return self._numbered((record.fields for record in records), "record")
-        is_alone = len(head) == 1 and not first.lstrip().startswith("[")
-        may_hold_table &= is_alone and ending(self.path) not in (".jsonl", ".ndjson")
-        if may_hold_table and (rows := held_rows(head[0].fields)):
-            return self._numbered(iter(rows), "record")
-        return records
+    def records(
+        self, *, as_table: bool = False, every: bool = False, warn: Warn | None = None
+    ) -> Iterator[Record]:
+        """Without those that an annotator has turned down, unless `every` one is wanted.
+
+        In a table they are blank, and a .json file that is one object may hold all the rows.
+        """
+        left_out, first = Counter[str](), ""
+        for record, reason in self._judged(as_table):
+            if reason and not every:
+                left_out[reason] += 1
+                first = first or f"{record.unit} {record.line}"
+                if as_table:
+                    yield record._replace(fields={})
+            else:
+                yield record
+        if left_out:
+            counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+            (warn or log.warning)(f"Rows of {self.name} left out: {counts}. The first is {first}.")
 
     def sheet_rows(self, sheets: list[str]) -> Iterator[Row]:
         """Of the first visible sheet. `sheets` gets the names of all."""
@@ -82,6 +105,31 @@ class File(NamedTuple):
 
         return _by_library("openpyxl", self.path, read)
 
+    def _judged(self, as_table: bool) -> Iterator[tuple[Record, str | None]]:
+        if self.format is XML:
+            for line, (fields, reason) in read_units(self.path):
+                yield Record(self.name, "line", line, fields), reason
+            return
+        for record in self._as_written(as_table):
+            plain = next((plain for keys, plain in _TOOLS if keys <= record.fields.keys()), None)
+            fields, reason = plain(record) if plain else (record.fields, None)
+            yield record._replace(fields=fields), reason
+
+    def _as_written(self, as_table: bool) -> Iterator[Record]:
+        if self.format is PARQUET:
+            return self._numbered(_by_library("pyarrow.parquet", self.path, _parquet_rows), "row")
+        first = next(self.pieces, "")
+        records = parse_records(itertools.chain([first], self.pieces), self.name)
+        head, is_array = list(itertools.islice(records, 1)), first.lstrip().startswith("[{")
+        may_hold = head and as_table and ending(self.path) not in (".jsonl", ".ndjson")
+        rows = held_rows(head[0].fields) if may_hold and first.strip()[:1] != "[" else []
+        # Only then, since the writer of a pipe may be waiting for the first answer.
+        head += itertools.islice(records, int(bool(rows) or is_array))
+        records = itertools.chain(head, records)
+        if len(head) == 2 and head[0].line == head[1].line:  # Lines would not tell them apart.
+            return self._numbered((record.fields for record in records), "record")
+        return self._numbered(iter(rows), "record") if rows and len(head) == 1 else records
+
     def _numbered(self, rows: Iterator[dict[str, Any]], unit: str) -> Iterator[Record]:
         return (Record(self.name, unit, at, fields) for at, fields in enumerate(rows, 1))
 
@@ -89,20 +137,22 @@ class File(NamedTuple):
 def open_file(
     path: Path, encoding: str, readable: Sequence[Format], stated: Format | None = None
 ) -> File:
-    """By its ending. Text is JSON if it starts as JSON does. `-` is standard input."""
+    """By its ending. Where that says little, by how it starts. `-` is standard input."""
     end, pieces = ending(path), read_pieces(path, encoding)
     found = stated or next((one for one in FORMATS if end in one.endings.split()), TEXT)
     cause = next((cause for ends, cause in _REFUSED.items() if end in ends.split()), None)
-    if found in (TEXT, CONLL) and not (stated or cause):
+    if found in (TEXT, CONLL, TSV) and not (stated or cause):
         head: list[str] = []
         for piece in itertools.islice(pieces, 100):
             head.append(piece)
             if not _UNDECIDED.fullmatch("".join(head)):
                 break
-        found = JSON if _STARTS_AS_JSON.match("".join(head)) else found
+        # A cell of a TSV may be JSON.
+        possible, start = [WEBANNO] if found is TSV else FORMATS, "".join(head)
+        found = next((one for one in possible if one.start and re.match(one.start, start)), found)
         pieces = itertools.chain(head, pieces)
     if cause or found not in readable:
-        forms = ", ".join(f"{one.name} ({one.endings.split()[0]})" for one in readable)
+        forms = ", ".join(one.name for one in readable)
         raise UserError(
             f"{input_name(path)} {cause or f'is {found.name}'}. This command reads {forms}."
         )

@@ -1,14 +1,23 @@
 """Records with named fields, and those of JSON: on lines, in an array, or held by one object."""
 
+import ast
 import contextlib
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from gluon_mp.base.errors import UserError
-from gluon_mp.data.text import excerpt
+import numpy as np
 
+from gluon_mp.base.errors import UserError
+from gluon_mp.data.text import excerpt, look_ahead
+
+MAX_STRING = 20_000_000  # Characters.
+MAX_VALUE = 250_000_000  # Of one object. SQuAD's training set is one, of 42 million.
+_LARGE = 2**20  # Characters, above which a value is measured before it is parsed.
+_NESTING = np.array([(c in b"[{") - (c in b"]}") for c in range(256)], np.int8)
+_ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?\d+""")
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_WORD = len(r"\ud83d\ude00")  # A value that is cut fails at most this far from the cut.
@@ -66,12 +75,28 @@ def as_text(value: Any) -> str:
     return Json(_dumped(value)) if isinstance(value, int | float | dict) else str(value)
 
 
+def written_list(cell: str) -> list[Any] | None:
+    """The items between a cell's brackets, as JSON, Python or NumPy writes them.
+
+    >>> written_list("['Ada' \\"n't\\"]"), written_list("[1, -100]"), written_list("[sic]")
+    (['Ada', "n't"], ['1', '-100'], None)
+    """
+    with contextlib.suppress(ValueError, RecursionError):
+        return found if isinstance(found := _DECODER.decode(cell), list) else None
+    with contextlib.suppress(ValueError, SyntaxError):
+        if not _ITEM.sub("", cell[1:-1]).strip(", \r\n"):
+            return [str(ast.literal_eval(item)) for item in _ITEM.findall(cell[1:-1])]
+    return None
+
+
 def _dumped(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def held_rows(whole: dict[str, Any]) -> list[dict[str, Any]]:
     """Those of a table that is one object, and none if it is not one."""
+    if isinstance(whole.get("text"), str) or {"data", "annotations"} <= set(whole):
+        return []
     values = list(whole.values())
     held = [v for v in values if v and isinstance(v, list) and all(type(x) is dict for x in v)]
     if len(held) == 1 and sum(isinstance(value, list) for value in values) == 1:
@@ -93,14 +118,16 @@ def parse_records(pieces: Iterable[str], name: str) -> Iterator[Record]:
     while text.peek():
         if not text.skip("["):
             yield text.record()
-            continue
-        while not text.skip("]"):
-            yield text.record()
-            if not text.skip(",") and text.peek() != "]":
-                raise UserError(
-                    f"{name}, line {text.line}: the JSON array needs a comma or its closing "
-                    "bracket here. Is the file whole?"
-                )
+        elif text.peek() == '"':
+            yield text.pair()
+        else:
+            while not text.skip("]"):
+                yield text.pair() if text.skip("[") else text.record()
+                if not text.skip(",") and text.peek() != "]":
+                    raise UserError(
+                        f"{name}, line {text.line}: the JSON array needs a comma or its closing "
+                        "bracket here. Is the file whole?"
+                    )
 
 
 class _Text:
@@ -126,11 +153,22 @@ class _Text:
     def record(self) -> Record:
         if self.peek() != "{":
             raise self._no_object("")
+        return Record(self._name, "line", self.line, self._value())
+
+    def pair(self) -> Record:
+        """spaCy's ["text", {"entities": ...}], after its first bracket."""
+        text = self._value() if self.peek() == '"' else None
+        record = self.record() if text is not None and self.skip(",") else None
+        if record is None or not self.skip("]"):
+            raise self._no_object("")
+        return record._replace(fields={"text": text} | record.fields)
+
+    def _value(self) -> Any:
         while True:
             try:
-                fields, end = _DECODER.raw_decode(self._text, self._at)
+                value, end = _DECODER.raw_decode(self._text, self._at)
                 if _SURROGATE.search(self._text, self._at, end):  # Half of a pair is no text.
-                    json.dumps(fields, ensure_ascii=False).encode()
+                    json.dumps(value, ensure_ascii=False).encode()
                 break
             except json.JSONDecodeError as error:
                 near_end = len(self._text) - error.pos <= _LONGEST_WORD
@@ -140,24 +178,51 @@ class _Text:
                     raise self._no_object(f" ({cause} on line {line})") from error
             except (ValueError, RecursionError) as error:
                 raise self._no_object(f" ({error})") from error
-        record = Record(self._name, "line", self.line, fields)
         self._move(end)
-        return record
+        return value
 
     def _move(self, to: int) -> None:
         self.line += self._text.count("\n", self._at, to)
         self._at = to
 
     def _read_more(self) -> bool:
-        """As much again as is left, so that a large value is parsed only a few times."""
+        """To the end of the line, or as much again as is left, so as to parse only a few times."""
         parts, added = [self._text[self._at :]], 0
-        for piece in self._pieces:
-            parts.append(piece)
-            added += len(piece)
-            if added > len(parts[0]):
-                break
+        if len(parts[0]) > _LARGE:
+            parts = list(self._through_the_value(parts[0]))
+        else:
+            is_first_line = "\n" not in parts[0]
+            for piece in self._pieces:
+                parts.append(piece)
+                added += len(piece)
+                if added > len(parts[0]) or is_first_line and piece.endswith("\n"):
+                    break
         self._text, self._at = "".join(parts), 0
         return len(parts) > 1
+
+    def _through_the_value(self, start: str) -> Iterator[str]:
+        """Finds its end by brackets alone. Parsed, it would take many times its size."""
+        more = iter(lambda: "".join(look_ahead(self._pieces, 64, len)), "")
+        depth = size = string = quotes = 0
+        escape = ""
+        for block in itertools.chain([start], more):
+            yield block
+            bare = (escape + block).replace("\\\\", "__").replace('\\"', "__")
+            parts, escape = bare.split('"'), "\\" * bare.endswith("\\")
+            outside = np.frombuffer("".join(parts[quotes % 2 :: 2]).encode(), np.uint8)
+            depths = depth + _NESTING[outside].cumsum(dtype=np.int32)
+            string = string + len(parts[0]) if quotes % 2 else 0
+            size, quotes = size + len(block), quotes + len(parts) - 1
+            if string > MAX_STRING or size > MAX_VALUE:
+                kind, limit = ("string", MAX_STRING) if size <= MAX_VALUE else ("value", MAX_VALUE)
+                raise UserError(
+                    f"{self._name}, line {self.line} has a JSON {kind} of over {limit:,} "
+                    "characters, which is the limit. Split it into several records."
+                )
+            if (depths <= 0).any():
+                return
+            depth = int(depths[-1]) if len(depths) else depth
+            string = string if len(parts) == 1 else len(parts[-1])
 
     def _no_object(self, cause: str) -> UserError:
         return UserError(

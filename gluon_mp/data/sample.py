@@ -88,6 +88,10 @@ class Sample:
     def mean_words(self, position: int) -> float:
         return statistics.fmean(len(cell.split()) for cell in self.column(position) or [""])
 
+    def holds_lists(self, position: int) -> bool:
+        cells = list(filter(None, self.column(position)))
+        return bool(cells) and all(cell[0] + cell[-1] in ("[]", "{}") for cell in cells)
+
     def holds_ids(self, position: int, at_least: int = 3) -> bool:
         """Or nothing at all. Fewer than `at_least` cells prove nothing."""
         if self.header and is_id_name(self.header[position]):

@@ -7,8 +7,10 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.arrivals import until
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import CSV, File
+from gluon_mp.data.headers import HEADER_WITHIN
 from gluon_mp.data.sample import Row, column_name
 from gluon_mp.data.text import MAX_CHARACTERS, STANDARD_STREAM, ending, look_ahead
 
@@ -17,22 +19,32 @@ _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 _QUOTED_CELL = re.compile(rf"(?<![^\t\n]){_QUOTED.pattern}(?![^\t\r\n])")
 _UNQUOTED_BY_R = re.compile(r"([+-]?\d+(\.\d+)?([eE][+-]?\d+)?|NA|TRUE|FALSE)?")
 _DECIMAL_COMMA = re.compile(r'[;|\t]"?[+-]?[\d.]+,\d|^[+-]?\d+,\d+[;|\t]')
+_STATED = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)  # Excel's way to name the separator.
 _HEAD = 200  # Lines.
 
 
 class Separated:
-    def __init__(self, file: File, flags: TableFlags, names: Set[str] | None) -> None:
-        """`names` are given if the file may be plain lines. They mark a header, and so a table."""
+    def __init__(self, file: File, flags: TableFlags, names: Set[str] | None, live: bool) -> None:
+        """`names` are given if the file may be plain lines. They mark a header, and so a table.
+
+        A `live` file is judged by its first line, and by the one after a header.
+        """
         self._name, self._ending, self._lines = file.name, ending(file.path), file.lines()
-        self._head = look_ahead(self._lines, _HEAD, len)
+        self._head = until(self._lines, lambda x: x.strip() and not _STATED.match(x), _HEAD)
+        if not live:
+            self._head += look_ahead(self._lines, _HEAD - len(self._head), len)
+        self._named = names is None or any(_has_name(x, names) for x in self._head[:HEADER_WITHIN])
+        if live and self._named and flags.header != "no":
+            self._head += until(self._lines, str.strip, _HEAD)
+        self.is_plain = self._ending == ".txt" or file.path == STANDARD_STREAM and not self._named
         self._quotes, given = flags.quotes, flags.separator_character
         first = self._head[0].rstrip("\r\n") if self._head else ""
         self._start = 1
         csv.field_size_limit(MAX_CHARACTERS)
-        if stated := re.fullmatch(r'"?sep=(.)"?', first, re.IGNORECASE):  # Excel's way to name it.
+        if stated := _STATED.match(first):
             given, self._start = given or stated[1], 2
             del self._head[0]
-        self.separator = given or self._find_separator(file, names)
+        self.separator = given or self._find_separator(file)
         self._given = given is not None
 
     def __iter__(self) -> Iterator[Row]:
@@ -58,12 +70,12 @@ class Separated:
     def _outside_quotes(self) -> list[str]:
         return [x for x in re.split("[\r\n]", _QUOTED.sub("x", "".join(self._head))) if x.strip()]
 
-    def _find_separator(self, file: File, names: Set[str] | None) -> str:
+    def _find_separator(self, file: File) -> str:
         """The one that gives most rows the same number of cells, and that prose does not use."""
         usual = "," if file.format is CSV else "\t"
         if _is_spaced(self._head):
             return " "
-        if usual == "\t" and (self._ending == ".txt" or any("\t" in line for line in self._head)):
+        if usual == "\t" and (self.is_plain or any("\t" in line for line in self._head)):
             return usual
         lines = self._outside_quotes() or [""]
 
@@ -80,15 +92,11 @@ class Separated:
         best = [mark for mark in fit if fit[mark] == max(fit.values())]
         if not best:
             return usual
-        cells = map(column_name, self._head[0].split(best[0]))
-        if names is not None and (in_prose(best[0]) == 1 or names.isdisjoint(cells)):
-            if file.path == STANDARD_STREAM:
-                return usual
-            if file.format is not CSV or in_prose(best[0]) > 0.9:
-                raise UserError(
-                    f"{self._name} may be a table, or have one text on each line. Say which, with "
-                    f"--separator '{best[0]}' or --separator tab."
-                )
+        if not self._named and (file.format is not CSV or in_prose(best[0]) > 0.9):
+            raise UserError(
+                f"{self._name} may be a table, or have one text on each line. Say which, with "
+                f"--separator '{best[0]}' or --separator tab."
+            )
         if len(best) > 1:
             raise UserError(
                 f"{self._name} can be split at {best[0]!r} or at {best[1]!r}. Say which, as in "
@@ -121,7 +129,7 @@ class Separated:
         """
         counts = Counter(line.count("\t") + 1 for line in self._head if "\t" in line)
         width = counts.most_common(1)[0][0] if counts else 1
-        bare = self._ending == ".txt" or '"' in _QUOTED_CELL.sub("", _whole_cells(self._head))
+        bare = self.is_plain or '"' in _QUOTED_CELL.sub("", _whole_cells(self._head))
         number, ahead = self._start, deque[str]()
         while line := ahead.popleft() if ahead else next(lines, ""):
             cells, span = self._split(line), [line]
@@ -143,6 +151,13 @@ class Separated:
             number += len(span)
             if len(cells) > 1:
                 width = len(cells)
+
+
+def _has_name(line: str, names: Set[str]) -> bool:
+    """As a header has, and not as `nice review, thanks` or `review, please` has."""
+    cells = re.split(f"[{_SEPARATORS}]", line)
+    found = names & set(map(column_name, cells))
+    return len(found) > 1 or bool(found) and not any(cell[:1] == " " for cell in cells)
 
 
 def _evenness(head: list[str], separator: str) -> float:

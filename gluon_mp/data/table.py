@@ -1,17 +1,18 @@
 """The one reader of tables: the header of any kind of file, and rows that fit it."""
 
 import itertools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import Path
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
+from gluon_mp.data.arrivals import is_stream, until
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.formats import EXCEL, RECORDS, TABLES, open_file
+from gluon_mp.data.formats import EXCEL, RECORDS, File
 from gluon_mp.data.records import Json, Record, as_text
 from gluon_mp.data.sample import Row, Sample, are_ids, column, column_name, is_position
 from gluon_mp.data.separated import Separated
-from gluon_mp.data.text import ending, excerpt, look_ahead
+from gluon_mp.data.text import STANDARD_STREAM, excerpt, look_ahead
 
 _SAMPLE = 1000  # Rows from which a stream's layout is judged.
 _LONGEST_NAMES = 60  # Characters that a second header may have beyond twice the first's.
@@ -22,34 +23,45 @@ class Table(Sample):
 
     `known` are names that make a row the header, and `is_name` marks cells that suggest one. With
     `named`, the user has named a column, so there is a header. `whole` judges by all the rows.
+    A file `to_predict` may be plain lines, or a pipe, which is judged by its first row.
+    `records` are the file's, for a caller that chooses how they are read.
     """
 
     def __init__(
         self,
-        path: Path,
+        file: File,
         flags: TableFlags,
-        encoding: str,
         *,
         known: Iterable[str] = (),
         is_name: Callable[[str], bool] = headers.reads_as_name,
         named: bool = False,
         whole: bool = False,
-        may_be_lines: bool = False,
+        to_predict: bool = False,
+        records: Iterator[Record] | None = None,
     ) -> None:
-        file = open_file(path, encoding, TABLES)
-        self.path, self.flags, self.name, self.unit = path, flags, file.name, "line"
+        self.path, self.flags, self.name, self.unit = file.path, flags, file.name, "line"
+        live = to_predict and is_stream(file.path)
         self._known = {column_name(name) for name in known if not is_position(name)} - {""}
         self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
         self._text: Separated | None = None
         if file.format in RECORDS:
-            self._rows: Iterator[Row] = map(self._keyed_row, file.records(may_hold_table=True))
+            records = records or file.records(as_table=True)
+            self._rows: Iterator[Row] = map(self._keyed_row, records)
         elif file.format is EXCEL:
             self._rows, self.unit = file.sheet_rows(self._sheets), "row"
         else:
-            self._text = Separated(file, flags, self._known if may_be_lines else None)
+            may_be_lines = to_predict and not (flags.texts or flags.header == "yes")
+            self._text = Separated(file, flags, self._known if may_be_lines else None, live)
             self._rows = iter(self._text)
         self.separator = self._text.separator if self._text else None
-        self._ahead = list(self._rows) if whole else _first_rows(self._rows)
+        self._is_plain = bool(self._text and self._text.is_plain)
+        if live:
+            self._ahead = until(self._rows, Row.filled, _SAMPLE)
+            names = [name for row in self._ahead for name in headers.names_of(row)]
+            if self._text and (named or flags.header == "yes" or self._known.intersection(names)):
+                self._ahead += until(self._rows, Row.filled, _SAMPLE)
+        else:
+            self._ahead = list(self._rows) if whole else _first_rows(self._rows)
         self.header, self.sample = list(self._keys), list(filter(Row.filled, self._ahead))
         if not self.sample and not self._keys:
             raise UserError(f"{self.name} is empty.")
@@ -76,7 +88,7 @@ class Table(Sample):
 
     def doubt_first_row(self) -> None:
         """For a task that has no label by which to judge it."""
-        if self.header or self.flags.header or ending(self.path) == ".txt":
+        if self.header or self.flags.header or self._is_plain:
             return
         if headers.is_words_above_sentences(self.sample):
             raise self.header_or_row(self.sample[0], "no other row is only single words")
@@ -167,7 +179,7 @@ class Table(Sample):
         at = headers.first_full_row(rows)
         if stated or named:
             return at
-        if single and ending(self.path) == ".txt":
+        if single and self._is_plain:
             return None
         return at if headers.stands_out(rows[at], rows[at + 1 :], is_name) else None
 
@@ -176,10 +188,12 @@ class Table(Sample):
         first = self._header_row or Row(0, [])
         if self._keys or row.characters() > 2 * first.characters() + _LONGEST_NAMES:
             return False
+        if self._is_plain and self.path == STANDARD_STREAM:  # A title would hide its separator.
+            row = Row(row.line, re.split("[,;|\t](?! )", "\t".join(row.cells)))
         names = headers.names_of(row)
         if len(set(names)) < 2:
             return False
-        if not self._header_row and not self.flags.header and self._known.issuperset(names):
+        if not self._header_row and not self.flags.header and {*names} <= {"id", *self._known}:
             raise UserError(
                 f"{self.place(row.line)} seems to be a header, below rows that have none. Move it "
                 "to the top. If it is a row, give --header no."

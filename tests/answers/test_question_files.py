@@ -53,6 +53,8 @@ def test_hidden_answers_are_not_taken_for_unanswerable_questions(save):
         ({"question": "a"}, "line 2 has no key context"),
         ({"question": "a", "context": "b"}, "line 2 has no key answers"),
         (ONE | {"context": ["a"]}, "context is .* the strings"),
+        (ONE | {"context": "a" * 1_000_001}, "over 1,000,000 characters"),
+        (ONE | {"answers": [{"text": "a", "answer_start": 10**400}]}, "Give a whole number"),
         (ONE | {"is_impossible": True}, "has an answer, though is_impossible"),
         (ONE | {"is_impossible": "no"}, "Write true or false"),
         (ONE | {"answers": [{"text": "a", "answer_start": 1.5}]}, "Give a whole number"),
@@ -81,6 +83,28 @@ def test_a_fault_is_named(save, record, said):
 def test_an_answer_is_taken_where_it_is_nearest_to_its_offset(answers, expected):
     question = Question("", "", "cat dog cat and cat", [Marked(*one) for one in answers])
     assert locate(question) == expected
+
+
+TWICE = {"context": "Ada came. Then Ada left."}
+DETECTED = {"answers": ["Ada"], "detected_answers": [{"text": "Ada", "char_spans": [[15, 17]]}]}
+
+
+@pytest.mark.parametrize(
+    ("records", "start"),
+    [
+        ([TWICE | {"question": "a", "answer": "Ada", "answer_start": 15}], 15),
+        ([TWICE | {"question": "a", "answers": ["Ada"], "answer_start": [15]}], 15),
+        ([TWICE | {"question": "a", "answers": [{"text": "Ada", "start": 15}]}], 15),
+        ([{"header": {"split": "dev"}}, TWICE | {"qas": [{"question": "a"} | DETECTED]}], 15),
+        ([{"context": "In 1953 2.5 or 5 cats.", "question": "a", "answer": "5"}], 15),
+        ([{"context": "In 1953", "question": "a", "answer": "5"}], 5),
+    ],
+)
+def test_the_given_place_is_taken_and_else_a_whole_word(save, records, start):
+    path = save("a.jsonl", spans.as_jsonl(records))
+    assert [locate(one).start for one in read_questions(path, "utf-8", need_answers=True)] == [
+        start
+    ]
 
 
 @pytest.mark.parametrize(

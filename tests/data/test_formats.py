@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import PIECE
 from gluon_mp.tasks.answers.reading import read_questions
@@ -12,7 +13,7 @@ from gluon_mp.tasks.tagging.reading import read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice
 from gluon_mp.tasks.translation.parallel import ParallelText
 
-from support.files import read
+from support.files import as_jsonl, label_studio, read, rows_of
 
 RECORD = {"doc-id": 1, "text": "Ada left", "tags": "B-PER O", "label": "x", "de": "a", "en": "b"}
 QUESTION = {"question": "Who?", "context": "Ada left", "answers": []}
@@ -21,7 +22,7 @@ READERS = {
     "tags": lambda path: " ".join(read_sentences(path, "utf-8", Choice()).rows[0].words),
     "answers": lambda path: read_questions(path, "utf-8", need_answers=True)[0].context,
     "text": lambda path: "".join(x.text for x in Documents("", [path], "utf-8", None).pieces()),
-    "pairs": lambda path: next(iter(ParallelText((path,), ("text", "en"))))[0],
+    "pairs": lambda path: list(ParallelText((path,), ("text", "en")))[0][0],
 }
 
 
@@ -35,10 +36,37 @@ def test_json_is_json_whatever_its_name(save, reader, name):
 
 @pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
 def test_a_form_that_is_not_in_the_table_is_refused_with_those_that_are(save, reader):
-    with pytest.raises(UserError, match=r"Unpack it. This command reads .*JSON \(.jsonl\)"):
+    with pytest.raises(UserError, match=r"Unpack it. This command reads .*JSON"):
         reader(save("a.zip", "PK"))
 
 
 def test_a_line_ending_at_the_edge_of_a_piece_is_one_ending(save):
     path = save("a.tsv", f"text\tlabel\r\n{'a' * (PIECE - 3)}\tx\r\nb\ty\r\n")
     assert read(path).lines == [2, 3]
+
+
+@pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
+def test_rows_that_the_annotator_turned_down_are_left_out_and_counted(save, monkeypatch, reader):
+    monkeypatch.setattr(log, "warning", (said := []).append)
+    good = RECORD | QUESTION | {"_task_hash": 1, "answer": "accept"}
+    bad = [good | {"text": "a b", "context": "a", "answer": x} for x in ("reject", "ignore")]
+    assert reader(save("a.jsonl", as_jsonl([*bad, good]))) == "Ada left"
+    assert len(said) == 1 and "1 rejected, 1 ignored. The first is line 1." in said[0]
+
+
+def test_a_verdict_that_is_the_label_or_the_answer_stays(save):
+    path = save("a.jsonl", as_jsonl({"text": "a", "answer": x} for x in ("accept", "reject")))
+    assert read(path, label="answer").labels == ["accept", "reject"]
+    path = save("b.jsonl", as_jsonl([{"question": "a", "context": "reject", "answer": "reject"}]))
+    assert len(read_questions(path, "utf-8", need_answers=True)) == 1
+
+
+def test_the_choices_of_label_studio_and_prodigy_are_labels(save, monkeypatch):
+    monkeypatch.setattr(log, "warning", (said := []).append)
+    good, bad = [{"choices": ["good"]}], [{"choices": ["bad"]}]
+    tasks = [label_studio("a", good, good), label_studio("b", bad), label_studio("c", good, bad)]
+    tasks += [label_studio("d"), label_studio("e", bad, was_cancelled=True)]
+    assert rows_of(read(save("a.json", json.dumps(tasks)))) == [("a", "good"), ("b", "bad")]
+    assert "1 annotated in several ways, with no ground truth, 2 skipped" in said[0]
+    task = {"text": "a", "options": [{"id": "x"}], "accept": ["x"], "answer": "accept"}
+    assert rows_of(read(save("b.jsonl", as_jsonl([task])))) == [("a", "x")]

@@ -1,4 +1,6 @@
+import itertools
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given, settings
@@ -53,3 +55,24 @@ def test_broken_json_is_named_with_its_line(tmp_path, text, named):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(UserError, match=named):
         list(read_records(tmp_path / "a.json"))
+
+
+@settings(max_examples=40)
+@given(st.lists(VALUES, min_size=1, max_size=3), st.integers(1, 9))
+def test_the_end_of_a_large_value_is_found_wherever_it_is_cut(values, size):
+    objects = [{"a": "x" * 9, "b": [value] * 9} for value in values]
+    text = json.dumps(objects)
+    expected = json.loads(text, parse_float=str, parse_constant=str)
+    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    with mock.patch("gluon_mp.data.records._LARGE", 4):
+        assert [record.fields for record in parse_records(pieces, "a")] == expected
+
+
+@pytest.mark.parametrize(
+    ("start", "piece", "said"),
+    [('{"a": "', 'x\\"}', "string of over 20,000,000"), ('{"a": [', "[],0,", "value of over")],
+)
+def test_a_value_without_an_end_is_refused(monkeypatch, start, piece, said):
+    monkeypatch.setattr("gluon_mp.data.records.MAX_VALUE", 25_000_000)
+    with pytest.raises(UserError, match=f"line 1 has a JSON {said}"):
+        next(parse_records(itertools.chain([start], itertools.repeat(piece * 10_000)), "a"))

@@ -26,6 +26,12 @@ SAVED = {
     "no-tokens.txt": TEXT.replace("\n\n", "\n\x7f\n\n\x7f\n\n"),
     "records.jsonl": JSONL,
     "wiki_00": JSONL,
+    "wiki_01": "".join(
+        '<doc id="{id}" url="?" title="A">\n{text}\n\n</doc>\n'.format(**record).replace(
+            "\n", "\n\n"
+        )
+        for record in RECORDS
+    ),
     "capitals.JSONL": JSONL.replace('"text"', '"Text"'),
     "paragraphs.jsonl": JSONL.replace("\\n", "\\n\\n") + '{"text": null}\n\n{"text": ""}',
     "array.json": json.dumps(RECORDS, indent=1),

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.classification.examples import read_training
@@ -11,6 +12,16 @@ def as_csv(rows, delimiter=",", **dialect):
     written = io.StringIO()
     csv.writer(written, delimiter=delimiter, **dialect).writerows(rows)
     return written.getvalue()
+
+
+def as_jsonl(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def label_studio(text, *annotations, **more):
+    """A task, with the values of each annotation's results."""
+    done = [{"result": [{"value": one} for one in values]} | more for values in annotations]
+    return {"id": 1, "data": {"text": text}, "annotations": done, "predictions": []}
 
 
 def read(path, encoding="utf-8", label=None, multi=False, **flags):

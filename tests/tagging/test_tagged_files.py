@@ -11,6 +11,8 @@ from gluon_mp.tasks.tagging.reading import SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice
 from gluon_mp.tasks.tagging.tag_set import find_tags
 
+from support.files import as_csv
+
 EXPECTED = [(["#", "Ada", "left"], ["O", "B-PER", "O"]), (["#go", '"'], ["B-ORG", "O"])]
 CLEAN = '#\tO\nAda\tB-PER\nleft\tO\n\n#go\tB-ORG\n"\tO\n\n'
 RECORDS = [{"id": 7, "tokens": words, "ner_tags": tags} for words, tags in EXPECTED]
@@ -48,6 +50,71 @@ def test_any_form_gives_the_same_sentences(save, name, content):
     assert read(save(name, content)) == EXPECTED
 
 
+WORDS = [(["Ada", "paid", "1,000"], ["B-PER", "O", "O"]), (['"', "Oslo"], ["O", "B-LOC"])]
+CELLS = [
+    {"n": n, "at": at, "word": word, "tag": tag, "first": "" if at else f"Sentence: {n + 1}"}
+    for n, sentence in enumerate(WORDS)
+    for at, (word, tag) in enumerate(zip(*sentence))
+]
+
+
+def table(header, columns, delimiter="\t", blank=False):
+    rows = [header.split(",")] if header else []
+    for cells in CELLS:
+        rows += [[]] * (blank and cells["at"] == 0 < cells["n"])
+        rows.append([name.format(**cells) for name in columns.split()])
+    return as_csv(rows, delimiter)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", table("sentence_id,words,labels", "{n} {word} {tag}")),
+        ("a.tsv", table("labels,sentence_id,words", "{tag} {n} {word}")),
+        ("a.tsv", table("Word,Tag,Sentence #", "{word} {tag} {first}")),
+        ("a.tsv", "My words\n" + table("Word,POS,Entity", "{word} NN {tag}", blank=True)),
+        ("a.tsv", table("", "s{n} {word} {tag}")),
+        ("a.tsv", table("", "{n} {word} {tag}")),
+        ("a.tsv", table("", "{word} {tag} {n}")),
+        ("a.tsv", table("", "{n} {at} {word} {tag}")),
+        ("a.tsv", table("", "{tag} {word}", blank=True)),
+        ("a.csv", table("Sentence #,Word,POS,Tag", "{first} {word} NN {tag}", ",")),
+        ("a.txt", table("Sentence #,Word,POS,Tag", "{first} {word} NN {tag}", ";")),
+        ("a.csv", table("sentence_id,word,tag", "{n} {word} {tag}", ",").replace("\n", "\n\n")),
+        ("a.csv", table("tag,token", "{tag} {word}", ",", blank=True)),
+        ("a.csv", table("", "{word} {tag}", ",", blank=True)),
+        ("a.csv", as_csv([("tokens", "ner_tags"), *WORDS])),
+        ("a.tsv", as_csv([("tokens", "ner_tags"), *WORDS], "\t")),
+        ("a.jsonl", "\n".join(json.dumps({"tokens": str(w), "tags": str(t)}) for w, t in WORDS)),
+        ("a.jsonl", "\n".join(json.dumps(x | {"sentence_id": x["n"]}) for x in CELLS)),
+    ],
+    ids=range(18),
+)
+def test_a_table_of_words_gives_its_sentences(save, name, content):
+    assert read(save(name, content)) == WORDS
+
+
+def test_label_studios_conll_has_spaces_in_its_tags(save):
+    path = save("a.conll", "-DOCSTART- -X- O\nAda -X- _ B-Person Name\nleft -X- _ O\n")
+    assert read(path) == [(["Ada", "left"], ["B-Person Name", "O"])]
+
+
+def test_the_tag_that_transformers_ignores_is_no_tag(save):
+    path = save("a.jsonl", '{"tokens": ["a", "b", "c"], "labels": [1, -100, 0]}')
+    found = read_sentences(path, "utf-8", Choice(tag_names="O,B-X"))
+    assert (found.rows[0].tags, find_tags(found, ())) == (["B-X", "", "O"], ["O", "B-X"])
+
+
+def test_limits(save):
+    with pytest.raises(UserError, match="10,001 different tags, and 10,000 is the limit"):
+        tags = "".join(f"a\tT{n}\n\n" for n in range(10_001))
+        find_tags(read_sentences(save("a.conll", tags), "utf-8", Choice()), ())
+    word = "a" * 500_001
+    for content in (f"{word}\tO\n" * 2, json.dumps({"text": word * 2, "label": []})):
+        with pytest.raises(UserError, match="line 1 starts a sentence of over 1,000,000"):
+            read(save("a", content))
+
+
 def test_conllu_has_words_and_no_ranges_empty_nodes_or_comments(save):
     path = save("a.conllu", CONLLU)
     assert read(path) == [(["Do", "n't"], ["AUX", "PART"]), (["#"], ["SYM"])]
@@ -72,17 +139,19 @@ def test_numbers_get_their_names(save):
     ("name", "content", "said"),
     [
         ("a.conll", CLEAN + "lost\n", r"line 8 \(lost\) has 1 of the columns"),
-        ("a.conll", "B-PER Ada\nO left\n", "--word_column 1 --tag_column 0"),
         ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose with --tag_column"),
-        ("a.conll", "word pos entity\nAda N B-PER\nleft V O\n", "Choose with --tag_column"),
-        ("a.conll", "7 Ada B-PER\n7 left O\n8 Bo B-PER\n8 came O\n", "only numbers in column 0"),
+        ("a.conll", "word pos kind\nAda N PER\nleft V O\n", "column pos or kind"),
+        ("a.conll", "Ada|NNP|B-PER Berg|NNP|I-PER\nShe|PRP|O\n", "each tag joined to its word"),
+        ("a.txt", "Ada/NNP left/VBD\nShe/PRP ran/VBD\n", "each tag joined to its word"),
+        ("a.csv", "word,tag\nAda,B-PER\nleft,\n", "line 3 has no tag"),
+        ("a.jsonl", '{"tokens": ["a"], "pos": ["N"], "named": ["O"]}', "in pos or named"),
+        ("a.jsonl", '{"text": "a b", "label": [[0, "X"]]}', "line 1: a span is"),
+        ("a.jsonl", '{"text": "a b", "label": "good"}', "use finetune_bert"),
         ("a.conll", "Ada\nleft\n", "has no tags"),
         ("a.conll", "Ada\t_\nleft\t_\n", "has no tags"),
         ("a.conll", "\n\n", "has no sentences"),
         ("a.tsv", "a very good long film\tpos\nnot a good film\tneg\n", "use finetune_bert"),
-        ("a.csv", "word,tag\nAda,B-PER\n", "is CSV"),
         ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "2 words in tokens and 1 tags"),
-        ("a.jsonl", '{"text": "a b", "label": [[0, 1, "X"]]}', "must be a list with a string"),
         ("a.jsonl", '{"toks": ["a"], "tags": ["O"]}', "--word_column"),
         (
             "a.jsonl",
@@ -103,9 +172,8 @@ def test_a_fault_is_named(save, name, content, said):
         (CLEAN + "a\tO.\n", "are not scored as entities: O. (1)"),
         ("a 0\nb 1\n", "Name them with --tag_names"),
         ("a O\nb B-X\n" * 200, "has no blank line"),
-        ('{"tokens": ["a", "b"], "pos": ["N", "V"], "named": ["O", "O"]}', "and not named"),
     ],
-    ids=["case", "stray", "numbers", "one sentence", "two lists"],
+    ids=["case", "stray", "numbers", "one sentence"],
 )
 def test_a_likely_slip_gets_a_warning(save, monkeypatch, content, said):
     monkeypatch.setattr(log, "warning", (warnings := []).append)

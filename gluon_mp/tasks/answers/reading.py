@@ -11,6 +11,9 @@ from gluon_mp.data.formats import RECORDS, open_file
 from gluon_mp.data.records import Record, as_text
 from gluon_mp.data.text import excerpt, input_name
 
+MAX_CONTEXT = 1_000_000  # Characters.
+_IN_A_WORD = re.compile(r"[^\W_\u3001-\u9fff]{2}|\d[.,]\d|(?<=\d)[.,]\d")
+_STARTS = ("answer_start", "answer_starts", "start", "start_char")
 _FORMS = "Give SQuAD's JSON, or JSONL with the strings id, question and context, and answers."
 
 
@@ -31,14 +34,23 @@ class Question(NamedTuple):
 
 def stream_questions(path: Path, encoding: str, *, with_answers: bool) -> Iterator[Question]:
     """A question that has no id gets its place in the file, from 0."""
-    records = open_file(path, encoding, RECORDS).records()
+    records = open_file(path, encoding, RECORDS).records(every=not with_answers)
     for number, record in enumerate(one for outer in records for one in _unnest(outer)):
         if not isinstance(key := record.get("id", "qid"), str | int | None):
             raise record.wrong("the id", key, _FORMS)
         question, context = (record.require(name, str, _FORMS) for name in ("question", "context"))
+        check_length(record.place, context, question)
         answers = _answers(record) if with_answers else None
         key = number if key is None else key
         yield Question(str(key), question, context, answers, record.place)
+
+
+def check_length(place: str, *texts: str) -> None:
+    if max(map(len, texts)) > MAX_CONTEXT:
+        raise UserError(
+            f"{place} has a context or question of over {MAX_CONTEXT:,} characters, which is the "
+            "limit. Split it."
+        )
 
 
 def with_distinct_ids(questions: Iterable[Question]) -> Iterator[Question]:
@@ -73,6 +85,8 @@ def read_questions(path: Path, encoding: str, *, need_answers: bool) -> list[Que
 
 def _unnest(record: Record) -> Iterator[Record]:
     """The questions of a data set, an article, a paragraph or a question."""
+    if list(record.fields) == ["header"]:  # MRQA's first line.
+        return
     for key, unit in (("data", "item"), ("paragraphs", "paragraph"), ("qas", "question")):
         if record.key(key) and not record.key("question"):
             shared = {"context": record.require("context", str, _FORMS)} if key == "qas" else {}
@@ -93,11 +107,11 @@ def _answers(record: Record) -> list[Marked] | None:
     impossible, given, answers = stated in (True, "1"), record.get("answers", "answer"), []
     if given is None:
         return [] if impossible else None
-    for one in _as_list(given):
+    for one in _placed(record, given):
         answer = record._replace(fields=one if isinstance(one, dict) else {"text": one})
         # Hugging Face keeps a list for each key.
         texts = _as_list(answer.require("text", object, "Give each answer's text."))
-        starts = _as_list(answer.get("answer_start")) or [None] * len(texts)
+        starts = _as_list(answer.get(*_STARTS)) or [None] * len(texts)
         if len(starts) != len(texts) and any(texts):
             raise UserError(f"{record.place}: answers must have a text for each answer_start.")
         for text, start in zip(texts, starts):
@@ -113,6 +127,25 @@ def _answers(record: Record) -> list[Marked] | None:
             "or move the answer to plausible_answers."
         )
     return answers
+
+
+def _placed(record: Record, given: Any) -> list[Any]:
+    """The answers, with the places that a record states beside them and not in them."""
+    texts = _as_list(given)
+    if not all(isinstance(text, str) for text in texts):
+        return texts
+    if (starts := record.get(*_STARTS[:2])) is not None:
+        return [{"text": texts, "answer_start": starts}]
+    detected, context = record.get("detected_answers") or [], record.get("context")
+    try:  # MRQA's spans include their last character.
+        spans = [(int(a), int(b) + 1) for one in detected for a, b in one["char_spans"]]
+    except (KeyError, TypeError, ValueError) as error:
+        raise record.wrong("detected_answers", detected, "Give each its char_spans.") from error
+    # A span that is not at one of the answers is a fault of the file, and no answer.
+    known = {text.casefold() for text in texts}
+    found = {context[a:b]: a for a, b in spans[::-1] if context[a:b].casefold() in known}
+    placed = [{"text": text, "answer_start": found[text]} for text in reversed(found)]
+    return placed + [text for text in texts if text not in found]
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -142,7 +175,7 @@ def report_offsets(questions: Sequence[Question], name: str, fate_of_lost: str) 
                 kind.append((question, answer))
     for found, fault, fate in (
         (moved, "not at their stated offset", "Each is taken where it occurs nearest to that."),
-        (unplaced, "without an answer_start", "Each is taken where it first occurs."),
+        (unplaced, "without an answer_start", "Each is taken where it is first a whole word."),
         (lost, "not at their stated offset, nor anywhere in the context", fate_of_lost),
     ):
         if found:
@@ -161,5 +194,13 @@ def _is_there(answer: Marked, question: Question) -> bool:
 def _nearest(answer: Marked, context: str) -> int | None:
     text = answer.text.strip()
     stated = min(max(answer.start or 0, 0), len(context)) + answer.text.index(text)
-    around = context.find(text, stated), context.rfind(text, 0, stated + len(text))
-    return min((at for at in around if at >= 0), key=lambda at: abs(at - stated), default=None)
+    if answer.start is not None and answer.start >= 0 and context.startswith(text, stated):
+        return stated
+    places = [found.start() for found in re.finditer(f"(?={re.escape(text)})", context)]
+
+    def cuts_a_word(at: int) -> bool:
+        """`5` is in 1953, and in 2.5."""
+        edges = (edge for edge in (at, at + len(text)) if edge)
+        return any(_IN_A_WORD.match(context, edge - 1) for edge in edges)
+
+    return min(places, key=lambda at: (cuts_a_word(at), abs(at - stated), -at), default=None)

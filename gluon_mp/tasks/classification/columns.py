@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags, listed
+from gluon_mp.data.formats import TABLES, open_file
 from gluon_mp.data.headers import NO_VALUE, is_number
-from gluon_mp.data.records import Json
 from gluon_mp.data.sample import column, column_name, is_id_name, is_position
 from gluon_mp.data.table import Table
 from gluon_mp.tasks.classification.notation import indicates
@@ -52,8 +52,12 @@ def open_table(
     asked = [name for name in (*wanted.texts, *wanted.labels) if not is_position(name)]
     known = [*asked, *wanted.header, *_USUAL_LABELS, *_TEXTS.replace(",", " ").split()]
     named = bool(asked) and not wanted.header
-    lines = not (whole or flags.texts or flags.header == "yes")
-    return Table(path, flags, encoding, known=known, named=named, whole=whole, may_be_lines=lines)
+    file = open_file(path, encoding, TABLES)
+    every = not whole or "answer" in wanted.labels  # Then Prodigy's verdict is what is learnt.
+    records = file.records(as_table=True, every=every)
+    return Table(
+        file, flags, known=known, named=named, whole=whole, to_predict=not whole, records=records
+    )
 
 
 def training_layout(table: Table, label_column: str | None, multi: bool) -> Layout:
@@ -70,7 +74,7 @@ def training_layout(table: Table, label_column: str | None, multi: bool) -> Layo
             f"Name one or two columns of {table.name} with --text_columns. {table.columns_listed}."
         )
     unread = [at for at in _data_columns(table) if at not in (*texts, *labels)]
-    prose = [at for at in unread if table.mean_words(at) >= 3]
+    prose = [at for at in unread if table.mean_words(at) >= 3 and not table.holds_lists(at)]
     if len(texts) == 1 and prose and not table.flags.texts:
         raise table.choice("text", texts + prose, _ONE_OR_BOTH)
     return Layout(texts, labels)
@@ -131,11 +135,11 @@ def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:
         if texts and (others := [at for at in data if at not in (*texts, label)]):
             raise table.choice("label", [label, *others], "--label_column")
         return [label]
-    lists = [cell for cell in table.sample[0].cells if isinstance(cell, Json) and cell.is_list]
+    lists = list(filter(table.holds_lists, range(table.width)))
     hint = " For a column for each label, give --label_type multi." * (len(indicators) > 1)
     raise UserError(
         f"Name the labels of {table.name} with --label_column. {table.columns_listed}.{hint}"
-        + f" {TAGS}" * (len(lists) > 1)
+        + f" {TAGS}" * bool(lists)
     )
 
 

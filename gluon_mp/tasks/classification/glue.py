@@ -10,6 +10,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.downloads import downloading, mxnet_home
 from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.formats import TSV, open_file
 from gluon_mp.data.results import as_tsv
 from gluon_mp.data.table import Table
 from gluon_mp.tasks.classification.columns import Layout
@@ -78,7 +79,7 @@ def find_folder(task: GlueTask, data_dir: Path | None) -> Path:
 def read_split(task: GlueTask, path: Path, encoding: str = "utf-8") -> Examples:
     test = path.name.startswith("test")
     form = TableFlags(None, "yes" if test or task.name != "CoLA" else "no", "tab", quotes="no")
-    table = Table(path, form, encoding, whole=True)
+    table = Table(open_file(path, encoding, [TSV]), form, whole=True)
     if task.name == "QQP" and not test and (broken := table.leave_out_short_rows()):
         log.warning(f"{path}: {broken} rows are left out, which GLUE's first release has broken.")
     label = task.label % max(table.width, task.label + 1)

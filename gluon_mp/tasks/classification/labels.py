@@ -175,6 +175,8 @@ def _first_joined(counts: Counter[str], has_numbers: bool) -> str | None:
             return label
         if len(words) > 1 and all(word in counts for word in words):
             return label
+    if (mark := notation.joining_mark(counts)) and mark != notation.SPACES:
+        return next(label for label in counts if re.search(mark, label))
     return None
 
 

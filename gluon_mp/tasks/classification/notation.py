@@ -1,13 +1,15 @@
 """How people and their programs write a number, or several labels, in one cell."""
 
-import contextlib
-import json
 import re
 from collections.abc import Collection, Sequence
 
+from gluon_mp.data.records import written_list
+
 JOINED_IDS = re.compile(r"\d+([\s,;|]+\d+)+")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_PYTHON_STRING = re.compile("'([^']*)'|\"([^\"]*)\"")
+SPACES = r"\s+"
+_MARKS = (r"#(?!#|$)", r"\s*\n\s*", SPACES)  # They join labels, or are in one: `FOOD#PRICE`.
+_RARE_MARKS = (r"\s*/\s*", r"\s*\+(?!\+|$)\s*", r"\s*&\s*")  # They are mostly in one: `N/A`.
 
 
 def number(cell: str) -> float:
@@ -36,11 +38,9 @@ def as_list(cell: str) -> list[str] | None:
         return None
     if re.fullmatch(r"[\d.,\s]*", cell[1:-1]):
         return [plain(part.rstrip(".")) for part in re.findall(r"[\d.]+", cell)]
-    with contextlib.suppress(ValueError, RecursionError):
-        items = json.loads(cell, parse_int=str, parse_float=str)
-        return [str(int(item) if isinstance(item, bool) else item).strip() for item in items]
-    items = [single or double for single, double in _PYTHON_STRING.findall(cell)]
-    return None if _PYTHON_STRING.sub("", cell[1:-1]).strip(", \n") else items
+    if (items := written_list(cell)) is None:
+        return None
+    return [str(int(item) if isinstance(item, bool) else item).strip() for item in items]
 
 
 def parts(cell: str) -> list[str]:
@@ -63,11 +63,22 @@ def labels_in(cells: Sequence[str]) -> set[str]:
     if size := marks_size(rows):
         return set(map(str, range(size)))
     found = {part for row in rows for part in row}
-    words = [part.split() for part in found]
-    # Spaces join labels only where nothing else does, and one of the words also stands alone.
-    if found <= set(cells) and any(len(own) > 1 and found.intersection(own) for own in words):
-        return {word for own in words for word in own}
+    # Another mark joins labels only where nothing else does.
+    if found <= set(cells) and (mark := joining_mark(found)):
+        return {label for part in found for label in re.split(mark, part) if label}
     return found
+
+
+def joining_mark(labels: Collection[str]) -> str | None:
+    """The pattern of one that cuts a label into others, or into another one's parts."""
+    for mark in (*_RARE_MARKS, *_MARKS):
+        split = (re.split(mark, label) for label in labels)
+        joined = [own for own in split if len(own) > 1 and all(own)]
+        enough = all if mark in _RARE_MARKS else any
+        is_swapped = mark != SPACES and len(set(map(frozenset, joined))) < len(joined)
+        if is_swapped or any(enough(part in labels for part in own) for own in joined):
+            return mark
+    return None
 
 
 def several(cells: Sequence[str], classes: Collection[str]) -> list[list[str]]:
@@ -77,6 +88,8 @@ def several(cells: Sequence[str], classes: Collection[str]) -> list[list[str]]:
         return [[str(at) for at, mark in enumerate(row) if mark == "1"] for row in rows]
 
     def separate(part: str) -> list[str]:
-        return part.split() if part not in known and known.issuperset(part.split()) else [part]
+        marks = () if part in known else (*_RARE_MARKS, *_MARKS)
+        ways = (list(filter(None, re.split(mark, part))) for mark in marks)
+        return next(filter(known.issuperset, ways), [part])
 
     return [[label for part in row for label in separate(part)] for row in rows]

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from xml.sax.saxutils import unescape
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.formats import JSON, TEXT, File, open_file
+from gluon_mp.data.formats import RECORDS, TEXT, WIKI, File, open_file
 from gluon_mp.data.text import PIECE, excerpt
 
 
@@ -38,17 +39,29 @@ class Documents:
 
     def pieces(self) -> Iterator[Piece]:
         for path in self.files:
-            pieces = self._read(open_file(path, self.encoding, (TEXT, JSON)))
+            pieces = self._read(self._open(path))
             if (first := next(pieces, None)) is None:
                 raise UserError(f"{path} is empty: it has no text. Leave it out of {self.flag}.")
             yield from itertools.chain([first], pieces)
 
     def first_example(self) -> str:
-        file = open_file(self.files[0], self.encoding, (TEXT, JSON))
-        kind = "plain text" if file.format is TEXT else f"the field {self.text_field or 'text'}"
+        file = self._open(self.files[0])
+        field = f"the field {self.text_field or 'text'}"
+        kind = field if file.format in RECORDS else file.format.name
         return f"First line of {file.name} ({kind}): {excerpt(next(self.pieces()).text.strip())}"
 
+    def formats(self) -> list[str]:
+        return [self._open(path).format.name for path in self.files]
+
+    def _open(self, path: Path) -> File:
+        return open_file(path, self.encoding, (TEXT, WIKI, *RECORDS))
+
     def _read(self, file: File) -> Iterator[Piece]:
+        if file.format is WIKI:
+            for is_markup, lines in itertools.groupby(file.lines(), _is_doc_tag):
+                if not is_markup:
+                    yield from _split(map(unescape, lines), after_blank=Begins.LINE)
+            return
         if file.format is TEXT:
             yield from _split(file.pieces, after_blank=Begins.DOCUMENT)
             return
@@ -79,6 +92,10 @@ def _matches(flag: str, pattern: str) -> list[Path]:
     if files := list(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):
         return files
     raise UserError(f"{flag} {pattern} matches no file. Check the path, or the glob.")
+
+
+def _is_doc_tag(line: str) -> bool:
+    return line.startswith(("<doc id=", "</doc>"))
 
 
 def _split(lines: Iterable[str], after_blank: Begins) -> Iterator[Piece]:

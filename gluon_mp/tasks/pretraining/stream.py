@@ -12,7 +12,6 @@ import tokenizers
 from gluon_mp.base.console import Progress
 from gluon_mp.data.cache import cached_folder, digest, file_digest
 from gluon_mp.data.corpus import mapped
-from gluon_mp.data.text import ending
 from gluon_mp.tasks.pretraining.documents import Begins, Documents, Piece
 from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 
@@ -38,7 +37,7 @@ class Stream:
 
 def cached_stream(documents: Documents, vocabulary: Vocabulary) -> Stream:
     """One process of a machine tokenises, and all map the result."""
-    files = [file_digest(*documents.files), list(map(ending, documents.files))]
+    files = [file_digest(*documents.files), documents.formats()]
     tokenizer = digest(vocabulary.tokenizer.whole.to_str())
     key = [files, documents.encoding, documents.text_field, tokenizer]
     return Stream(cached_folder("text", key, lambda to: write_stream(documents, vocabulary, to)))

@@ -1,177 +1,164 @@
-"""Files with a word on each line and a blank line after each sentence: CoNLL and CoNLL-U."""
+"""Tables with a word in each row: which columns are the word, its tag and its sentence."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.sample import Row, Sample, is_position
-from gluon_mp.data.text import excerpt
+from gluon_mp.data.sample import Row, Sample, are_ids, is_position
+from gluon_mp.tasks.tagging.conll import counts_words
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
-from gluon_mp.tasks.tagging.sentences import TAG_NAMES, WORD_NAMES, Choice, Sentence
+from gluon_mp.tasks.tagging.sentences import (
+    MAX_SENTENCE,
+    SENTENCE_NAMES,
+    TAG_NAMES,
+    WORD_NAMES,
+    Choice,
+    Sentence,
+    too_long,
+)
 
-DOCUMENT_MARK = "-DOCSTART-"
-_CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_NO_WORD = re.compile(r"\d+[-.]\d+")  # The id of CoNLL-U's ranges of words, and of empty nodes.
-_ALL_QUOTED = re.compile(r'"[^\t]*"(\t"[^\t]*")*')
-# These are comments even where they have as many fields as a word's line.
-_COMMENT = re.compile(r"# ?[\w.:-]+( id)? =( |$)|# id \S|#(begin|end) document|# new(doc|par)\b")
-
-
-def is_comment(line: str) -> bool:
-    return bool(_COMMENT.match(line))
+_JOINED = re.compile(r"\S+[|/_](O|[BI]-\S+)|\S+[|/][A-Z$]{1,6}")  # A word with its tag.
 
 
 class Columns:
-    """How a file's lines divide, and which cells are the word and the tag, from its first lines."""
-
     def __init__(
-        self, name: str, sample: list[str], asked: Choice, trained: Choice, tagged: bool
+        self, table: Sample, asked: Choice, trained: Choice, tagged: bool, *, conllu: bool = False
     ) -> None:
         """Unless `tagged`, only words are read."""
-        self._name = name
-        rows = self._typical_rows(sample)
-        first = [cell.lower() for cell in rows[0]]
-        named = set(first) & set(WORD_NAMES) and set(first) & set(TAG_NAMES)
-        self._header = rows.pop(0) if named and len(rows) > 1 else None
-        least_width = 3 if tagged and trained.width != 3 else 2  # Number, word and any tag.
-        self._numbered = self.width >= least_width and _counts_words([row[0] for row in rows])
-        self._conllu = self._numbered and self.width == len(_CONLLU)
-        self._names = first if self._header else _CONLLU if self._conllu else []
-        if sample and sample[0].startswith("# global.columns ="):  # CoNLL-U Plus.
-            self._names, self._conllu = sample[0].lower().split()[3:], self._numbered
-        header = self._names or [""] * self.width
-        self._sample = Sample(name, header, [Row(0, row) for row in rows])
-
+        self._table, width = table, table.width
         # A file to predict may be the training file's layout without its tags.
-        word = asked.word or self._if_here(trained.word, trained.width - self.width in (0, 1))
-        tag = asked.tag or self._if_here(trained.tag, trained.width == self.width)
-        self._word = self._find("word_column", word, WORD_NAMES, int(self._numbered))
+        word = asked.word or self._if_here(trained.word, trained.width - width in (0, 1))
+        tag = asked.tag or self._if_here(trained.tag, trained.width == width)
+        self._tag = self._find("--tag_column", tag, TAG_NAMES) if tagged else None
+        found = self._find("--word_column", word, WORD_NAMES)
+        self._word = self._likely_words(tagged and trained.width != 3) if found is None else found
         if word is None:
-            self._doubt_words()
-        self._tag = self._find_tag(tag) if tagged else None
+            self._doubt_words(self._word)
+        rest = [at for at in range(width) if at not in (self._word, self._tag)]
+        self._named = [at for at in table.find_all(SENTENCE_NAMES) if at in rest]
+        # The last of two columns is the tags, whatever it holds.
+        spare = rest if self._tag is not None or len(rest) > 1 else rest[: self._word]
+        self._marks = self._named or [at for at in spare if _marks_sentences(table.column(at))]
+        if tagged and self._tag is None:
+            tags = [at for at in rest if at > self._word or _holds_tags(table.column(at))]
+            self._tag = next((at for at in tags[::-1] if at not in self._marks), None)
+        if self._tag == self._word:
+            raise UserError(f"--word_column and --tag_column are one column of {table.name}.")
+        if self._tag is not None and tag is None and not conllu:
+            self._doubt_tags(self._tag)
 
     def describe(self) -> str:
         def column(at: int) -> str:
-            return f"column {at}" + (f" ({self._names[at]})" if at < len(self._names) else "")
+            return f"column {at}" + "".join(f" ({x})" for x in self._table.header[at : at + 1])
 
         tags = "no tags" if self._tag is None else f"tags in {column(self._tag)}"
-        return f"{'CoNLL-U' if self._conllu else 'CoNLL'}, words in {column(self._word)}, {tags}"
+        marks = "".join(f", sentences by {column(at)}" for at in self._marks)
+        return f"words in {column(self._word)}, {tags}{marks}"
 
-    def sentences(self, lines: Iterable[str]) -> Iterator[Sentence]:
-        rows: list[list[str]] = []
-        start = 0
-        for number, line in enumerate(lines, 1):
-            cells = self._split(line)
-            if not "".join(cells).strip() or _is_mark(line) or cells == self._header:
-                yield from self._sentence(rows, start)
-                rows = []
-            elif self._is_word(line, cells, number, begins=not rows):
-                if rows and self._conllu and cells[0] == "1":  # The blank line was lost.
-                    yield from self._sentence(rows, start)
-                    rows = []
-                start = start if rows else number
-                rows.append(cells)
-        yield from self._sentence(rows, start)
+    def sentences(self, rows: Iterable[Row]) -> Iterator[Sentence]:
+        """One ends where its number changes or, if no column is named for that, at a blank row."""
+        own: list[Row] = []
+        marks, size = [""] * len(self._marks), 0
+        for row in rows:
+            if row.cells:  # The number may stand on a sentence's first row alone.
+                now = [row.cells[at].strip() or mark for at, mark in zip(self._marks, marks)]
+                ends, marks = now != marks, now
+            if own and (ends if row.cells else not self._named):
+                yield self._sentence(own)
+                own, size = [], 0
+            if row.cells:
+                own.append(row)
+                if (size := size + len(row.cells[self._word]) + 1) > MAX_SENTENCE + 1:
+                    raise too_long(f"{self._table.name}, line {own[0].line}")
+        if own:
+            yield self._sentence(own)
 
-    def _typical_rows(self, sample: list[str]) -> list[list[str]]:
-        lines = [line for line in sample if line.strip() and not _is_mark(line)]
-        lines = [line for line in lines if not line.startswith("# ")] or lines
-        lines = [line for line in lines if not is_comment(line)] or [""]
-        self._tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
-        # A quote is a word, unless a spreadsheet has put every cell in quotes.
-        self._quoted = self._tabs and all(map(_ALL_QUOTED.fullmatch, lines))
-        rows = [row for row in map(self._split, lines) if any(row)] or [[""]]
-        self.width = Counter(map(len, rows)).most_common(1)[0][0]
-        return [row for row in rows if len(row) == self.width]
-
-    def _split(self, line: str) -> list[str]:
-        """Only tabs and plain spaces divide, since other spaces can be words, or parts of them."""
-        line = line.rstrip(" \t")
-        if self._quoted:
-            return [cell[1:-1].replace('""', '"') for cell in line.split("\t")]
-        if self._tabs:
-            return [cell.strip(" ") or cell for cell in re.split("\t+", line)]
-        cells = re.split("[ \t]+", line.lstrip(" \t"))
-        # Chinese corpora tag every character, the space too.
-        return [" ", *cells] if len(cells) == 1 and line.startswith("  ") else cells
-
-    def _is_word(self, line: str, cells: list[str], number: int, begins: bool) -> bool:
-        if self._numbered and (line.startswith("#") or _NO_WORD.fullmatch(cells[0])):
-            return False
-        fits = len(cells) == self.width
-        if begins and (is_comment(line) or not fits and line.startswith("# ")):
-            return False
-        if not fits:
-            between = "tabs" if self._tabs else "spaces"
-            raise UserError(
-                f"{self._name}, line {number} ({excerpt(line, 60)}) has {len(cells)} of the "
-                f"columns between {between}, and other lines have {self.width}. Give each word a "
-                "line with the same columns, and each sentence a blank line after it."
-            )
-        return True
-
-    def _sentence(self, rows: list[list[str]], start: int) -> Iterator[Sentence]:
-        if rows:
-            tags = [] if self._tag is None else [row[self._tag].strip() for row in rows]
-            yield Sentence([row[self._word] for row in rows], tags, start)
+    def _sentence(self, rows: list[Row]) -> Sentence:
+        tags = [] if self._tag is None else [row.cells[self._tag].strip() for row in rows]
+        if "" in tags and any(tags):
+            raise UserError(f"{self._table.name}, line {rows[tags.index('')].line} has no tag.")
+        return Sentence([row.cells[self._word] for row in rows], tags, rows[0].line)
 
     def _if_here(self, column: str | None, is_alike: bool) -> str | None:
         """A name applies to any file that has it, and a position only to a file that is alike."""
-        positions = map(str, range(-self.width, self.width)) if is_alike else ()
-        return column if column and column.lower() in (*self._names, *positions) else None
+        if column and is_position(column.removeprefix("-")):
+            width = self._table.width
+            return column if is_alike and -width <= int(column) < width else None
+        return column if column and self._table.find(column) is not None else None
 
-    def _find(self, flag: str, asked: str | None, usual: tuple[str, ...], default: int) -> int:
+    def _find(self, flag: str, asked: str | None, usual: tuple[str, ...]) -> int | None:
         if asked is None:
-            return next(iter(self._sample.find_all(usual)), default)
+            return next(iter(self._table.find_all(usual)), None)
         if asked.startswith("-") and is_position(asked[1:]):
-            asked = str(self.width - int(asked[1:]))
-        return self._sample.require(asked, f"--{flag}")
+            asked = str(self._table.width - int(asked[1:]))
+        return self._table.require(asked, flag)
 
-    def _find_tag(self, asked: str | None) -> int | None:
-        if self.width == 1 + self._numbered:
-            return None
-        at = self._find("tag_column", asked, TAG_NAMES, self.width - 1)
-        if at == self._word:
-            raise UserError(f"--word_column and --tag_column are both column {at} of {self._name}.")
-        if asked is None and not self._conllu and set(self._sample.column(at)) != {OUTSIDE}:
-            others = [n for n in range(self.width) if n != self._word]
-            entities = [n for n in others if marks_entities(self._sample.column(n))]
-            # CoNLL-2003 has chunks before its entities, and numbered files add notes after them.
-            is_doubtful = self._numbered and not self._names and len(entities) > 1
-            if entities and (at not in entities or is_doubtful):
-                raise self._sample.choice("tags", sorted({at, *entities}), "--tag_column")
-        return at
+    def _likely_words(self, needs_tags: bool) -> int:
+        """The first column that holds no numbers of words or sentences, and no tags."""
 
-    def _doubt_words(self) -> None:
-        words = self._sample.column(self._word)
-        if self._sample.mean_words(self._word) > 3:
+        def holds_words(at: int) -> bool:
+            cells = self._table.column(at)
+            if at == self._tag or _holds_tags(cells):
+                return False
+            if needs_tags and self._table.width == 2:
+                return True
+            keys = len(cells) > 3 and are_ids(cells) or all(map(_is_key, cells))
+            return not (counts_words(cells) or _marks_sentences(cells) or keys)
+
+        return next(filter(holds_words, range(self._table.width)), 0)
+
+    def _doubt_words(self, at: int) -> None:
+        name, words = self._table.name, self._table.column(at)
+        items = " ".join(words).split()
+        if sum(bool(_JOINED.fullmatch(item)) for item in items) > 0.9 * len(items):
             raise UserError(
-                f"{self._name} has whole texts in column {self._word}, and a tagger needs a word "
-                "on each line. For a label per text, use finetune_bert. If they are words, give "
-                f"--word_column {self._word}."
+                f"{name} has each tag joined to its word, as in {items[0][:40]!r}. Give each word "
+                "a line with a tab before its tag, and each sentence a blank line after it."
             )
-        if self.width > 1 and len(words) > 3 and sum(map(str.isdigit, words)) > 0.9 * len(words):
+        if self._table.mean_words(at) > 3:
             raise UserError(
-                f"{self._name} has only numbers in column {self._word}, as ids would be. Name the "
-                "words' column with --word_column, and put a blank line after each sentence."
+                f"{name} has whole texts in column {at}, and a tagger needs a word on each line, "
+                "or spans. For a label per text, use finetune_bert. If they are words, give "
+                f"--word_column {at}."
             )
-        prefixed = sum(word == OUTSIDE or len(word) > 1 and is_prefixed(word) for word in words)
-        if self.width > 1 and not self._names and prefixed > 0.9 * len(words):
+        numbers = sum(map(str.isdigit, words)) > 0.9 * len(words)
+        if self._table.width > 1 and len(words) > 3 and numbers:
             raise UserError(
-                f"{self._name} seems to have its tags in the first column. If so, give "
-                f"--word_column {self.width - 1} --tag_column 0; if not, --word_column 0."
+                f"{name} has only numbers in column {at}, as ids would be. Name the words' column "
+                "with --word_column."
             )
 
+    def _doubt_tags(self, at: int) -> None:
+        table = self._table
+        others = [n for n in range(table.width) if n != self._word]
+        entities = [n for n in others if _holds_tags(table.column(n)) or _has_entities(table, n)]
+        # CoNLL-2003 has chunks before its entities, and numbered files add notes after them.
+        is_doubtful = self._word and not table.header and len(entities) > 1
+        if entities and (at not in entities or is_doubtful):
+            raise table.choice("tags", sorted({at, *entities}), "--tag_column")
 
-def _is_mark(line: str) -> bool:
-    return line.startswith(DOCUMENT_MARK)
+
+def _has_entities(table: Sample, at: int) -> bool:
+    counts = Counter(table.column(at))
+    return marks_entities(counts) or 2 * counts[OUTSIDE] >= counts.total() > 1
 
 
-def _counts_words(cells: list[str]) -> bool:
-    """Whether a column numbers the words of each sentence."""
-    numbers = [cell for cell in cells if not _NO_WORD.fullmatch(cell)]
-    if not all(map(is_position, numbers)):
+def _holds_tags(cells: list[str]) -> bool:
+    tags = sum(cell == OUTSIDE or len(cell) > 1 and is_prefixed(cell) for cell in cells)
+    return tags > 0.9 * len(cells)
+
+
+def _is_key(cell: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z_:. -]*\d+", cell))
+
+
+def _marks_sentences(cells: list[str]) -> bool:
+    """Numbers or keys such as `s12`, each on rows that follow one another or on the first."""
+    runs = [key for key, _ in itertools.groupby(filter(None, cells))]
+    if not cells[0] or len(runs) == len(cells) or len(set(runs)) < len(runs):
         return False
-    counted = list(map(int, numbers))
-    return all(now in (0, 1, before + 1) for before, now in zip([0, *counted], counted))
+    if all(map(is_position, runs)):
+        return runs == sorted(runs, key=int)
+    return all(re.search(r"\d", key) for key in runs)

@@ -10,7 +10,7 @@ from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.tagging.flags import TagFlags, WordFlags
 from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
-from gluon_mp.tasks.tagging.sentences import Choice, Sentence, split_words
+from gluon_mp.tasks.tagging.sentences import Choice, Sentence
 from gluon_mp.tasks.tagging.tag_set import fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training import predictor
@@ -67,7 +67,9 @@ class Predictor:
 
 
 def _sentence(index: int, given: object) -> Sentence:
-    words = split_words(given) if isinstance(given, str) else given
+    if isinstance(given, str):
+        return Sentence.of_text(given, index)
+    words = given
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
         raise TypeError(
             f"For this model texts[{index}] must be a string or a list of words, not {given!r:.80}."

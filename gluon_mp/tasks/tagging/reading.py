@@ -1,34 +1,58 @@
-"""Sentences from a user's file, one at a time: CoNLL, CoNLL-U, JSON records or plain text."""
+"""Sentences from a user's file of any form, one at a time."""
 
 import itertools
+import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.flags import listed
-from gluon_mp.data.formats import CONLL, JSON, RECORDS, TEXT, TSV, File, open_file
-from gluon_mp.data.records import Record
-from gluon_mp.data.sample import is_position
+from gluon_mp.data.arrivals import is_stream, until
+from gluon_mp.data.flags import TableFlags, listed
+from gluon_mp.data.formats import (
+    CONLL,
+    CSV,
+    EXCEL,
+    JSON,
+    RECORDS,
+    TABLES,
+    TEXT,
+    WEBANNO,
+    File,
+    open_file,
+)
+from gluon_mp.data.headers import HEADER_WITHIN
+from gluon_mp.data.records import Record, as_text
+from gluon_mp.data.sample import Row, Sample, is_position
+from gluon_mp.data.table import Table
 from gluon_mp.data.text import look_ahead
-from gluon_mp.tasks.tagging.columns import DOCUMENT_MARK, Columns, is_comment
+from gluon_mp.tasks.tagging.columns import Columns
+from gluon_mp.tasks.tagging.conll import DOCUMENT_MARK, Conll, is_comment
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed
+from gluon_mp.tasks.tagging.records import Keys
 from gluon_mp.tasks.tagging.sentences import (
+    NO_TAG,
+    SENTENCE_NAMES,
     TAG_NAMES,
     WORD_NAMES,
     Choice,
     Sentence,
     Sentences,
-    split_words,
+    checked,
+    has_name,
+    split_at_spaces,
 )
+from gluon_mp.tasks.tagging.spans import with_tags
+from gluon_mp.tasks.tagging.webanno import read_webanno
 
 InputFormat = Literal["conll", "jsonl", "text"]
 NO_CHOICE = Choice()
-_SAMPLE = 2000  # Lines, from which a file's layout is found.
+READABLE = (CONLL, WEBANNO, *TABLES)
+_SAMPLE = 2000  # Lines or records, from which a file's layout is found.
 _LONGEST_SENTENCE = 300  # Words, that anyone would write.
 _STATED = {"conll": CONLL, "jsonl": JSON, "text": TEXT, None: None}
-_WHOLE_TEXT = "For a label of the whole text, use finetune_bert."
+_IGNORED = "-100"  # Transformers' tag for a word that is not in the loss.
 
 
 class SentenceFile:
@@ -46,56 +70,100 @@ class SentenceFile:
         known_tags: Collection[str] = (),
     ) -> None:
         """Unless `tagged`, no tags are read, and plain text is possible too."""
-        file = open_file(path, encoding, (CONLL, TSV, *RECORDS, TEXT), _STATED[form])
+        file = open_file(path, encoding, READABLE, _STATED[form])
         self.name, self.layout, self.width = file.name, "no sentences", 0
         self._wanted = asked, trained, tagged
         self._tag_names = listed(asked.tag_names or trained.tag_names)
+        self._live = not tagged and is_stream(path)  # Its writer may be waiting for an answer.
         if file.format in RECORDS:
-            self._sentences = self._from_records(file.records())
+            self._sentences = self._from_records(file.records(every=not tagged))
+        elif file.format in (CSV, EXCEL):
+            self._sentences = self._from_table(file)
+        elif file.format is WEBANNO:
+            feature, marked = read_webanno(file.lines(), self.name, asked.tag)
+            self.layout = f"WebAnno TSV, spans in column {feature}"
+            plain = [one.sentence for one in marked]
+            self._sentences = iter(with_tags(marked, self.name) if tagged else plain)
         else:
             self._sentences = self._from_lines(file, form, known_tags)
 
     def __iter__(self) -> Iterator[Sentence]:
         for sentence in self._sentences:
-            if self._tag_names:
+            if self._tag_names or _IGNORED in sentence.tags:
                 sentence = sentence._replace(tags=[self._named(t, sentence) for t in sentence.tags])
             yield sentence
 
     def _from_records(self, records: Iterator[Record]) -> Iterator[Sentence]:
-        """The first one says which keys are the words and the tags."""
-        (asked, trained, tagged), first = self._wanted, next(records, None)
-        if first is None:
+        first = look_ahead(records, 1 if self._live else _SAMPLE, lambda one: len(str(one.fields)))
+        if not first:
             return iter(())
-        word = asked.word or _usual_key(first, trained.word, WORD_NAMES) or WORD_NAMES[0]
-        tag = (asked.tag or _usual_key(first, trained.tag, TAG_NAMES)) if tagged else None
-        count = len(_items(first, word, "--word_column"))
-        lists = [k for k, v in first.fields.items() if isinstance(v, list) and len(v) == count]
-        if tag and not (asked.tag or trained.tag) and (others := sorted({*lists} - {word, tag})):
-            log.warning(
-                f"{self.name}: {tag} is taken as the tags, and not {' or '.join(others)}. To "
-                "choose, give --tag_column."
-            )
-        self.layout = f"records, words in {word}, {f'tags in {tag}' if tag else 'no tags'}"
-        return (_sentence(record, word, tag) for record in itertools.chain([first], records))
+        records, keys = itertools.chain(first, records), list(first[0].fields)
+
+        def as_row(record: Record) -> Row:
+            return Row(record.line, [as_text(record.fields.get(key)) for key in keys])
+
+        sample = Sample(self.name, keys, list(map(as_row, first)))
+        if has_name(keys, SENTENCE_NAMES) and _has_single_words(sample):
+            return self._from_rows("a table", sample, map(as_row, records))
+        found = Keys(first, *self._wanted)
+        self.layout = f"records, {found.describe()}"
+        return found.sentences(records, self.name)
+
+    def _from_table(self, file: File) -> Iterator[Sentence]:
+        asked = filter(None, self._wanted[0][:2])
+        table = Table(file, TableFlags(), known=(*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked))
+        rows = table.rows([0], optional=range(table.named_width))
+        if table.header and not _has_single_words(table, self._wanted[0].word):
+            named = ((row.line, dict(zip(table.header, row.cells))) for row in rows if row.cells)
+            return self._from_records(Record(self.name, table.unit, *one) for one in named)
+        return self._from_rows("a table", table, rows)
 
     def _from_lines(
         self, file: File, form: InputFormat | None, known_tags: Collection[str]
     ) -> Iterator[Sentence]:
         lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
-        sample = look_ahead(lines, _SAMPLE, len)
-        lines, (asked, _, tagged) = itertools.chain(sample, lines), self._wanted
+        sample = [] if form == "text" else self._first_lines(lines, form, known_tags)
+        lines, (asked, trained, tagged) = itertools.chain(sample, lines), self._wanted
         if form is None and not (tagged or asked.word or file.format is CONLL):
             form = _columns_or_text(self.name, sample, known_tags)
         if form == "text":
             self.layout = "plain text, a sentence on each line"
-            return (Sentence(split_words(line), [], at) for at, line in enumerate(lines, 1))
-        columns = Columns(self.name, sample, *self._wanted)
-        self.layout, self.width = columns.describe(), columns.width
-        return columns.sentences(lines)
+            return (
+                Sentence.of_text(checked(line, f"{self.name}, line {at}"), at)
+                for at, line in enumerate(lines, 1)
+            )
+        if _is_table(sample):
+            return self._from_table(File(file.path, CSV, (f"{line}\n" for line in lines)))
+        table = Conll(self.name, sample, 3 if tagged and trained.width != 3 else 2)
+        kind = "CoNLL-U" if table.is_conllu else "CoNLL"
+        return self._from_rows(kind, table, table.rows(lines))
+
+    def _first_lines(
+        self, lines: Iterator[str], form: InputFormat | None, known_tags: Collection[str]
+    ) -> list[str]:
+        """Of a pipe, one sentence: a line of several words, or lines up to a blank one."""
+        if not self._live:
+            return look_ahead(lines, _SAMPLE, len)
+
+        def is_word(line: str) -> bool:
+            cells = line.split()
+            if form or "\t" in line or line.startswith(("#", DOCUMENT_MARK)) or len(cells) < 2:
+                return bool(cells)
+            return _is_tag(cells[-1], known_tags) or has_name(cells[-1:], TAG_NAMES)
+
+        first = until(lines, lambda x: x.strip() and not x.startswith(DOCUMENT_MARK), _SAMPLE)
+        if first and is_word(first[-1]):
+            first += until(lines, lambda line: not is_word(line), _SAMPLE)
+        return first
+
+    def _from_rows(self, kind: str, table: Sample, rows: Iterable[Row]) -> Iterator[Sentence]:
+        columns = Columns(table, *self._wanted, conllu=kind == "CoNLL-U")
+        self.layout, self.width = f"{kind}, {columns.describe()}", table.width
+        return columns.sentences(rows)
 
     def _named(self, tag: str, sentence: Sentence) -> str:
-        if not is_position(tag):
-            return tag
+        if not (self._tag_names and is_position(tag)):
+            return NO_TAG if tag == _IGNORED else tag
         if int(tag) >= len(self._tag_names):
             raise UserError(
                 f"{self.name}, line {sentence.line} has the tag {tag}, and --tag_names names only "
@@ -117,35 +185,34 @@ def read_sentences(
     if need_tags and not found.are_tagged:
         raise UserError(
             f"{file.name} has no tags (it was read as {file.layout}). Put a tab and a tag after "
-            "each word, or name the tags' column or key with --tag_column."
+            "each word, or name the column or key of the tags or spans with --tag_column."
         )
     return found
 
 
-def _usual_key(first: Record, trained: str | None, usual: tuple[str, ...]) -> str | None:
-    present = list(filter(None, map(first.key, (trained or "", *usual))))
-    return next((key for key in present if isinstance(first.get(key), list)), [*present, None][0])
+def _is_table(first: list[str]) -> bool:
+    """Whether the header is that of a CSV by another name, or stands above lists."""
+    head = [line for line in first[:HEADER_WITHIN] if line.strip()]
+    for line, below in itertools.pairwise(head):
+        cells = re.split("[,;|\t]", line)
+        if len(cells) > 1 and has_name(cells, WORD_NAMES) and has_name(cells, TAG_NAMES):
+            return "\t" not in line or bool(re.search(r'\t"?\[.*\]', below))
+    return False
 
 
-def _sentence(record: Record, word: str, tag: str | None) -> Sentence:
-    words = _items(record, word, "--word_column")
-    tags = [one.strip() for one in _items(record, tag, "--tag_column")] if tag else []
-    if tag and (len(tags) != len(words) or "" in tags):
-        raise UserError(
-            f"{record.place} has {len(words)} words in {word} and {sum(map(bool, tags))} tags in "
-            f"{tag}. Give each word one tag. {_WHOLE_TEXT}"
-        )
-    return Sentence(words, tags, record.line)
+def _has_single_words(table: Sample, asked: str | None = None) -> bool:
+    """In each row, and not a sentence."""
+    at = next(iter(table.find_all([asked] if asked else WORD_NAMES)), None)
+    if at is None:
+        return not any(map(table.holds_lists, range(table.width)))
+    is_spans = any(table.holds_lists(n) for n in table.find_all(TAG_NAMES))
+    return not (is_spans or table.holds_lists(at)) and table.mean_words(at) < 1.5
 
 
-def _items(record: Record, key: str, flag: str) -> list[str]:
-    cure = f"It must be a list with a string for each word; see {flag}. {_WHOLE_TEXT}"
-    value = record.require(key, str | list | None, cure) or []
-    if isinstance(value, str):
-        return split_words(value) if flag == "--word_column" else value.split()
-    if not all(isinstance(item, str | int) for item in value):
-        raise record.wrong(key, value, cure)
-    return list(map(str, value))
+def _is_tag(cell: str, known: Collection[str]) -> bool:
+    """A full stop is a tag of some sets, and ends a sentence too."""
+    is_known = cell in known and cell[0].isalpha()
+    return is_known or cell == OUTSIDE or len(cell) > 1 and is_prefixed(cell)
 
 
 def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) -> InputFormat:
@@ -158,10 +225,6 @@ def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) 
     def most(found: Iterable[bool]) -> bool:
         return 2 * sum(found) > len(lines)
 
-    def is_tag(cell: str) -> bool:  # A full stop is a tag of some sets, and ends a sentence too.
-        is_known = cell in known_tags and cell[0].isalpha()
-        return is_known or cell == OUTSIDE or len(cell) > 1 and is_prefixed(cell)
-
     def ambiguous(cause: str) -> UserError:
         return UserError(
             f"{name} {cause}. Give --input_format conll if a line is a word, or --input_format "
@@ -170,13 +233,13 @@ def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) 
 
     if any(line.startswith(DOCUMENT_MARK) for line in lines):
         return "conll"
-    if most(len(row) > 1 and is_tag(row[-1]) for row in rows):
+    if most(len(row) > 1 and _is_tag(row[-1], known_tags) for row in rows):
         return "conll"
     if most("\t" in line for line in lines):
         if most(len(row) > 2 * line.count("\t") + 1 for row, line in zip(rows, lines)):
             raise ambiguous("has tabs, as columns do, and spaces, as sentences do")
         return "conll"
-    if widths == {1} and len(rows) > 1 and not most(len(split_words(line)) > 3 for line in lines):
+    if widths == {1} and len(rows) > 1 and not most(len(split_at_spaces(x)) > 3 for x in lines):
         if not has_breaks and sample[-1].strip():
             raise ambiguous("has one word on each line, and no blank line")
         return "conll"

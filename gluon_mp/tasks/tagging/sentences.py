@@ -1,22 +1,67 @@
 """Words with their tags, and the names under which files keep them."""
 
+import itertools
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import regex
+
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest
+from gluon_mp.data.sample import column_name
 
 WORD_NAMES = ("tokens", "words", "token", "word", "form", "text", "sentence")
-TAG_NAMES = ("tags", "ner_tags", "labels", "tag", "label", "ner", "upos", "pos_tags", "pos")
+TAG_NAMES = (
+    *("tags", "ner_tags", "labels", "tag", "label", "ner", "ner_tag", "entity", "bio", "iob"),
+    *("upos", "pos_tags", "pos"),
+)
+SENTENCE_NAMES = (
+    *("sentence #", "sentence", "sentence_id", "sentence_idx", "sentence_no", "sentence_number"),
+    *("sent", "sent_id", "sent_idx"),
+)
+MAX_SENTENCE = 1_000_000  # Characters.
+NO_TAG = ""  # Of a word that is neither learnt nor scored.
 _UNSPACED = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff65\U00020000-\U0003ffff"
-_PLACEHOLDERS = {"_", "-", "?", "-1", "-100"}  # What test sets have where the tags would be.
+_APART = rf"\p{{P}}\p{{S}}{_UNSPACED}"
+_WORD = regex.compile(rf"(?=[{_APART}])\X|[^\s\x1c-\x1f\u200b{_APART}]+")
+_PLACEHOLDERS = {
+    NO_TAG,
+    "_",
+    "-",
+    "?",
+    "-1",
+    "-100",
+}  # What test sets have where the tags would be.
 
 
 class Sentence(NamedTuple):
     words: list[str]
     tags: list[str]  # Empty if the file has none.
     line: int  # Where it starts.
+    raw: str | None = None  # The text, if the words were cut from one.
+
+    @classmethod
+    def of_text(cls, text: str, line: int) -> "Sentence":
+        """Cut as BERT's tokenizer cuts: at spaces, with punctuation apart, and CJK by character.
+
+        >>> Sentence.of_text('"Tim Cook" didn\\'t 在IBM工作', 1).words
+        ['"', 'Tim', 'Cook', '"', 'didn', "'", 't', '在', 'IBM', '工', '作']
+        """
+        return cls(_WORD.findall(text), [], line, text)
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.words) if self.raw is None else self.raw
+
+    @property
+    def starts(self) -> list[int]:
+        """Of the words in the text."""
+        if self.raw is None:
+            return list(itertools.accumulate((len(x) + 1 for x in self.words), initial=0))[:-1]
+        return [word.start() for word in _WORD.finditer(self.raw)]
 
 
 class Choice(NamedTuple):
@@ -40,7 +85,7 @@ class Sentences:
         return any(not set(row.tags) <= _PLACEHOLDERS for row in self.rows)
 
     def tag_counts(self) -> Counter[str]:
-        return Counter(tag for row in self.rows for tag in row.tags)
+        return Counter(tag for row in self.rows for tag in row.tags if tag != NO_TAG)
 
     def digest(self) -> str:
         """Of the rows, so that a file saved in another way is still the same data."""
@@ -51,10 +96,27 @@ class Sentences:
         return f"{self.name}: {len(self.rows):,} sentences, {words:,} words ({self.layout})."
 
 
-def split_words(text: str) -> list[str]:
-    """At white space. Chinese or Japanese that has none is split into characters.
+def checked(text: str, place: str) -> str:
+    if len(text) > MAX_SENTENCE:
+        raise too_long(place)
+    return text
 
-    >>> split_words("Ada lives here."), split_words("我在IBM工作")
+
+def too_long(place: str) -> UserError:
+    return UserError(
+        f"{place} starts a sentence of over {MAX_SENTENCE:,} characters, which is the limit. Split "
+        "it. In a file with a word on each line, put a blank line after each sentence."
+    )
+
+
+def has_name(cells: Iterable[str], names: Sequence[str]) -> bool:
+    return not set(map(column_name, names)).isdisjoint(map(column_name, cells))
+
+
+def split_at_spaces(text: str) -> list[str]:
+    """Of words that have a tag each. Chinese or Japanese with no space is split into characters.
+
+    >>> split_at_spaces("Ada lives here."), split_at_spaces("我在IBM工作")
     (['Ada', 'lives', 'here.'], ['我', '在', 'IBM', '工', '作'])
     """
     words = text.split()

@@ -11,6 +11,7 @@ from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
 from gluon_mp.tasks.tagging.sentences import Sentences
 
+MAX_TAGS = 10_000
 _LISTED = 60  # Tags, in a message.
 
 
@@ -21,6 +22,11 @@ def find_tags(train: Sentences, named: Sequence[str]) -> list[str]:
         raise UserError(
             f"Every word of {train.name} has the tag {counted(counts)}, so there is nothing to "
             f"learn. It was read as {train.layout}; see --tag_column."
+        )
+    if len(counts.keys() | named) > MAX_TAGS:
+        raise UserError(
+            f"{train.name} has {len(counts.keys() | named):,} different tags, and {MAX_TAGS:,} is "
+            f"the limit. It was read as {train.layout}; see --tag_column."
         )
     if len(set(named)) < len(named) or "" in named:
         raise UserError("--tag_names must give each number a name of its own.")
@@ -72,7 +78,7 @@ def fit_tags(given: Sentences, tags: Sequence[str], *, optional: bool = False) -
             f"{given.name} has tags that the model lacks: {counted(unknown)}. Their words count "
             f"as wrong, and are not in the loss. The model has {excerpt(', '.join(tags), 300)}."
         )
-    rows = [row._replace(tags=[ours[tag] or tag for tag in row.tags]) for row in given.rows]
+    rows = [row._replace(tags=[ours.get(tag) or tag for tag in row.tags]) for row in given.rows]
     return replace(given, rows=rows)
 
 

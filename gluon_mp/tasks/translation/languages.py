@@ -1,4 +1,4 @@
-"""Which column of a table holds which language."""
+"""Which column of a table, or which text of a memory's unit, holds which language."""
 
 import functools
 import re
@@ -8,7 +8,9 @@ from typing import Any
 import babel
 from babel.core import get_global
 
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.headers import HEADER_WORDS, reads_as_name
+from gluon_mp.data.records import Record
 from gluon_mp.data.sample import words_of
 
 ROLES = [
@@ -98,6 +100,29 @@ def _one_each(found: list[list[int]]) -> tuple[int, int] | None:
     if list(map(len, found)) == [1, 1] and found[0] != found[1]:
         return found[0][0], found[1][0]
     return None
+
+
+def pair_in(unit: Record, languages: tuple[str, str]) -> tuple[str, str]:
+    """`de` takes `DE-ch`, and `de-CH` takes `de`."""
+    picked: list[str | None] = []
+    for language, other, flag in zip(languages, languages[::-1], ("--src_lang", "--tgt_lang")):
+        wanted = _subtags(language)
+        tags = [tag for tag in unit.fields if _subtags(tag) != _subtags(other)]
+        found = [tag for tag in tags if _subtags(tag) == wanted] or [
+            tag for tag in tags if tag and all(a == b for a, b in zip(_subtags(tag), wanted))
+        ]
+        if len(found) > 1:
+            raise UserError(f"{unit.place} has {' and '.join(found)}. Choose one with {flag}.")
+        picked.append(found[0] if found else None)
+    # XLIFF need not state its target's language.
+    source, target = (unit.fields.get(tag or "", "") if any(picked) else "" for tag in picked)
+    return source, target
+
+
+@functools.lru_cache(1024)
+def _subtags(tag: str) -> tuple[str, ...]:
+    code, *rest = re.split("[-_]", tag.lower())
+    return _code(code), *rest
 
 
 def english_name(language: str) -> str:

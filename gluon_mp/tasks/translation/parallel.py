@@ -1,21 +1,23 @@
-"""Sentence pairs from two files, or from two columns of one."""
+"""Sentence pairs from two files, from two columns of one, or from a translation memory."""
 
 import functools
 import itertools
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.formats import TABLES, XML, File, open_file
 from gluon_mp.data.headers import is_words_above_sentences
 from gluon_mp.data.sample import is_position
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name, read_lines
-from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name
+from gluon_mp.tasks.translation.languages import ROLES, LanguageNames, english_name, pair_in
 
 Pair = tuple[str, str]
 _CURE = "Give one sentence in each."
@@ -36,6 +38,7 @@ class ParallelText:
     encoding: str = "utf-8"
     without: frozenset[int] = frozenset()  # Numbers of pairs.
     flags: TableFlags = TableFlags()
+    _said: set[str] = field(default_factory=set, compare=False)  # A file is read several times.
 
     @classmethod
     def find(
@@ -60,7 +63,7 @@ class ParallelText:
         """Of all that decides the pairs."""
         columns = self.languages if len(self.paths) == 1 else None
         key: list[object] = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
-        if columns and not (layout := self._layout()).is_plain:
+        if columns and not self._is_memory and not (layout := self._layout()).is_plain:
             table = layout.table
             key.append(
                 [layout.source, layout.target, table.header, table.separator, self.flags.quotes]
@@ -69,9 +72,9 @@ class ParallelText:
 
     def first_example(self) -> list[str]:
         """Lines that show how the text is understood."""
-        places = [path.name for path in self.paths]
+        places = [self.paths[0].name, self.paths[-1].name]
         title = f"First pair of {self}:"
-        if len(self.paths) == 1:
+        if len(self.paths) == 1 and not self._is_memory:
             table, source, target, *_ = self._layout()
             places = [f"column {table.name_of(position)}" for position in (source, target)]
             title = f"First pair of {self} ({table.header_note}):"
@@ -83,11 +86,10 @@ class ParallelText:
 
     def __iter__(self) -> Iterator[Pair]:
         """Stripped pairs. One side may be blank; a pair of two blanks is no pair."""
-        pairs = (
-            self._from_columns()
-            if len(self.paths) == 1
-            else paired_lines(self.paths[0], self.paths[1], self.encoding)
-        )
+        if len(self.paths) == 2:
+            pairs = paired_lines(self.paths[0], self.paths[1], self.encoding)
+        else:
+            pairs = self._from_units() if self._is_memory else self._from_columns()
         stripped = ((source.strip(), target.strip()) for source, target in pairs)
         number = -1
         for number, pair in enumerate(filter(any, stripped)):
@@ -95,6 +97,31 @@ class ParallelText:
                 yield pair
         if number < 0:
             raise UserError(f"{self}: empty, with no sentence pair.")
+
+    @property
+    def _is_memory(self) -> bool:
+        return self._open().format is XML
+
+    def _open(self) -> File:
+        return open_file(self.paths[0], self.encoding, (*TABLES, XML))
+
+    def _warn(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            log.warning(message)
+
+    def _from_units(self) -> Iterator[Pair]:
+        """A unit that lacks one of the languages has a blank side."""
+        seen, has_both = set[str](), False
+        for unit in self._open().records(warn=self._warn):
+            source, target = pair_in(unit, self.languages)
+            seen, has_both = seen | unit.fields.keys(), has_both or bool(source and target)
+            yield source, target
+        if not has_both:
+            raise UserError(
+                f"{self} has no unit with both {' and '.join(self.languages)}. Its languages are "
+                f"{excerpt(', '.join(sorted(seen))) or 'none'}; see --src_lang and --tgt_lang."
+            )
 
     def _from_columns(self) -> Iterator[Pair]:
         table, source, target, _, width = self._layout()
@@ -108,9 +135,9 @@ class ParallelText:
         flags, names = self.flags, LanguageNames(self.languages)
         usual = [self.languages, tuple(map(english_name, self.languages)), *ROLES[:4]]
         table = Table(
-            self.paths[0],
+            file := self._open(),
             flags,
-            self.encoding,
+            records=file.records(as_table=True, warn=self._warn),
             known=[*itertools.chain(*usual), *flags.texts],
             is_name=names.is_name,
             named=not all(map(is_position, flags.texts)),
