@@ -75,6 +75,12 @@ def as_text(value: Any) -> str:
     return Json(_dumped(value)) if isinstance(value, int | float | dict) else str(value)
 
 
+def whole_number(value: Any) -> int | None:
+    """A place in a text. pandas writes 8 as 8.0."""
+    found = re.fullmatch(r"(-?[0-9]{1,18})(\.0)?", as_text(value))
+    return int(found[1]) if found else None
+
+
 def written_list(cell: str) -> list[Any] | None:
     """The items between a cell's brackets, as JSON, Python or NumPy writes them.
 

@@ -57,6 +57,7 @@ def both(key, spans, text="text", **more):
 
 FORMS = {
     "doccano.jsonl": both("label", SPANS, id=1, Comments=[]),
+    "pandas.jsonl": both("label", [[float(a), float(b), c] for a, b, c in SPANS]),
     "older.jsonl": both("label", SPANS, "data"),
     "relations.jsonl": both("entities", OFFSETS, relations=[]),
     "prodigy.jsonl": both("spans", OBJECTS, tokens=[{"id": 0}], answer="accept").replace(

@@ -70,6 +70,7 @@ def table(header, columns, delimiter="\t", blank=False):
     ("name", "content"),
     [
         ("a.tsv", table("sentence_id,words,labels", "{n} {word} {tag}")),
+        ("a.tsv", table("sentence_id,words,labels", "{n}.0 {word} {tag}")),
         ("a.tsv", table("labels,sentence_id,words", "{tag} {n} {word}")),
         ("a.tsv", table("Word,Tag,Sentence #", "{word} {tag} {first}")),
         ("a.tsv", "My words\n" + table("Word,POS,Entity", "{word} NN {tag}", blank=True)),
@@ -88,7 +89,7 @@ def table(header, columns, delimiter="\t", blank=False):
         ("a.jsonl", "\n".join(json.dumps({"tokens": str(w), "tags": str(t)}) for w, t in WORDS)),
         ("a.jsonl", "\n".join(json.dumps(x | {"sentence_id": x["n"]}) for x in CELLS)),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_table_of_words_gives_its_sentences(save, name, content):
     assert read(save(name, content)) == WORDS

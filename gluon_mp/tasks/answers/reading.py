@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.formats import RECORDS, open_file
-from gluon_mp.data.records import Record, as_text
+from gluon_mp.data.records import Record, whole_number
 from gluon_mp.data.text import excerpt, input_name
 
 MAX_CONTEXT = 1_000_000  # Characters.
@@ -117,10 +117,10 @@ def _answers(record: Record) -> list[Marked] | None:
         for text, start in zip(texts, starts):
             if not isinstance(text, str):
                 raise record.wrong("an answer's text", text, "It must be a string.")
-            if start is not None and not re.fullmatch(r"-?\d{1,18}(\.0)?", as_text(start)):
+            if start is not None and whole_number(start) is None:
                 raise record.wrong("answer_start", start, "Give a whole number in the context.")
             if text.strip():
-                answers.append(Marked(text, None if start is None else int(float(start))))
+                answers.append(Marked(text, whole_number(start)))
     if impossible and answers:
         raise UserError(
             f"{record.place} has an answer, though is_impossible is true. Remove one of the two, "
@@ -136,15 +136,15 @@ def _placed(record: Record, given: Any) -> list[Any]:
         return texts
     if (starts := record.get(*_STARTS[:2])) is not None:
         return [{"text": texts, "answer_start": starts}]
-    detected, context = record.get("detected_answers") or [], record.get("context")
-    try:  # MRQA's spans include their last character.
-        spans = [(int(a), int(b) + 1) for one in detected for a, b in one["char_spans"]]
-    except (KeyError, TypeError, ValueError) as error:
-        raise record.wrong("detected_answers", detected, "Give each its char_spans.") from error
-    # A span that is not at one of the answers is a fault of the file, and no answer.
-    known = {text.casefold() for text in texts}
-    found = {context[a:b]: a for a, b in spans[::-1] if context[a:b].casefold() in known}
-    placed = [{"text": text, "answer_start": found[text]} for text in reversed(found)]
+    detected, context, found = record.get("detected_answers") or [], record.get("context"), {}
+    try:  # MRQA's text may be in another letter case than the context.
+        for one in detected:
+            start = one["char_spans"][0][0]
+            there = context[whole_number(start) :][: len(one["text"])]
+            found[there if there.casefold() == one["text"].casefold() else one["text"]] = start
+    except (AttributeError, LookupError, TypeError) as error:
+        raise record.wrong("detected_answers", detected, "Give text and char_spans.") from error
+    placed = [{"text": text, "answer_start": start} for text, start in found.items()]
     return placed + [text for text in texts if text not in found]
 
 

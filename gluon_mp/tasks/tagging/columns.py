@@ -77,7 +77,7 @@ class Columns:
 
     def _sentence(self, rows: list[Row]) -> Sentence:
         tags = [] if self._tag is None else [row.cells[self._tag].strip() for row in rows]
-        if "" in tags and any(tags):
+        if "" in tags and any(self._table.column(self._tag or 0)):
             raise UserError(f"{self._table.name}, line {rows[tags.index('')].line} has no tag.")
         return Sentence([row.cells[self._word] for row in rows], tags, rows[0].line)
 

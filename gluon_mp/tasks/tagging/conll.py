@@ -108,7 +108,7 @@ class Conll(Sample):
 
 def counts_words(cells: list[str]) -> bool:
     """Whether a column numbers the words of each sentence."""
-    if not all(map(is_position, cells)):
+    if not cells or not all(map(is_position, cells)):
         return False
     counted = list(map(int, cells))
     steps = list(zip([0, *counted], counted))

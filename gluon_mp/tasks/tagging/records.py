@@ -121,7 +121,7 @@ def _span_key(
     first: Sequence[Record], text: str | None, asked: str | None, trained: str | None
 ) -> str | None:
     """Words with their tags come first, unless the spans are asked for."""
-    if not text or not isinstance(first[0].get(text), str):
+    if not text or not isinstance(first[0].get(text), str | None):
         return None
     tags = _value(first[0], _usual_key(first[0], trained, TAG_NAMES) or "")
     if not asked and isinstance(tags, list) and tags and not _holds_spans(tags):

@@ -8,13 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
-from gluon_mp.data.records import Record, as_text
+from gluon_mp.data.records import Record, whole_number
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.entities import OUTSIDE
 from gluon_mp.tasks.tagging.sentences import NO_TAG, Sentence
 
 _CURE = "A span is [start, end, label], or an object with start, end and label."
-_PLACE = re.compile(r"-?[0-9]{1,18}")
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")  # In UTF-16, as JavaScript counts.
 _UNUSED = "They are not used, and their words are neither learnt nor scored."
 _FATES = {
@@ -49,12 +48,13 @@ def read_span(record: Record, given: Any) -> list[Span]:
         span = record._replace(fields=given)
         labels, text = span.get("label", "labels", "type", "entity_group"), span.get("text")
         parts = [span.get("start", "start_offset"), span.get("end", "end_offset"), labels]
-    match parts:
-        case [start, end, labels] if all(_PLACE.fullmatch(as_text(x)) for x in (start, end)):
-            labels = labels if isinstance(labels, list) else [labels]
-            if labels and all(isinstance(x, str | int) and str(x).strip() for x in labels):
-                stated = text if isinstance(text, str) else None
-                return [Span(int(start), int(end), str(x).strip(), stated) for x in labels]
+    if isinstance(parts, list) and len(parts) == 3:
+        start, end = map(whole_number, parts[:2])
+        labels = parts[2] if isinstance(parts[2], list) else [parts[2]]
+        named = labels and all(isinstance(x, str | int) and str(x).strip() for x in labels)
+        if start is not None and end is not None and named:
+            stated = text if isinstance(text, str) else None
+            return [Span(start, end, str(label).strip(), stated) for label in labels]
     raise record.wrong("a span", given, _CURE)
 
 
