@@ -23,10 +23,11 @@ def is_stream(path: Path | None) -> bool:
 
 
 def in_chunks(
-    items: Iterator[T], path: Path, most: int, size: Callable[[T], int]
+    items: Iterator[T], path: Path | None, most: int, size: Callable[[T], int]
 ) -> Iterator[list[T]]:
-    """Of the items of the file at `path`. From a pipe, a chunk is those that have arrived."""
-    for arrived in map(iter, as_they_arrive(items, most)) if is_stream(path) else [items]:
+    """Of items from the file at `path`, if any. From a pipe, a chunk is those that have arrived."""
+    is_pipe = path is not None and is_stream(path)
+    for arrived in map(iter, as_they_arrive(items, most)) if is_pipe else [items]:
         while chunk := look_ahead(arrived, most, size):
             yield chunk
 

@@ -6,6 +6,8 @@ from typing import Literal
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import Free
 
+OutputFormat = Literal["tsv", "csv", "jsonl"]
+
 
 def listed(names: str | None) -> tuple[str, ...]:
     return tuple(map(str.strip, names.split(","))) if names else ()
@@ -37,12 +39,16 @@ class TableFlags:
 
 
 @dataclass(frozen=True)
-class PredictionFlags(TableFlags):
+class OutputFlags:
+    output_format: OutputFormat | None = None
+    """Default: as the output's name ends, or else TSV, CoNLL or SQuAD's JSON, by the model."""
+
+
+@dataclass(frozen=True)
+class PredictionFlags(TableFlags, OutputFlags):
     """What is written for each row of a table."""
 
     keep_columns: str | None = None
     """Columns of the input to copy after the predictions, as A,B: names, or positions from 0."""
     top_k: int | None = None
     """Write this many of the most probable labels."""
-    output_format: Literal["tsv", "csv", "jsonl"] = "tsv"
-    """Whatever the output's name ends in."""

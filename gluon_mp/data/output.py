@@ -33,6 +33,16 @@ def open_output(path: Path | None) -> Iterator[Any]:
         yield stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_packed else file
 
 
+def write_output(path: Path | None, parts: Iterable[bytes]) -> None:
+    """A pipe gets each part at once, since its reader may be waiting for it."""
+    with open_output(path) as file:
+        is_read_meanwhile = path in (None, STANDARD_STREAM) or not file.seekable()
+        for part in parts:
+            file.write(part)
+            if is_read_meanwhile:
+                file.flush()
+
+
 def check_output(output: Path | None, source: Path | None) -> None:
     """Before the work, so that none is lost."""
     if output is None:

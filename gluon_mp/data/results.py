@@ -8,31 +8,35 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from gluon_mp.base.console import log
-from gluon_mp.data.output import open_output
+from gluon_mp.data.flags import OutputFormat
+from gluon_mp.data.output import write_output
 from gluon_mp.data.records import Json
 from gluon_mp.data.text import ending
 
-OutputFormat = Literal["tsv", "csv", "jsonl"]
 Rows = Iterable[Sequence[Any]]  # A cell is a text, a number, a list, or None for an empty one.
 
+_ENDINGS: dict[str, OutputFormat]
 _ENDINGS = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+def chosen_format(path: Path | None, stated: OutputFormat | None) -> OutputFormat | None:
+    """The one that is stated, or else that of the output's ending, if it names one."""
+    said = ending(path) if path else ""
+    if said in (".xlsx", ".parquet") or stated and _ENDINGS.get(said, stated) != stated:
+        log.warning(f"{path} ends in {said}, and is written as {stated or 'text'}. Rename it.")
+    return stated or _ENDINGS.get(said)
 
 
 def write_table(
     path: Path | None, header: Sequence[str], rows: Rows, output_format: OutputFormat = "tsv"
 ) -> None:
     """To a file, which appears only if `rows` ends without an error, or to standard output."""
-    said = ending(path) if path else ""
-    if said in (*_ENDINGS, ".xlsx", ".parquet") and _ENDINGS.get(said) != output_format:
-        cure = f"give --output_format {_ENDINGS[said]}" if said in _ENDINGS else "rename it"
-        log.warning(f"{path} ends in {said}, and is written as {output_format}. To match, {cure}.")
-    with open_output(path) as file:
-        file.writelines(line.encode() for line in _lines(header, rows, output_format))
+    write_output(path, (line.encode() for line in _lines(header, rows, output_format)))
 
 
 def as_tsv(header: Sequence[str], rows: Rows) -> bytes:
@@ -46,12 +50,17 @@ def _lines(header: Sequence[str], rows: Rows, output_format: OutputFormat) -> It
             yield json.dumps(fields, ensure_ascii=False) + "\n"
         return
     for row in itertools.chain([header], rows):
-        cells, line = list(map(_as_cell, row)), io.StringIO()
-        if output_format == "tsv":  # A row is a line, for `cut` and `paste`.
-            cells = [re.sub(r"[\t\r\n]", " ", cell) for cell in cells]
-        # The writer's own CRLF makes it quote a cell that holds either character.
-        csv.writer(line, delimiter="\t" if output_format == "tsv" else ",").writerow(cells)
-        yield line.getvalue().removesuffix("\r\n") + "\n"
+        yield as_line(row, output_format)
+
+
+def as_line(row: Sequence[Any], output_format: OutputFormat) -> str:
+    """Of TSV or CSV."""
+    cells, line = list(map(_as_cell, row)), io.StringIO()
+    if output_format == "tsv":  # A row is a line, for `cut` and `paste`.
+        cells = [re.sub(r"[\t\r\n]", " ", cell) for cell in cells]
+    # The writer's own CRLF makes it quote a cell that holds either character.
+    csv.writer(line, delimiter="\t" if output_format == "tsv" else ",").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _as_json(value: Any) -> Any:

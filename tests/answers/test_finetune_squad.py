@@ -121,3 +121,13 @@ def test_the_demonstration(tmp_path):
     out, err = finish(start("", [ROOT / "scripts/finetune_squad.py"], cwd=tmp_path), seconds=900)
     assert "model-written, model-labelled" in err.splitlines()[0] and "Warning" not in err
     assert "(no answer)" in out and events(tmp_path / "output_dir", "valid")[-1]["f1"] > 0.8
+
+
+def test_jsonl_has_the_questions_and_is_read_again(run, span_sets):
+    model = run.reference("squad")
+    for name in ("o.json", "o.jsonl"):
+        run(f"predict --model {model} --input {span_sets}/valid.json --output {name}")
+    written = map(json.loads, Path("o.jsonl").read_text().splitlines())
+    assert {one["id"]: one["answer"] for one in written} == json.loads(Path("o.json").read_text())
+    outcome = run(f"evaluate --model {model} --input o.jsonl")
+    assert json.loads(outcome.out)["exact_match"] == 1 and "Warning" not in outcome.err

@@ -16,6 +16,8 @@ from gluon_mp.tasks.classification import columns, predictions
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import read_scored, texts_of
 
+from support.files import read, rows_of
+
 NAMED = Columns(("text",), ("label",), ("text", "label"))
 UNNAMED = Columns(("0",), ("1",))
 FILMS = ["bad film", "fine film"]
@@ -100,7 +102,7 @@ def test_kept_columns_more_labels_and_formats(predict, save, monkeypatch):
     assert float(rows[0][2]) + float(rows[0][4]) == pytest.approx(1)
 
     said = predict(f"{flags} --output_format jsonl --output out.csv").err
-    assert "give --output_format csv" in said
+    assert "ends in .csv, and is written as jsonl" in said
     first, blank, _ = map(json.loads, Path("out.csv").read_text().splitlines())
     assert (first["text"], first["probability"]) == ("=good\ncat", float(rows[0][2]))
     assert (blank["index"], blank["label"]) == (1, None)
@@ -119,6 +121,21 @@ def test_standard_input(predict, save, monkeypatch, content):
     with save("piped", content).open() as piped:
         monkeypatch.setattr("sys.stdin", piped)
         assert predict("--input -").out == expected
+
+
+def test_lines_on_standard_input_are_not_cut_at_a_comma(predict, save, monkeypatch):
+    with save("a.txt", "I paid 1,000\nShe paid 2,500\n").open() as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        found = map(json.loads, predict("--input - --output_format jsonl").out.splitlines())
+    assert [one["text"] for one in found] == ["I paid 1,000", "She paid 2,500"]
+    with save("a.txt", "Reviews\n\n" * 9 + "id,text\n1,good\n").open() as piped:
+        monkeypatch.setattr("sys.stdin", piped)
+        assert "line 19 seems to be a header" in predict("--input -", 2).err
+
+
+def test_jsonl_has_the_texts_and_can_be_trained_on(predict, save):
+    predict(f"--input {save('a.csv', 'id,text' + os.linesep + '1,=good')} --output out.jsonl")
+    assert rows_of(read(Path("out.jsonl")))[0] in [("=good", "good"), ("=good", "bad")]
 
 
 def test_lines_that_may_be_a_table_need_a_flag(predict, save):

@@ -80,10 +80,49 @@ def test_evaluate_load_and_an_export_agree_with_the_run(run, span_sets):
 def test_load_gives_entities(learnt):
     model = gluon_mp.load(learnt)
     found, empty = model.predict(["the red dog good sleeps", ""])
-    assert found.entities == [("colour", "red", 1, 2), ("pet", "dog good", 2, 4)]
+    assert found.entities == [("colour", "red", 1, 2, 4, 7), ("pet", "dog good", 2, 4, 8, 16)]
     assert empty.tags == []
     with pytest.raises(TypeError, match=r"texts\[0\] must be a string or a list of words"):
         model.predict([[1, 2]])
+
+
+def test_entities_in_raw_text_have_their_characters(learnt):
+    text = '😀 "red";  the\tdog\n good, 京'
+    entities = gluon_mp.load(learnt).predict([text])[0].entities
+    assert all(text[one.char_start : one.char_end] == one.text for one in entities)
+    assert {"red", "dog\n good"} <= {one.text for one in entities}
+
+
+def test_an_entity_at_any_place_in_a_long_document_is_found_once(learnt):
+    texts = ["the " * before + "dog good" + " the" * 20 for before in range(20)]
+    for before, found in enumerate(gluon_mp.load(learnt).predict(texts)):
+        assert [(one.text, one.char_start) for one in found.entities] == [("dog good", 4 * before)]
+
+
+@pytest.mark.parametrize("name", ["o.jsonl", "o.csv", "o.tsv"])
+def test_what_predict_writes_is_read_again(run, learnt, save, name):
+    save("a.txt", 'the "red" dog good, sleeps\nthe cat\n')
+    run(f"predict --model {learnt} --input a.txt --output {name}")
+    scores = json.loads(run(f"evaluate --model {learnt} --input {name}").out)
+    assert scores["f1"] == scores["accuracy"] == 1
+
+
+def test_a_word_in_a_tsv_is_no_formula(run, learnt, save):
+    save("a.jsonl", spans.as_jsonl([{"words": ["=1+1", '"=2"']}]))
+    run(f"predict --model {learnt} --input a.jsonl --output o.tsv")
+    assert [word for word, _ in cells(Path("o.tsv").read_text())[0]] == ["'=1+1", '"""=2"""']
+
+
+def test_spans_train_as_their_tags_do_and_a_word_without_a_tag_is_not_in_the_loss(run, save):
+    marked = {"text": "red dog, good cat", "label": [[0, 7, "X"], [9, 11, "X"]]}
+    save("a.jsonl", spans.as_jsonl([marked]))
+    flags = "--train a.jsonl --valid a.jsonl --lr 0 --dropout 0"
+    assert "inside a word: 1" in run.train("tagger", flags).err
+    save("a.conll", "red B-X\ndog I-X\n, O\ngood -100\ncat O\n")
+    scores = json.loads(run("evaluate --model run --input a.conll").out)
+    assert scores["accuracy"] in (0, 0.25, 0.5, 0.75, 1)
+    for event in ("train", "valid"):
+        assert events("run", event)[0]["loss"] == pytest.approx(scores["loss"], rel=1e-5)
 
 
 def test_it_shows_what_it_understood_and_warns_of_one_class(run, save):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import at_least
+from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.data.text import look_ahead
 from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.tasks.answers import metrics
 from gluon_mp.tasks.answers.flags import SpanFlags
@@ -71,12 +72,13 @@ class Answerer:
     windowing: Windowing
     choosing: Choosing
 
-    def answer(self, questions: Iterable[Question], label: str | None = None) -> Iterator[Found]:
-        """A few hundred at a time. `label` is that of a progress bar."""
+    def answer(
+        self, questions: Iterable[Question], label: str | None = None, source: Path | None = None
+    ) -> Iterator[Found]:
+        """A few hundred at a time. `label` is that of a progress bar, and `source` their file."""
         total = len(questions) if isinstance(questions, Sequence) else None
-        waiting = iter(questions)
         with Progress(label, "questions", total) as progress:
-            while chunk := look_ahead(waiting, _CHUNK, lambda question: len(question.context)):
+            for chunk in in_chunks(iter(questions), source, _CHUNK, _weight):
                 yield from self._answer_chunk(chunk)
                 progress.advance(len(chunk))
 
@@ -120,6 +122,11 @@ class Answerer:
         text = context[best.start : best.end].lstrip()
         start, text = best.end - len(text), text.rstrip()
         return Answer(text, start, start + len(text), best.probability)
+
+
+def _weight(question: Question) -> int:
+    """Its tokens and windows take much more memory than its text."""
+    return 5 * (len(question.context) + len(question.text))
 
 
 def best_span(starts: np.ndarray, ends: np.ndarray, longest: int) -> tuple[int, int]:

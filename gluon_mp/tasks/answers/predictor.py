@@ -2,16 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gluon_mp.base.console import log
-from gluon_mp.data.output import open_output
-from gluon_mp.data.text import input_name
+from gluon_mp.data.flags import OutputFlags
+from gluon_mp.data.output import write_output
+from gluon_mp.data.results import chosen_format, write_table
+from gluon_mp.data.text import ending, input_name
 from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
-from gluon_mp.tasks.answers.answerer import Answer, Answerer, Choosing, as_json, score, weakness
+from gluon_mp.tasks.answers.answerer import (
+    Answer,
+    Answerer,
+    Choosing,
+    Found,
+    as_json,
+    score,
+    weakness,
+)
 from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.reading import (
     Question,
+    check_length,
     read_questions,
     stream_questions,
     with_distinct_ids,
@@ -23,7 +35,7 @@ from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
-class PredictFlags(SpanFlags, LengthFlags, predictor.PredictFlags):
+class PredictFlags(SpanFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
     pass
 
 
@@ -50,8 +62,13 @@ class Predictor:
         if not answerer.choosing.version_2:
             log.info("Every question gets an answer. --version_2 lets the model find none.")
         questions = stream_questions(flags.input, flags.encoding, with_answers=False)
-        with open_output(flags.output) as output:
-            output.writelines(as_json(answerer.answer(with_distinct_ids(questions), "Predicting")))
+        found = answerer.answer(with_distinct_ids(questions), "Predicting", flags.input)
+        form = chosen_format(flags.output, flags.output_format)
+        if not form or not flags.output_format and flags.output and ending(flags.output) == ".json":
+            write_output(flags.output, as_json(found))
+        else:
+            header = ["id", "question", "context", "answer", "answer_start", "probability"]
+            write_table(flags.output, header, map(_cells, found), form)
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
         answerer, name = self._with(flags), input_name(flags.input)
@@ -67,10 +84,18 @@ class Predictor:
         return replace(self._answerer, choosing=self._answerer.choosing.but(flags))
 
 
+def _cells(found: Found) -> list[Any]:
+    """As JSONL, they can be corrected and trained on."""
+    question, answer, _ = found
+    start = answer.start if answer.text else None
+    return [*question[:3], answer.text, start, answer.probability]
+
+
 def _question(index: int, given: object) -> Question:
     pair = [given.get("question"), given.get("context")] if isinstance(given, Mapping) else given
     match pair:
         case [str(question), str(context)]:
+            check_length(f"texts[{index}]", question, context)
             return Question(str(index), question, context)
     raise TypeError(
         f"For this model texts[{index}] must be a question and its context, as a pair or under "

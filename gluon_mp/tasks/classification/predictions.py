@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.console import Progress, log
+from gluon_mp.base.errors import UserError
+from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.flags import PredictionFlags, listed
-from gluon_mp.data.results import as_tsv, write_table
+from gluon_mp.data.results import as_tsv, chosen_format, write_table
 from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
-from gluon_mp.data.text import excerpt, look_ahead
+from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification import columns
 from gluon_mp.tasks.classification.classifier import Classifier, answer_columns, answers, cells_of
 from gluon_mp.tasks.classification.columns import Columns
@@ -39,10 +41,14 @@ def predict_table(
     read = " and ".join(map(table.name_of, texts))
     log.info(f"{table.name} ({table.header_note}). Text: column {read}.")
     if not table.header and not flags.texts:
-        _warn_of_unread_prose(table, [*texts, *kept], labels)
+        _refuse_unread_prose(table, [*texts, *kept], labels)
 
-    header = ["index", *names]
-    for name in map(table.name_of, kept):
+    form, copied = chosen_format(output, flags.output_format) or "tsv", []
+    if form == "jsonl":  # With its texts, it can be corrected in an annotation tool and read again.
+        copied = list(zip(("text", "text_pair"), texts))
+    copied = list(dict.fromkeys([*copied, *((table.name_of(at), at) for at in kept)]))
+    header, kept = ["index", *names], [at for _, at in copied]
+    for name, _ in copied:
         while name in header:
             name = f"input_{name}"
         header.append(name)
@@ -50,7 +56,7 @@ def predict_table(
     def results() -> Iterator[list[Any]]:
         rows, indices = table.rows(texts, optional=kept), itertools.count()
         with Progress("Predicting", "rows") as progress:
-            while chunk := look_ahead(rows, _CHUNK, Row.characters):
+            for chunk in in_chunks(rows, source, _CHUNK, Row.characters):
                 inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
                 for row, answer in zip(chunk, classifier.answer(inputs, flags.top_k)):
                     cells = cells_of(answer) if answer else [None] * len(names)
@@ -62,16 +68,16 @@ def predict_table(
                 progress.advance(len(chunk))
         classifier.report_truncated()
 
-    write_table(output, header, results(), flags.output_format)
+    write_table(output, header, results(), form)
 
 
-def _warn_of_unread_prose(table: Table, read: list[int], labels: Labels) -> None:
+def _refuse_unread_prose(table: Table, read: list[int], labels: Labels) -> None:
     """Plain lines, such as `it costs 1,000 a day`, may look like a table with no header."""
     unread = {cell for at in range(table.width) if at not in read for cell in table.column(at)}
     if prose := sorted(cell for cell in unread - set(labels.classes or []) if " " in cell):
-        log.warning(
-            f"{table.name} has {table.width} columns, so {excerpt(prose[0], 40)!r} is not read. If "
-            "each line is one text, give --separator tab. To choose columns, give --text_columns."
+        raise UserError(
+            f"{table.name} has no header, and {excerpt(prose[0], 40)!r} may be part of a text or "
+            "another column. Give --separator tab if each line is one text, or --text_columns."
         )
 
 

@@ -1,16 +1,19 @@
 """What `predict`, `evaluate` and `gluon_mp.load` do with a model that tags words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from gluon_mp.base.console import Progress, log
-from gluon_mp.data.output import open_output
-from gluon_mp.data.text import look_ahead
+from gluon_mp.data.arrivals import in_chunks
+from gluon_mp.data.flags import OutputFlags
+from gluon_mp.data.output import write_output
+from gluon_mp.data.results import as_line, chosen_format, write_table
 from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.tagging.flags import TagFlags, WordFlags
 from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
-from gluon_mp.tasks.tagging.sentences import Choice, Sentence
+from gluon_mp.tasks.tagging.sentences import Choice, Sentence, checked
 from gluon_mp.tasks.tagging.tag_set import fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training import predictor
@@ -20,7 +23,7 @@ _CHUNK = 1024  # Sentences. Enough to find batches of one length among them.
 
 
 @dataclass(frozen=True)
-class PredictFlags(WordFlags, LengthFlags, predictor.PredictFlags):
+class PredictFlags(WordFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
     input_format: InputFormat | None = None
     """For a tagger: a word on each line, records, or a sentence on each line. Needed only where
     that is ambiguous."""
@@ -50,10 +53,25 @@ class Predictor:
             known_tags=self._tagger.numbers,
         )
         log.info(f"{file.name} ({file.layout}).")
-        sentences = iter(file)
-        with open_output(flags.output) as output, Progress("Predicting", "sentences") as progress:
-            while chunk := look_ahead(sentences, _CHUNK, lambda row: sum(map(len, row.words))):
-                output.writelines(as_conll(one.words, one.tags) for one in self._tagger.tag(chunk))
+        found = self._tagged(iter(file), flags.input)
+        form = chosen_format(flags.output, flags.output_format)
+        if form == "jsonl" and self._tagger.by_entity:
+            texts = ([sentence.text, _spans(tagged)] for sentence, tagged in found)
+            write_table(flags.output, ["text", "label"], texts, form)
+        elif form == "jsonl":
+            write_table(flags.output, ["tokens", "tags"], (one[:2] for _, one in found), form)
+        elif form == "csv":
+            numbered = enumerate(zip(one.words, one.tags) for _, one in found)
+            rows = ([number, *cells] for number, words in numbered for cells in words)
+            write_table(flags.output, ["sentence_id", "word", "tag"], rows, form)
+        else:
+            write = _as_tsv if form else as_conll
+            write_output(flags.output, (write(one.words, one.tags) for _, one in found))
+
+    def _tagged(self, rows: Iterator[Sentence], source: Path) -> Iterator[tuple[Sentence, Tagged]]:
+        with Progress("Predicting", "sentences") as progress:
+            for chunk in in_chunks(rows, source, _CHUNK, lambda row: len(row.text)):
+                yield from zip(chunk, self._tagger.tag(chunk))
                 progress.advance(len(chunk))
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
@@ -66,12 +84,23 @@ class Predictor:
         return scored.metrics
 
 
+def _spans(tagged: Tagged) -> list[list[int | str]]:
+    """As doccano imports them."""
+    return [[entity.char_start, entity.char_end, entity.label] for entity in tagged.entities]
+
+
+def _as_tsv(*columns: Sequence[str]) -> bytes:
+    """CoNLL that is safe to open in a spreadsheet."""
+    return "".join(as_line(row, "tsv") for row in (*zip(*columns), ())).encode()
+
+
 def _sentence(index: int, given: object) -> Sentence:
     if isinstance(given, str):
-        return Sentence.of_text(given, index)
+        return Sentence.of_text(checked(given, f"texts[{index}]"), index)
     words = given
     if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
         raise TypeError(
             f"For this model texts[{index}] must be a string or a list of words, not {given!r:.80}."
         )
+    checked(" ".join(words), f"texts[{index}]")
     return Sentence(list(words), [], index)

@@ -52,7 +52,7 @@ READABLE = (CONLL, WEBANNO, *TABLES)
 _SAMPLE = 2000  # Lines or records, from which a file's layout is found.
 _LONGEST_SENTENCE = 300  # Words, that anyone would write.
 _STATED = {"conll": CONLL, "jsonl": JSON, "text": TEXT, None: None}
-_IGNORED = "-100"  # Transformers' tag for a word that is not in the loss.
+IGNORED = "-100"  # Transformers' tag for a word that is not in the loss.
 
 
 class SentenceFile:
@@ -89,7 +89,7 @@ class SentenceFile:
 
     def __iter__(self) -> Iterator[Sentence]:
         for sentence in self._sentences:
-            if self._tag_names or _IGNORED in sentence.tags:
+            if self._tag_names or IGNORED in sentence.tags:
                 sentence = sentence._replace(tags=[self._named(t, sentence) for t in sentence.tags])
             yield sentence
 
@@ -163,7 +163,7 @@ class SentenceFile:
 
     def _named(self, tag: str, sentence: Sentence) -> str:
         if not (self._tag_names and is_position(tag)):
-            return NO_TAG if tag == _IGNORED else tag
+            return NO_TAG if tag == IGNORED else tag
         if int(tag) >= len(self._tag_names):
             raise UserError(
                 f"{self.name}, line {sentence.line} has the tag {tag}, and --tag_names names only "

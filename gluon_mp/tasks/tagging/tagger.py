@@ -10,7 +10,7 @@ from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.encoders.windows import best_windows, windows
 from gluon_mp.tasks.tagging.entities import TagTally, find_entities, marks_entities
-from gluon_mp.tasks.tagging.sentences import Sentence
+from gluon_mp.tasks.tagging.sentences import NO_TAG, Sentence
 from gluon_mp.training.task import Metrics
 
 _BREAKS_A_LINE = re.compile(r"[\t\r\n]")
@@ -25,9 +25,11 @@ class Window(NamedTuple):
 
 class Entity(NamedTuple):
     label: str
-    text: str  # Its words, with spaces between.
+    text: str
     start: int
     end: int  # It is `words[start:end]`.
+    char_start: int
+    char_end: int  # It is `text[char_start:char_end]`. Words that are given have spaces between.
 
 
 class Tagged(NamedTuple):
@@ -72,7 +74,8 @@ class Tagger:
     def score(self, sentences: Sequence[Sentence]) -> Scored:
         (tagged, losses), tally = self._run(sentences, "Scoring"), TagTally(self.by_entity)
         for sentence, found in zip(sentences, tagged):
-            tally.add(sentence.tags, found.tags)
+            known = [at for at, tag in enumerate(sentence.tags) if tag != NO_TAG]
+            tally.add([sentence.tags[at] for at in known], [found.tags[at] for at in known])
         return Scored(tagged, tally, tally.metrics() | {"loss": float(np.mean(losses))})
 
     def _run(
@@ -95,10 +98,16 @@ class Tagger:
             tagged[window.sentence].tags.extend(self.tags[number] for number in best)
             tagged[window.sentence].probabilities.extend(chances)
             losses += lost
-        for words, tags, _, entities in tagged if self.by_entity else ():
-            for kind, first, last in sorted(find_entities(tags), key=lambda found: found[1]):
-                entities.append(Entity(kind, " ".join(words[first : last + 1]), first, last + 1))
+        for sentence, found in zip(sentences, tagged) if self.by_entity else ():
+            found.entities.extend(_entities(sentence, found.tags))
         return tagged, losses
+
+
+def _entities(sentence: Sentence, tags: list[str]) -> Iterator[Entity]:
+    text, starts = sentence.text, sentence.starts
+    for kind, first, last in sorted(find_entities(tags), key=lambda found: found[1]):
+        start, end = starts[first], starts[last] + len(sentence.words[last])
+        yield Entity(kind, text[start:end], first, last + 1, start, end)
 
 
 def as_conll(*columns: Sequence[str]) -> bytes:

@@ -19,8 +19,8 @@ from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.tagging.demo import demonstration
 from gluon_mp.tasks.tagging.flags import DataFlags, Flags
-from gluon_mp.tasks.tagging.reading import NO_CHOICE, read_sentences
-from gluon_mp.tasks.tagging.sentences import Choice, Sentences
+from gluon_mp.tasks.tagging.reading import IGNORED, NO_CHOICE, read_sentences
+from gluon_mp.tasks.tagging.sentences import NO_TAG, Choice, Sentences
 from gluon_mp.tasks.tagging.tag_set import counted, find_tags, fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training.run_folder import RunFolder
@@ -109,7 +109,8 @@ class TaggingTask(FineTuningTask):
 
     def review(self, valid: Sentences, metrics: Metrics) -> Review:
         tagged, tally, _ = self._tagger.score(valid.rows)
-        both = (as_conll(row.words, row.tags, found.tags) for row, found in zip(valid.rows, tagged))
+        true = ([tag or IGNORED for tag in row.tags] for row in valid.rows)
+        both = (as_conll(found.words, tags, found.tags) for tags, found in zip(true, tagged))
         table = as_tsv(["class", "precision", "recall", "f1", "support"], tally.rows())
         return Review(
             {"valid_predictions.conll": b"".join(both), "valid_classes.tsv": table},
@@ -119,11 +120,12 @@ class TaggingTask(FineTuningTask):
 
     def _tokenise(self, train: Sentences, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and for each token its tag's number plus 1, or else 0."""
+        numbers = self._tagger.numbers | {NO_TAG: -1}
         for rows in chunks(train.rows):
             cut, marks = list(self._tagger.windows([row.words for row in rows])), []
             for sentence, ids, words, places in cut:
                 marked = np.zeros(len(ids), int)
-                marked[places] = [self._tagger.numbers[t] + 1 for t in rows[sentence].tags[words]]
+                marked[places] = [numbers[tag] + 1 for tag in rows[sentence].tags[words]]
                 marks.append(marked.tolist())
             long = {window.sentence for window in cut if window.words.start}
             counts["Training sentences past --max_len, and so in several windows"] += len(long)
