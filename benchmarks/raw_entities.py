@@ -42,7 +42,7 @@ def with_transformers(texts):
 
     ner = pipeline("token-classification", MODEL)
     for row, text in enumerate(texts):
-        outputs = [ner.forward(inputs) for inputs in ner.preprocess(text)]
+        outputs = list(map(ner.forward, ner.preprocess(text, is_split_into_words=False)))
         for strategy in ("simple", "first", "average", "max"):
             for one in ner.postprocess(outputs, AggregationStrategy(strategy)):
                 yield strategy, (row, one["start"], one["end"], one["entity_group"])

@@ -14,11 +14,7 @@ def listed(names: str | None) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True)
-class TableFlags:
-    """How to read your tables."""
-
-    text_columns: Free[str | None] = None
-    """One column, or a pair as A,B: names, or positions from 0. Default: found from the header."""
+class CellFlags:
     header: Free[Literal["yes", "no"] | None] = None
     """Whether the tables have one. Needed only where that is ambiguous."""
     separator: Free[str | None] = None
@@ -27,15 +23,23 @@ class TableFlags:
     """Whether quotes can hold separators and line breaks. Needed only where that is ambiguous."""
 
     @property
-    def texts(self) -> tuple[str, ...]:
-        return listed(self.text_columns)
-
-    @property
     def separator_character(self) -> str | None:
         mark = "\t" if self.separator in ("tab", r"\t") else self.separator
         if mark is not None and (len(mark) != 1 or mark in '"\r\n'):
             raise UserError(f"--separator {mark} must be one character, such as ';', or tab.")
         return mark
+
+
+@dataclass(frozen=True)
+class TableFlags(CellFlags):
+    """How to read your tables."""
+
+    text_columns: Free[str | None] = None
+    """One column, or a pair as A,B: names, or positions from 0. Default: found from the header."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return listed(self.text_columns)
 
 
 @dataclass(frozen=True)

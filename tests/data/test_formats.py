@@ -1,18 +1,23 @@
 """Every command takes a file for the same thing."""
 
 import json
+import re
 
 import pytest
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.text import PIECE
-from gluon_mp.tasks.answers.reading import read_questions
+from gluon_mp.data.formats import FORMATS
+from gluon_mp.data.records import MAX_STRING, MAX_VALUE
+from gluon_mp.data.text import MAX_CHARACTERS, PIECE
+from gluon_mp.tasks.answers.reading import MAX_CONTEXT, read_questions
 from gluon_mp.tasks.pretraining.documents import Documents
 from gluon_mp.tasks.tagging.reading import read_sentences
-from gluon_mp.tasks.tagging.sentences import Choice
+from gluon_mp.tasks.tagging.sentences import MAX_SENTENCE, Choice
+from gluon_mp.tasks.tagging.tag_set import MAX_TAGS
 from gluon_mp.tasks.translation.parallel import ParallelText
 
+from support.commands import ROOT
 from support.files import as_jsonl, label_studio, read, rows_of
 
 RECORD = {"doc-id": 1, "text": "Ada left", "tags": "B-PER O", "label": "x", "de": "a", "en": "b"}
@@ -70,3 +75,12 @@ def test_the_choices_of_label_studio_and_prodigy_are_labels(save, monkeypatch):
     assert "1 annotated in several ways, with no ground truth, 2 skipped" in said[0]
     task = {"text": "a", "options": [{"id": "x"}], "accept": ["x"], "answer": "accept"}
     assert rows_of(read(save("b.jsonl", as_jsonl([task])))) == [("a", "x")]
+
+
+def test_the_manual_prints_the_table_of_formats_and_the_limits():
+    page = (ROOT / "docs/files.md").read_text("utf-8")
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", page.split("\n## ")[1], re.MULTILINE)[1:]
+    printed = [(name, re.findall("`(.*?)`", by), "its start" in by.lower()) for name, by in rows]
+    assert printed == [(x.name, (x.endings or x.keys).split(), bool(x.start)) for x in FORMATS]
+    for limit in (MAX_CHARACTERS, MAX_STRING, MAX_VALUE, MAX_CONTEXT, MAX_SENTENCE, MAX_TAGS):
+        assert f"| {limit:,} " in page

@@ -28,6 +28,7 @@ UNITS = [
         "ja_JP": "保存をクリック",
         "de": "Los",
     },
+    {"en": "Alone", "de": "Allein"},
     {"jpn": "一二", "en": "One<ph>&lt;br/></ph>two"},
 ]
 XLIFF_1 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2">

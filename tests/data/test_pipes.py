@@ -58,6 +58,7 @@ def test_each_answer_comes_before_the_next_line(run, monkeypatch, task, parts):
 
 
 STREAMS = [
+    "Hello\n\nAda\nleft\n\n",
     "Ada left Köln.\r\n\r\nShe ran\r\n",
     "-DOCSTART- O\n\nAda B-PER\nKöln O\n\nShe O\n",
     '[\n{"text": "Ada 😀"},\n{"text": "She ran"}]',

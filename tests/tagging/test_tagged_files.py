@@ -7,6 +7,7 @@ import pytest
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.flags import CellFlags
 from gluon_mp.tasks.tagging.reading import SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice
 from gluon_mp.tasks.tagging.tag_set import find_tags
@@ -93,6 +94,14 @@ def table(header, columns, delimiter="\t", blank=False):
 )
 def test_a_table_of_words_gives_its_sentences(save, name, content):
     assert read(save(name, content)) == WORDS
+
+
+def test_the_flags_that_a_tables_errors_name_are_the_taggers_too(save):
+    path = save("a.csv", 'word,tag\n",O\nAda,B-PER\n')
+    with pytest.raises(UserError, match="--quotes no"):
+        read(path)
+    found = read_sentences(path, "utf-8", Choice(), flags=CellFlags(quotes="no"))
+    assert found.rows[0].words == ['"', "Ada"]
 
 
 def test_label_studios_conll_has_spaces_in_its_tags(save):
@@ -196,6 +205,8 @@ def words_of(path, form=None):
         ("Ada B-PER\nleft O\n", [["Ada", "left"]]),
         ("我在北京工作\n他也在这里\n", [list("我在北京工作"), list("他也在这里")]),
         ('{"text": "Ada left"}\n{"text": null}\n', [["Ada", "left"], []]),
+        ('{"sentence": "在京"}\n{"sentence": "Hi"}\n', [["在", "京"], ["Hi"]]),
+        ("id\ttext\n7\tAda left Oslo.\n", [["Ada", "left", "Oslo", "."]]),
         ("", []),
     ],
 )

@@ -78,7 +78,7 @@ def find_folder(task: GlueTask, data_dir: Path | None) -> Path:
 
 def read_split(task: GlueTask, path: Path, encoding: str = "utf-8") -> Examples:
     test = path.name.startswith("test")
-    form = TableFlags(None, "yes" if test or task.name != "CoLA" else "no", "tab", quotes="no")
+    form = TableFlags("yes" if test or task.name != "CoLA" else "no", separator="tab", quotes="no")
     table = Table(open_file(path, encoding, [TSV]), form, whole=True)
     if task.name == "QQP" and not test and (broken := table.leave_out_short_rows()):
         log.warning(f"{path}: {broken} rows are left out, which GLUE's first release has broken.")

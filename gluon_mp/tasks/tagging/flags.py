@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, at_least
+from gluon_mp.data.flags import CellFlags
 from gluon_mp.encoders.flags import (
     FINE_TUNING_RUN,
     FINE_TUNING_UPDATE,
@@ -15,23 +16,23 @@ from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 
 
 @dataclass(frozen=True)
-class WordFlags:
+class WordFlags(CellFlags):
     word_column: Free[str | None] = None
-    """The words' column, from 0, or their JSON key. Default: the first, FORM, tokens or words."""
+    """The column or JSON key of the words or the text. Default: found from names and content."""
 
 
 @dataclass(frozen=True)
 class TagFlags(WordFlags):
     tag_column: Free[str | None] = None
-    """The tags' column, from 0, a CoNLL-U name such as xpos, or a JSON key. Default: the last
-    column, upos, tags or ner_tags."""
+    """The column or JSON key of the tags or the spans: a name such as xpos, or a position from
+    0. Default: found from names and content."""
     tag_names: Free[str | None] = None
     """For tags that are numbers: their names from 0 on, as in O,B-PER,I-PER."""
 
 
 @dataclass(frozen=True)
 class DataFlags(TagFlags, SplitFlags):
-    """CoNLL, CoNLL-U, or JSONL of words and tags. With no --train, a demonstration runs."""
+    """Texts with spans, CoNLL, or tables of words and tags. Without --train, a demonstration."""
 
     max_len: int = 128
     """Tokens per row. A longer sentence is read through several windows."""

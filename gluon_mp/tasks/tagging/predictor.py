@@ -51,6 +51,7 @@ class Predictor:
             tagged=False,
             form=flags.input_format,
             known_tags=self._tagger.numbers,
+            flags=flags,
         )
         log.info(f"{file.name} ({file.layout}).")
         found = self._tagged(iter(file), flags.input)
@@ -76,7 +77,7 @@ class Predictor:
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
         asked = Choice(flags.word_column, flags.tag_column, flags.tag_names)
-        sentences = read_sentences(flags.input, flags.encoding, asked, self._trained)
+        sentences = read_sentences(flags.input, flags.encoding, asked, self._trained, flags=flags)
         log.info(sentences.summary())
         scored = self._tagger.score(fit_tags(sentences, self._tagger.tags).rows)
         if weakness := scored.tally.weakness():

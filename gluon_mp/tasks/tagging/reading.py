@@ -9,7 +9,7 @@ from typing import Literal
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.arrivals import is_stream, until
-from gluon_mp.data.flags import TableFlags, listed
+from gluon_mp.data.flags import CellFlags, TableFlags, listed
 from gluon_mp.data.formats import (
     CONLL,
     CSV,
@@ -18,8 +18,10 @@ from gluon_mp.data.formats import (
     RECORDS,
     TABLES,
     TEXT,
+    TSV,
     WEBANNO,
     File,
+    Format,
     open_file,
 )
 from gluon_mp.data.headers import HEADER_WITHIN
@@ -35,6 +37,7 @@ from gluon_mp.tasks.tagging.sentences import (
     NO_TAG,
     SENTENCE_NAMES,
     TAG_NAMES,
+    TEXT_NAMES,
     WORD_NAMES,
     Choice,
     Sentence,
@@ -47,7 +50,7 @@ from gluon_mp.tasks.tagging.spans import with_tags
 from gluon_mp.tasks.tagging.webanno import read_webanno
 
 InputFormat = Literal["conll", "jsonl", "text"]
-NO_CHOICE = Choice()
+NO_CHOICE, _NO_FLAGS = Choice(), CellFlags()
 READABLE = (CONLL, WEBANNO, *TABLES)
 _SAMPLE = 2000  # Lines or records, from which a file's layout is found.
 _LONGEST_SENTENCE = 300  # Words, that anyone would write.
@@ -68,16 +71,18 @@ class SentenceFile:
         tagged: bool,
         form: InputFormat | None = None,
         known_tags: Collection[str] = (),
+        flags: CellFlags = _NO_FLAGS,
     ) -> None:
         """Unless `tagged`, no tags are read, and plain text is possible too."""
         file = open_file(path, encoding, READABLE, _STATED[form])
         self.name, self.layout, self.width = file.name, "no sentences", 0
         self._wanted = asked, trained, tagged
+        self._flags = TableFlags(flags.header, flags.separator, flags.quotes)
         self._tag_names = listed(asked.tag_names or trained.tag_names)
         self._live = not tagged and is_stream(path)  # Its writer may be waiting for an answer.
         if file.format in RECORDS:
             self._sentences = self._from_records(file.records(every=not tagged))
-        elif file.format in (CSV, EXCEL):
+        elif file.format in (CSV, EXCEL) or self._flags != TableFlags():
             self._sentences = self._from_table(file)
         elif file.format is WEBANNO:
             feature, marked = read_webanno(file.lines(), self.name, asked.tag)
@@ -111,7 +116,7 @@ class SentenceFile:
 
     def _from_table(self, file: File) -> Iterator[Sentence]:
         asked = filter(None, self._wanted[0][:2])
-        table = Table(file, TableFlags(), known=(*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked))
+        table = Table(file, self._flags, known=(*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked))
         rows = table.rows([0], optional=range(table.named_width))
         if table.header and not _has_single_words(table, self._wanted[0].word):
             named = ((row.line, dict(zip(table.header, row.cells))) for row in rows if row.cells)
@@ -124,6 +129,8 @@ class SentenceFile:
         lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
         sample = [] if form == "text" else self._first_lines(lines, form, known_tags)
         lines, (asked, trained, tagged) = itertools.chain(sample, lines), self._wanted
+        if form is None and (kind := _table_format(sample)):
+            return self._from_table(File(file.path, kind, (f"{line}\n" for line in lines)))
         if form is None and not (tagged or asked.word or file.format is CONLL):
             form = _columns_or_text(self.name, sample, known_tags)
         if form == "text":
@@ -132,8 +139,6 @@ class SentenceFile:
                 Sentence.of_text(checked(line, f"{self.name}, line {at}"), at)
                 for at, line in enumerate(lines, 1)
             )
-        if _is_table(sample):
-            return self._from_table(File(file.path, CSV, (f"{line}\n" for line in lines)))
         table = Conll(self.name, sample, 3 if tagged and trained.width != 3 else 2)
         kind = "CoNLL-U" if table.is_conllu else "CoNLL"
         return self._from_rows(kind, table, table.rows(lines))
@@ -147,11 +152,13 @@ class SentenceFile:
 
         def is_word(line: str) -> bool:
             cells = line.split()
-            if form or "\t" in line or line.startswith(("#", DOCUMENT_MARK)) or len(cells) < 2:
+            if form or "\t" in line or line.startswith(("# ", DOCUMENT_MARK)) or len(cells) < 2:
                 return bool(cells)
             return _is_tag(cells[-1], known_tags) or has_name(cells[-1:], TAG_NAMES)
 
         first = until(lines, lambda x: x.strip() and not x.startswith(DOCUMENT_MARK), _SAMPLE)
+        if first and is_word(first[-1]):
+            first += until(lines, str.strip, _SAMPLE)  # One word alone may be a sentence.
         if first and is_word(first[-1]):
             first += until(lines, lambda line: not is_word(line), _SAMPLE)
         return first
@@ -173,10 +180,16 @@ class SentenceFile:
 
 
 def read_sentences(
-    path: Path, encoding: str, asked: Choice, trained: Choice = NO_CHOICE, *, need_tags: bool = True
+    path: Path,
+    encoding: str,
+    asked: Choice,
+    trained: Choice = NO_CHOICE,
+    *,
+    need_tags: bool = True,
+    flags: CellFlags = _NO_FLAGS,
 ) -> Sentences:
     """All that have words."""
-    file = SentenceFile(path, encoding, asked, trained, tagged=True)
+    file = SentenceFile(path, encoding, asked, trained, tagged=True, flags=flags)
     found = Sentences(file.name, file.layout, [row for row in file if row.words], file.width)
     if not found.rows:
         raise UserError(f"{file.name} has no sentences.")
@@ -190,14 +203,18 @@ def read_sentences(
     return found
 
 
-def _is_table(first: list[str]) -> bool:
-    """Whether the header is that of a CSV by another name, or stands above lists."""
+def _table_format(first: list[str]) -> Format | None:
+    """If the header is that of a CSV by another name, or stands above texts or lists."""
     head = [line for line in first[:HEADER_WITHIN] if line.strip()]
     for line, below in itertools.pairwise(head):
         cells = re.split("[,;|\t]", line)
-        if len(cells) > 1 and has_name(cells, WORD_NAMES) and has_name(cells, TAG_NAMES):
-            return "\t" not in line or bool(re.search(r'\t"?\[.*\]', below))
-    return False
+        if len(cells) > 1 and has_name(cells, WORD_NAMES):
+            is_tagged = has_name(cells, TAG_NAMES)
+            if "\t" not in line:
+                return CSV if is_tagged else None
+            has_texts = has_name(cells, TEXT_NAMES) and below.count(" ") > 1
+            return TSV if has_texts or is_tagged and re.search(r'\t"?\[.*\]', below) else None
+    return None
 
 
 def _has_single_words(table: Sample, asked: str | None = None) -> bool:
@@ -205,8 +222,12 @@ def _has_single_words(table: Sample, asked: str | None = None) -> bool:
     at = next(iter(table.find_all([asked] if asked else WORD_NAMES)), None)
     if at is None:
         return not any(map(table.holds_lists, range(table.width)))
-    is_spans = any(table.holds_lists(n) for n in table.find_all(TAG_NAMES))
-    return not (is_spans or table.holds_lists(at)) and table.mean_words(at) < 1.5
+    tags = table.find_all(TAG_NAMES)
+    if any(map(table.holds_lists, [at, *tags])):
+        return False
+    if has_name(table.header[at : at + 1], TEXT_NAMES):
+        return bool(tags) and table.mean_words(tags[0]) <= 1 and table.mean_words(at) < 1.5
+    return table.mean_words(at) < 1.5
 
 
 def _is_tag(cell: str, known: Collection[str]) -> bool:

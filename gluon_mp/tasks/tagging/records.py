@@ -7,6 +7,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.records import Record, written_list
 from gluon_mp.tasks.tagging.sentences import (
     TAG_NAMES,
+    TEXT_NAMES,
     WORD_NAMES,
     Choice,
     Sentence,
@@ -16,7 +17,6 @@ from gluon_mp.tasks.tagging.sentences import (
 from gluon_mp.tasks.tagging.spans import Marked, read_span, with_tags
 
 _SPAN_NAMES = ("spans", "entities", "ents", "label", "labels", "annotations")
-_TEXT_NAMES = ("text", "sentence", "data")  # The last is older doccano's.
 _WHOLE_TEXT = "For a label of the whole text, use finetune_bert."
 
 
@@ -28,9 +28,9 @@ class Keys:
     ) -> None:
         """Unless `tagged`, only words are read."""
         record, self._tag = first[0], None
-        text = asked.word or _usual_key(record, trained.word, _TEXT_NAMES)
+        text = asked.word or _usual_key(record, trained.word, TEXT_NAMES)
         self._spans = _span_key(first, text, asked.tag, trained.tag) if tagged else None
-        word = _usual_key(record, trained.word, (*WORD_NAMES, *_TEXT_NAMES))
+        word = _usual_key(record, trained.word, (*WORD_NAMES, *TEXT_NAMES))
         self._word = (text if self._spans else asked.word or word) or WORD_NAMES[0]
         if tagged and not self._spans:
             self._tag = asked.tag or _usual_key(record, trained.tag, TAG_NAMES)
@@ -99,7 +99,7 @@ class Keys:
 def _value(record: Record, key: str) -> Any:
     """pandas writes a list as its text."""
     value = record.get(key)
-    if isinstance(value, str) and value[:1] + value[-1:] == "[]" and key.lower() not in _TEXT_NAMES:
+    if isinstance(value, str) and value[:1] + value[-1:] == "[]" and key.lower() not in TEXT_NAMES:
         return value if (items := written_list(value)) is None else items
     return value
 

@@ -14,6 +14,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.sample import column_name
 
 WORD_NAMES = ("tokens", "words", "token", "word", "form", "text", "sentence")
+TEXT_NAMES = ("text", "sentence", "data")  # The last is older doccano's.
 TAG_NAMES = (
     *("tags", "ner_tags", "labels", "tag", "label", "ner", "ner_tag", "entity", "bio", "iob"),
     *("upos", "pos_tags", "pos"),

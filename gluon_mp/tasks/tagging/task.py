@@ -37,7 +37,7 @@ class SentenceReader(Reader):
         self.tags: list[str] = []
 
     def training(self, path: Path) -> Sentences:
-        return read_sentences(path, self._data.encoding, self.choice)
+        return read_sentences(path, self._data.encoding, self.choice, flags=self._data)
 
     def learn_from(self, train: list[Sentences]) -> None:
         tags = find_tags(_joined(train), self._named)
@@ -46,7 +46,8 @@ class SentenceReader(Reader):
 
     def scored(self, path: Path, is_test: bool) -> Sentences:
         choices = (NO_CHOICE, self.choice) if is_test else (self.choice, NO_CHOICE)
-        found = read_sentences(path, self._data.encoding, *choices, need_tags=not is_test)
+        data = self._data
+        found = read_sentences(path, data.encoding, *choices, need_tags=not is_test, flags=data)
         return fit_tags(found, self.tags, optional=is_test)
 
     def keys(self, rows: Sentences) -> Iterator[tuple[str, ...]]:

@@ -111,17 +111,22 @@ class ParallelText:
             log.warning(message)
 
     def _from_units(self) -> Iterator[Pair]:
-        """A unit that lacks one of the languages has a blank side."""
-        seen, has_both = set[str](), False
+        seen, whole, partial = set[str](), 0, 0
         for unit in self._open().records(warn=self._warn):
-            source, target = pair_in(unit, self.languages)
-            seen, has_both = seen | unit.fields.keys(), has_both or bool(source and target)
-            yield source, target
-        if not has_both:
+            seen.update(unit.fields)
+            if all(pair := pair_in(unit, self.languages)):
+                whole += 1
+                yield pair
+            else:
+                partial += 1
+        both = " and ".join(self.languages)
+        if not whole:
             raise UserError(
-                f"{self} has no unit with both {' and '.join(self.languages)}. Its languages are "
+                f"{self} has no unit with both {both}. Its languages are "
                 f"{excerpt(', '.join(sorted(seen))) or 'none'}; see --src_lang and --tgt_lang."
             )
+        if partial:
+            self._warn(f"Units of {self} left out, as they lack one of {both}: {partial:,}.")
 
     def _from_columns(self) -> Iterator[Pair]:
         table, source, target, _, width = self._layout()
