@@ -129,8 +129,8 @@ class SentenceFile:
         lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
         sample = [] if form == "text" else self._first_lines(lines, form, known_tags)
         lines, (asked, trained, tagged) = itertools.chain(sample, lines), self._wanted
-        if form is None and (kind := _table_format(sample)):
-            return self._from_table(File(file.path, kind, (f"{line}\n" for line in lines)))
+        if form is None and (found := _table_format(sample)):
+            return self._from_table(File(file.path, found, (f"{line}\n" for line in lines)))
         if form is None and not (tagged or asked.word or file.format is CONLL):
             form = _columns_or_text(self.name, sample, known_tags)
         if form == "text":
