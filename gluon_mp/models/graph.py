@@ -1,8 +1,9 @@
 """A function of a network as one call into MXNet, at any shapes and on any of its devices."""
 
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import mxnet as mx
@@ -14,6 +15,8 @@ from gluon_mp.ops.arrays import Array, constant_named
 from gluon_mp.ops.working import Recipe, as_inputs
 
 _tracing = threading.Lock()
+_MOST_VALUES = 2**31 - 2  # In an array. Past that, MXNet's sizes overflow.
+_MOST_HEADS = 64
 
 
 class _Compiled(NamedTuple):
@@ -22,6 +25,8 @@ class _Compiled(NamedTuple):
     gaps: dict[str, int]
     outputs: list[str]
     working: WorkingWeights
+    symbol: mx.sym.Symbol
+    widest: int  # The longest axis of a weight.
 
 
 class Graph:
@@ -50,11 +55,13 @@ class Graph:
         if key not in self._compiled:
             with _tracing:
                 self._compiled[key] = self._compile(context, list(inputs))
-        run, fixed, gaps, names, working = self._compiled[key]
+        run, fixed, gaps, names, working, symbol, widest = self._compiled[key]
         working.refresh()
         arguments = list(fixed)
         for name, place in gaps.items():
             arguments[place] = to_context(inputs[name], context)
+        if self._for_updates and _most_values(inputs.values(), widest) > _MOST_VALUES:
+            _check_sizes(symbol, arguments)
         outputs = run(*arguments)
         return dict(zip(names, outputs if len(names) > 1 else [outputs]))
 
@@ -73,7 +80,8 @@ class Graph:
 
         gaps = {name: place for place, name in enumerate(names) if name in inputs}
         run = mx.nd.CachedOp(symbol, [("inline_limit", 0)])
-        return _Compiled(run, list(map(fixed, names)), gaps, outputs, working)
+        widest = max(max(param.shape) for param in params.values())
+        return _Compiled(run, list(map(fixed, names)), gaps, outputs, working, symbol, widest)
 
     def _trace(
         self, inputs: list[str], masters: set[str]
@@ -88,3 +96,18 @@ class Graph:
         if tied := {name for name in masters if uses[name] > 1}:
             return self._trace(inputs, masters - tied)
         return symbol, list(outputs), recipes
+
+
+def _most_values(inputs: Iterable[Any], widest: int) -> int:
+    """A quick bound on any array: each token has a layer's outputs, or all heads' scores."""
+    shapes = [array.shape for array in inputs]
+    time = max((shape[1] for shape in shapes if len(shape) > 1), default=0)
+    return max(map(math.prod, shapes)) * max(widest, _MOST_HEADS * time)
+
+
+def _check_sizes(symbol: mx.sym.Symbol, arguments: list[Any]) -> None:
+    """Kernels would write out of bounds before MXNet noticed. The cure is that of a full device."""
+    given = {name: array.shape for name, array in zip(symbol.list_inputs(), arguments)}
+    largest = max(symbol.get_internals().infer_shape(**given)[1], key=math.prod)
+    if math.prod(largest) > _MOST_VALUES:
+        raise MemoryError(f"An array of the shape {largest} has more values than MXNet can hold.")

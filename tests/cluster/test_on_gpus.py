@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import load_file
+
+from gluon_mp.commands.doctor.trial import Trial
 
 from standin import machine
 from support.commands import EXACT, TASKS, events, finish, start
@@ -29,8 +33,11 @@ def dispatch(lines, standin):
 
 
 def assert_well_formed(log, dtype, case):
-    assert not log["bad_launch"] and not log["unaligned"] and not log["fused"], case
+    assert not log["bad_launch"] and not log["fused"], case
+    assert not log["half_sums"] and not log["tf32"], case
     assert bool(log["half"]) == (dtype == "float16"), case
+    # Only a head's few outputs are not padded.
+    assert not [width for _, *widths in log["half"] for width in widths if width > 8 and width % 8]
 
 
 def test_every_training_command_dispatches_in_both_types_with_each_store(run, standin):
@@ -39,16 +46,11 @@ def test_every_training_command_dispatches_in_both_types_with_each_store(run, st
         task, dtype, store = case
         flags = f"--dtype {dtype} --kvstore {store} --max_updates 3 --save_dir {'-'.join(case)}"
         lines[case] = run.line(task, f"{FOUR} {flags}")
-    for number, (case, (found, log)) in enumerate(dispatch(lines, standin).items()):
+    for case, (found, log) in dispatch(lines, standin).items():
         _, dtype, store = case
         assert_well_formed(log, dtype, case)
         first, second, third = (update["calls"] for update in found["updates"])
         assert 0 < second - first <= 200 and 0 < third - second <= 200, case
-        # An update pads every size but the number of rows, of which a card has one or two.
-        updating = machine.read_log(f"log{number}", *(u["logged"] for u in found["updates"][:2]))
-        sizes = {size for _, *product in updating["half"] for size in product}
-        assert {size for size in sizes if size % 8} <= {1, 2}, case
-        assert bool(sizes) == (dtype == "float16"), case
         assert bool(log["nccl"]) == (store == "nccl"), case
         # Only a store that builds a tree asks how good the links are.
         askers = {process for process, *_ in log["link"]}
@@ -90,13 +92,57 @@ def test_processes_open_only_their_own_cards(run, standin, flags):
     line = run.line("gnmt", f"{FOUR} --processes 2 --max_updates 3 {flags}")
     said = finish(start(line, env=standin | {"STANDIN_LOG": "log"})).err
     assert "rank 0: gpu(0), gpu(1); rank 1: gpu(2), gpu(3)" in said
+    assert "MXNET_SAFE_ACCUMULATION" not in said  # MXNet names it when it adds in float16.
     assert sorted(card for _, card in machine.read_log("log")["open"]) == [0, 1, 2, 3]
 
 
 def test_the_doctor_runs_to_its_end_and_fails_cards_that_compute_nothing(run, standin):
     out = finish(start("doctor --gpus 0,1", env=standin | {"STANDIN_GB": "2"}), status=1).out
     assert "FAILED GNMT on gpu(0) against" in out and "an update of BERT-Tiny" in out
+    speed = r"\d+ ms, [\d,]+ rows/s, peak 0\.\d*[1-9]\d* GB"
+    for dtype in TYPES:
+        assert re.search(rf"--dtype {dtype}: {speed}\. GluonNLP's BERT-Tiny: {speed}", out), out
     assert "Limit: the" in out
+
+
+def test_tf32_is_allowed_when_it_is_asked_for(run, standin):
+    line = run.line("bert", "--gpus 0 --dtype tf32 --max_updates 1")
+    assert dispatch({"tf32": line}, standin)["tf32"][1]["tf32"]
+
+
+def test_mpi_gets_gradients_in_pinned_memory_that_is_used_again(run, standin):
+    line = run.line("bert", "--gpus 0,1 --processes 2 --kvstore mpi --batch_size 4 --max_updates 3")
+    finish(start(line, env=standin | {"STANDIN_LOG": "log"}))
+    weights = sum(array.nbytes for array in load_file("run/model.safetensors").values())
+    large = [process for process, size in machine.read_log("log")["pinned"] if size >= weights]
+    assert len(large) == len(set(large)) == 2
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+def test_bert_base_costs_less_than_gluonnlps(standin, tmp_path, dtype):
+    ours = Trial("BERT-base", 32, 384, dtype)
+    stock = ours._replace(stock=True)
+    found = machine.cost(ours, standin, tmp_path)
+    theirs = machine.cost(stock, stock.environment(standin), tmp_path)
+    assert found["peak"] <= 0.9 * theirs["peak"]
+    assert found["launches"] <= theirs["launches"] and found["syncs"] <= 30
+
+
+@pytest.mark.parametrize("command", ["train_gnmt", "train_transformer"])
+def test_float16_saves_a_translators_memory_at_few_more_launches(standin, tmp_path, command):
+    words = np.random.default_rng(0).integers(8000, size=(2, 2000, 15))
+    for language, lines in zip(("de", "en"), words):
+        np.savetxt(tmp_path / f"text.{language}", lines, "w%d")
+    line = f"{command} --train text --valid text --src_lang de --tgt_lang en --gpus 0"
+    full, half = (
+        machine.cost(
+            f"{line} --dtype {dtype} --save_dir {dtype}", standin | machine.UNPOOLED, tmp_path
+        )
+        for dtype in TYPES
+    )
+    assert half["peak"] - half["held"] <= 0.7 * (full["peak"] - full["held"])
+    assert half["launches"] <= 1.15 * full["launches"]
+    assert max(half["syncs"], full["syncs"]) <= 30
 
 
 SCRATCH = """

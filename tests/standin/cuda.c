@@ -186,6 +186,7 @@ int cudaMemGetInfo(size_t* unused, size_t* all) {
 }
 
 int cudaHostAlloc(void** pointer, size_t bytes) {
+  note("pinned %zu", bytes);
   return *pointer = aligned_alloc(64, (bytes + 63) / 64 * 64), open_card();
 }
 int cudaFreeHost(void* pointer) { return free(pointer), OK; }
@@ -246,7 +247,10 @@ int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* count) { return 
 
 static int handle(void** made) { return *made = malloc(1), open_card(); }
 int cudaStreamCreate(void** made) { return handle(made); }
-int cublasCreate_v2(void** made) { return handle(made); }
+int cublasCreate_v2(void** made) {
+  if (setting("NVIDIA_TF32_OVERRIDE", 1)) note("tf32");
+  return handle(made);
+}
 int cudnnCreate(void** made) { return handle(made); }
 int curandCreateGenerator(void** made) { return handle(made); }
 int cusolverDnCreate(void** made) { return handle(made); }
@@ -257,17 +261,14 @@ void** __cudaRegisterFatBinary(void) { return calloc(1, sizeof(void*)); }
 // Matrix products. Tensor cores are fastest on float16 matrices whose widths are multiples of 8.
 
 static int product(int type, int flip_a, int flip_b, int m, int n, int k) {
-  launched();
-  if (type != FLOAT16) return OK;
-  note("half %d %d %d", m, n, k);
-  if ((flip_a ? k : m) % 8 || (flip_b ? n : k) % 8 || m % 8) note("unaligned %d %d %d", m, n, k);
-  return OK;
+  if (type == FLOAT16) note("half %d %d %d", flip_a ? k : m, flip_b ? n : k, m);
+  return launched();
 }
 
 #define PRODUCT void *blas, int flip_a, int flip_b, int m, int n, int k, void *alpha, void *a
 int cublasGemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
 int cublasSgemmEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
-int cublasGemmStridedBatchedEx(PRODUCT, int type) { return product(type, flip_a, flip_b, m, n, k); }
+int cublasGemmStridedBatchedEx(void) { return launched(); }
 int cublasHgemmStridedBatched(void) { return note("half_sums"), launched(); }
 int cublasSgemmStridedBatched(void) { return launched(); }
 int cublasSgemm_v2(void) { return launched(); }

@@ -17,6 +17,8 @@ from gluon_mp.commands.install_cuda import MXNET, NVRTC, pip_install
 
 SOURCE = Path(__file__).with_name("cuda.c")
 CACHE = Path(os.environ.get("GLUON_MP_STANDIN", Path.home() / ".cache/gluon_mp_standin"))
+# Without a pool, the peak less what is held between updates is the activations' memory.
+UNPOOLED = {"MXNET_GPU_MEM_POOL_TYPE": "Unpooled"}
 # All that MXNet links to but NVRTC, which is real.
 REPLACED = [
     "libcuda.so.1",
@@ -71,12 +73,6 @@ def cost(line, environment, folder, warm_up=2, updates=4):
     totals |= {"busiest": max(spent), "threads": sum(spent)}
     memory = {name: last[name] for name in ("peak", "held")}
     return {name: total / updates for name, total in totals.items()} | memory
-
-
-def activations(line, environment, folder):
-    """The most bytes that an update needs beyond what is kept between updates, without a pool."""
-    found = cost(line, environment | {"MXNET_GPU_MEM_POOL_TYPE": "Unpooled"}, folder)
-    return found["peak"] - found["held"]
 
 
 def read_log(path, start=0, end=None):

@@ -7,7 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import mxnet as mx
@@ -45,11 +45,11 @@ class Trial(NamedTuple):
     def command(self) -> list[str]:
         return [*own_python("gluon_mp.commands.doctor.trial"), json.dumps(self)]
 
-    def environment(self) -> dict[str, str]:
+    def environment(self, given: Mapping[str, str] = os.environ) -> dict[str, str]:
         if not self.stock:
-            return dict(os.environ)
+            return dict(given)
         # GluonNLP gets MXNet's own fusion and bulks, and the tightest pool for its fixed shapes.
-        theirs = {name: value for name, value in os.environ.items() if name != "MXNET_USE_FUSION"}
+        theirs = {name: value for name, value in given.items() if name != "MXNET_USE_FUSION"}
         return theirs | {BULK_VARIABLE: "15", POOL_STEP_VARIABLE: "20"}
 
 
