@@ -152,7 +152,7 @@ def encoder_lstm(draw):
         outputs, state = ops.encoder_lstm(inputs, lengths, cells, units=units)
         ends = F.reshape(F.cast(F.stop_gradient(lengths), "float32"), shape=(-1, 1, 1))
         real = F.broadcast_lesser(F.reshape(steps_of(inputs), shape=(1, -1, 1)), ends)
-        return [F.broadcast_mul(outputs, F.stop_gradient(real)), *state]
+        return [F.broadcast_mul(outputs, F.stop_gradient(ops.precision.lower(real))), *state]
 
     return function, arrays
 
