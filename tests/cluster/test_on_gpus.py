@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from gluon_mp.commands.doctor.trial import Trial
+from gluon_mp.commands.doctor.trial import Outcome, Trial, attempt
 
 from standin import machine
 from support.commands import EXACT, TASKS, events, finish, start
@@ -105,6 +105,13 @@ def test_the_doctor_runs_to_its_end_and_fails_cards_that_compute_nothing(run, st
     assert "Limit: the" in out
 
 
+def test_the_doctor_can_time_several_processes(standin, monkeypatch):
+    for name, value in standin.items():
+        monkeypatch.setenv(name, value)
+    outcome = attempt(Trial("BERT-Tiny", 4, 8, gpus=2, processes=2))
+    assert isinstance(outcome, Outcome) and outcome.peak > 0, outcome
+
+
 def test_tf32_is_allowed_when_it_is_asked_for(run, standin):
     line = run.line("bert", "--gpus 0 --dtype tf32 --max_updates 1")
     assert dispatch({"tf32": line}, standin)["tf32"][1]["tf32"]
@@ -166,8 +173,8 @@ def test_mxnet_keeps_freed_memory_after_running_out(standin, tmp_path):
 )
 def test_a_run_that_is_too_large_goes_on_in_more_pieces(run, standin, devices, rows):
     Path("rows.tsv").write_text("text\tlabel\n" + f"{'good ' * 120}\ta\n{'bad ' * 120}\tb\n" * rows)
-    line = run.line("bert", f"--train rows.tsv --valid rows.tsv --batch_size {rows} {devices}")
-    line += " --dev_batch_size 128"
+    flags = f"--train rows.tsv --valid rows.tsv --batch_size {rows} --dev_batch_size 128 {devices}"
+    line = run.line("bert", flags)
     said = finish(start(line, env=standin | {"STANDIN_GB": "0.25", "STANDIN_LOG": "log"})).err
     pieces = re.findall(r"out of memory in update 1.* Starting again .* --pieces (\d+)", said)
     assert pieces == ["2", "4", "8"][: len(pieces)] and f"in {pieces[-1]} pieces" in said

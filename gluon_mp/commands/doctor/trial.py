@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import mxnet as mx
 import numpy as np
 
-from gluon_mp.base.console import print_result
+from gluon_mp.base.console import print_result, show_messages
 from gluon_mp.base.cuda_build import BULK_VARIABLE, POOL_STEP_VARIABLE, prepare_for
 from gluon_mp.base.launched import own_python
 from gluon_mp.cluster.devices import choose_contexts
@@ -143,4 +143,5 @@ def _report(update: Callable[[], object], free: int) -> None:
 
 
 if __name__ == "__main__":
+    show_messages()
     main(Trial(*json.loads(sys.argv[1])))
