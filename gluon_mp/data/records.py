@@ -15,6 +15,7 @@ from gluon_mp.data.text import excerpt, look_ahead
 
 MAX_STRING = 20_000_000  # Characters.
 MAX_VALUE = 250_000_000  # Of one object. SQuAD's training set is one, of 42 million.
+MAX_LINES = 10_000_000  # Of one object.
 _LARGE = 2**20  # Characters, above which a value is measured before it is parsed.
 _NESTING = np.array([(c in b"[{") - (c in b"]}") for c in range(256)], np.int8)
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?\d+""")
@@ -208,8 +209,8 @@ class _Text:
 
     def _through_the_value(self, start: str) -> Iterator[str]:
         """Finds its end by brackets alone. Parsed, it would take many times its size."""
-        more = iter(lambda: "".join(look_ahead(self._pieces, 64, len)), "")
-        depth = size = string = quotes = 0
+        more = iter(lambda: "".join(look_ahead(self._pieces, 1024, len)), "")
+        depth = size = lines = string = quotes = 0
         escape = ""
         for block in itertools.chain([start], more):
             yield block
@@ -218,17 +219,22 @@ class _Text:
             outside = np.frombuffer("".join(parts[quotes % 2 :: 2]).encode(), np.uint8)
             depths = depth + _NESTING[outside].cumsum(dtype=np.int32)
             string = string + len(parts[0]) if quotes % 2 else 0
-            size, quotes = size + len(block), quotes + len(parts) - 1
-            if string > MAX_STRING or size > MAX_VALUE:
-                kind, limit = ("string", MAX_STRING) if size <= MAX_VALUE else ("value", MAX_VALUE)
-                raise UserError(
-                    f"{self._name}, line {self.line} has a JSON {kind} of over {limit:,} "
-                    "characters, which is the limit. Split it into several records."
-                )
+            size, lines = size + len(block), lines + block.count("\n")
+            quotes += len(parts) - 1
+            self._within(string, MAX_STRING, "string", "characters")
+            self._within(size, MAX_VALUE, "value", "characters")
+            self._within(lines, MAX_LINES, "value", "lines")
             if (depths <= 0).any():
                 return
             depth = int(depths[-1]) if len(depths) else depth
             string = string if len(parts) == 1 else len(parts[-1])
+
+    def _within(self, count: int, limit: int, kind: str, unit: str) -> None:
+        if count > limit:
+            raise UserError(
+                f"{self._name}, line {self.line} has a JSON {kind} of over {limit:,} {unit}, which "
+                "is the limit. Split it into several records."
+            )
 
     def _no_object(self, cause: str) -> UserError:
         return UserError(

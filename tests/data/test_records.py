@@ -70,7 +70,11 @@ def test_the_end_of_a_large_value_is_found_wherever_it_is_cut(values, size):
 
 @pytest.mark.parametrize(
     ("start", "piece", "said"),
-    [('{"a": "', 'x\\"}', "string of over 20,000,000"), ('{"a": [', "[],0,", "value of over")],
+    [
+        ('{"a": "', 'x\\"}', "string of over 20,000,000"),
+        ('{"a": [', "[],0,", "value of over"),
+        ('{"a": [', "\n", "value of over 10,000,000 lines"),
+    ],
 )
 def test_a_value_without_an_end_is_refused(monkeypatch, start, piece, said):
     monkeypatch.setattr("gluon_mp.data.records.MAX_VALUE", 25_000_000)

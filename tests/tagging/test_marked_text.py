@@ -92,6 +92,7 @@ def utf16(text, word):
         ("Ada Berg left", [[0, 6, "A"]], ",,O", "inside a word: 1"),
         ("Ada Berg left", [[3, 9, "A"]], "O,B-A,O", "white space at an end: 1"),
         ("Ada left", [[4, 9, "A"], [2, 2, "A"], [-4, 8, "A"]], "O,O", "outside their text: 3"),
+        (TEXT, [OBJECTS[0] | {"answer": "reject"}], "O,O,O,O,O", "annotator rejected: 1"),
         ("Ada Bob", [{"start": 0, "end": 3, "label": "A", "text": "Bob"}], ",O", "stated text: 1"),
         ("😀😀 Ada left", [utf16("😀😀 Ada", "Ada")], "O,O,B-X,O", "as UTF-16 does: 1"),
         ("😀我在京", [[1, 2, "X"]], "O,B-X,O,O", "whether or not it counts twice: 1"),
@@ -101,6 +102,11 @@ def test_a_span_that_is_not_used_as_written_is_counted(save, warnings, text, spa
     records = [{"text": "Bo", "label": [[0, 2, "X"]]}, {"text": text, "label": spans}]
     assert read(save("a.jsonl", as_jsonl(records)))[1][1] == tags.split(",")
     assert len(warnings) == 1 and said in warnings[0] and "a.jsonl, line 2" in warnings[0]
+
+
+def test_ends_that_include_the_last_character_are_refused(save):
+    with pytest.raises(UserError, match="Most spans of .* do not fit"):
+        read(save("a.jsonl", as_jsonl([{"text": "Ada left", "label": [[0, 2, "X"]]}] * 11)))
 
 
 def test_other_texts_show_how_an_emoji_is_counted(save, warnings):

@@ -76,6 +76,7 @@ def table(header, columns, delimiter="\t", blank=False):
         ("a.tsv", table("Word,Tag,Sentence #", "{word} {tag} {first}")),
         ("a.tsv", "My words\n" + table("Word,POS,Entity", "{word} NN {tag}", blank=True)),
         ("a.tsv", table("", "s{n} {word} {tag}")),
+        ("a.tsv", table("", "news {at}-{n} {word} {tag}", blank=True)),
         ("a.tsv", table("", "{n} {word} {tag}")),
         ("a.tsv", table("", "{word} {tag} {n}")),
         ("a.tsv", table("", "{n} {at} {word} {tag}")),
@@ -90,7 +91,7 @@ def table(header, columns, delimiter="\t", blank=False):
         ("a.jsonl", "\n".join(json.dumps({"tokens": str(w), "tags": str(t)}) for w, t in WORDS)),
         ("a.jsonl", "\n".join(json.dumps(x | {"sentence_id": x["n"]}) for x in CELLS)),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_table_of_words_gives_its_sentences(save, name, content):
     assert read(save(name, content)) == WORDS
@@ -131,6 +132,11 @@ def test_conllu_has_words_and_no_ranges_empty_nodes_or_comments(save):
     assert read(path, word="lemma", tag="XPOS")[0] == (["do", "not"], ["VB", "RB"])
 
 
+def test_the_numbers_of_heads_are_not_those_of_sentences(save):
+    path = save("a.conll", "1 Go 0 VERB\n2 home 1 ADV\n3 now 1 ADV\n")
+    assert read(path) == [(["Go", "home", "now"], ["VERB", "ADV", "ADV"])]
+
+
 def test_a_models_columns_apply_where_the_file_has_them(save):
     assert read(save("a.conllu", CONLLU), (None, "xpos", None, 10))[0][1] == ["VB", "RB"]
     assert read(save("b.conll", CLEAN), (None, "xpos", None, 10)) == EXPECTED
@@ -151,6 +157,7 @@ def test_numbers_get_their_names(save):
         ("a.conll", CLEAN + "lost\n", r"line 8 \(lost\) has 1 of the columns"),
         ("a.conll", "Ada B-PER 0.9\nleft O 0.8\n", "Choose with --tag_column"),
         ("a.conll", "word pos kind\nAda N PER\nleft V O\n", "column pos or kind"),
+        ("a.tsv", "Wort\tKlasse\n" + CLEAN, "line 1 may be a header"),
         ("a.conll", "Ada|NNP|B-PER Berg|NNP|I-PER\nShe|PRP|O\n", "each tag joined to its word"),
         ("a.txt", "Ada/NNP left/VBD\nShe/PRP ran/VBD\n", "each tag joined to its word"),
         ("a.csv", "word,tag\nAda,B-PER\nleft,\n", "line 3 has no tag"),
@@ -212,6 +219,10 @@ def words_of(path, form=None):
 )
 def test_a_file_to_predict_has_words_or_sentences_on_its_lines(save, content, expected):
     assert words_of(save("input.txt", content)) == expected
+
+
+def test_a_csv_of_one_column_has_texts(save):
+    assert words_of(save("a.csv", '"Ada, Bo"\nHi there\n')) == [["Ada", ",", "Bo"], ["Hi", "there"]]
 
 
 def test_where_it_could_have_either_a_flag_decides(save):

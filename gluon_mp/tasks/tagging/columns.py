@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.sample import Row, Sample, are_ids, is_position
-from gluon_mp.tasks.tagging.conll import counts_words
+from gluon_mp.tasks.tagging.conll import Conll, counts_words
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
 from gluon_mp.tasks.tagging.sentences import (
     MAX_SENTENCE,
@@ -38,8 +38,9 @@ class Columns:
             self._doubt_words(self._word)
         rest = [at for at in range(width) if at not in (self._word, self._tag)]
         self._named = [at for at in table.find_all(SENTENCE_NAMES) if at in rest]
-        # The last of two columns is the tags, whatever it holds.
-        spare = rest if self._tag is not None or len(rest) > 1 else rest[: self._word]
+        # The last of two columns is the tags, and after numbered words come their heads' numbers.
+        is_pair = self._tag is None and len(rest) < 2
+        spare = rest[: self._word] if is_pair or counts_words(table.column(0)) else rest
         self._marks = self._named or [at for at in spare if _marks_sentences(table.column(at))]
         if tagged and self._tag is None:
             tags = [at for at in rest if at > self._word or _holds_tags(table.column(at))]
@@ -96,7 +97,7 @@ class Columns:
         return self._table.require(asked, flag)
 
     def _likely_words(self, needs_tags: bool) -> int:
-        """The first column that holds no numbers of words or sentences, and no tags."""
+        """The first column that holds no numbers, names of sentences or documents, or tags."""
 
         def holds_words(at: int) -> bool:
             cells = self._table.column(at)
@@ -104,8 +105,9 @@ class Columns:
                 return False
             if needs_tags and self._table.width == 2:
                 return True
-            keys = len(cells) > 3 and are_ids(cells) or all(map(_is_key, cells))
-            return not (counts_words(cells) or _marks_sentences(cells) or keys)
+            keys = len(cells) > 3 and are_ids(cells) or all(x[-1:].isdigit() for x in cells)
+            repeats = 2 * sum(a == b for a, b in itertools.pairwise(cells)) > len(cells)
+            return not (keys or repeats or _marks_sentences(cells))
 
         return next(filter(holds_words, range(self._table.width)), 0)
 
@@ -132,6 +134,12 @@ class Columns:
 
     def _doubt_tags(self, at: int) -> None:
         table = self._table
+        first, *rest = table.column(at)
+        if isinstance(table, Conll) and not table.header and _is_name(first, rest):
+            raise UserError(
+                f"{table.name}, line {table.sample[0].line} may be a header, as {first[:40]!r} is "
+                "not like the tags below it. Remove the line, or give --header yes or --header no."
+            )
         others = [n for n in range(table.width) if n != self._word]
         entities = [n for n in others if _holds_tags(table.column(n)) or _has_entities(table, n)]
         # CoNLL-2003 has chunks before its entities, and numbered files add notes after them.
@@ -145,13 +153,13 @@ def _has_entities(table: Sample, at: int) -> bool:
     return marks_entities(counts) or 2 * counts[OUTSIDE] >= counts.total() > 1
 
 
+def _is_name(first: str, tags: list[str]) -> bool:
+    return first.isalpha() and first not in tags and not _holds_tags([first]) and _holds_tags(tags)
+
+
 def _holds_tags(cells: list[str]) -> bool:
     tags = sum(cell == OUTSIDE or len(cell) > 1 and is_prefixed(cell) for cell in cells)
     return tags > 0.9 * len(cells)
-
-
-def _is_key(cell: str) -> bool:
-    return bool(re.fullmatch(r"[A-Za-z_:. -]*\d+", cell))
 
 
 def _marks_sentences(cells: list[str]) -> bool:

@@ -118,8 +118,10 @@ class SentenceFile:
         asked = filter(None, self._wanted[0][:2])
         table = Table(file, self._flags, known=(*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked))
         rows = table.rows([0], optional=range(table.named_width))
-        if table.header and not _has_single_words(table, self._wanted[0].word):
-            named = ((row.line, dict(zip(table.header, row.cells))) for row in rows if row.cells)
+        has_texts = not table.header and table.width == 1 and table.mean_words(0) >= 1.5
+        if has_texts or table.header and not _has_single_words(table, self._wanted[0].word):
+            keys = table.header or ["text"]
+            named = ((row.line, dict(zip(keys, row.cells))) for row in rows if row.cells)
             return self._from_records(Record(self.name, table.unit, *one) for one in named)
         return self._from_rows("a table", table, rows)
 

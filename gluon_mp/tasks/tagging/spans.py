@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.data.records import Record, whole_number
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.entities import OUTSIDE
@@ -17,6 +18,7 @@ _CURE = "A span is [start, end, label], or an object with start, end and label."
 _TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")  # In UTF-16, as JavaScript counts.
 _UNUSED = "They are not used, and their words are neither learnt nor scored."
 _FATES = {
+    "that the annotator rejected": "They are not used.",
     "that are empty or outside their text": "They are not used.",
     "that are not at their stated text": _UNUSED,
     "that start or end inside a word": _UNUSED,
@@ -25,7 +27,7 @@ _FATES = {
     "that count an emoji twice, as UTF-16 does": "They are moved to their characters.",
     "after an emoji, which fit whether or not it counts twice": "It is counted once.",
 }
-_OUTSIDE, _ELSEWHERE, _IN_A_WORD, _OVERLAPPING, _SPACED, _MOVED, _UNSURE = _FATES
+_REJECTED, _OUTSIDE, _ELSEWHERE, _IN_A_WORD, _OVERLAPPING, _SPACED, _MOVED, _UNSURE = _FATES
 
 
 class Span(NamedTuple):
@@ -33,6 +35,7 @@ class Span(NamedTuple):
     end: int
     label: str
     text: str | None = None  # As the file states it.
+    is_rejected: bool = False
 
 
 class Marked(NamedTuple):
@@ -43,10 +46,11 @@ class Marked(NamedTuple):
 
 def read_span(record: Record, given: Any) -> list[Span]:
     """Label Studio may give one span several labels."""
-    parts, text = given, None
+    parts, text, rejected = given, None, False
     if isinstance(given, dict):
         span = record._replace(fields=given)
         labels, text = span.get("label", "labels", "type", "entity_group"), span.get("text")
+        rejected = span.get("answer") in ("reject", "ignore")
         parts = [span.get("start", "start_offset"), span.get("end", "end_offset"), labels]
     if isinstance(parts, list) and len(parts) == 3:
         start, end = map(whole_number, parts[:2])
@@ -54,7 +58,7 @@ def read_span(record: Record, given: Any) -> list[Span]:
         named = labels and all(isinstance(x, str | int) and str(x).strip() for x in labels)
         if start is not None and end is not None and named:
             stated = text if isinstance(text, str) else None
-            return [Span(start, end, str(label).strip(), stated) for label in labels]
+            return [Span(start, end, str(label).strip(), stated, rejected) for label in labels]
     raise record.wrong("a span", given, _CURE)
 
 
@@ -72,6 +76,12 @@ def with_tags(texts: Sequence[Marked], name: str) -> list[Sentence]:
     for kind, count in counts.items():
         first = f"The first is {firsts[kind]}"
         log.warning(f"Spans in {name} {kind}: {count:,}. {first}. {_FATES[kind]}")
+    misplaced = counts[_OUTSIDE] + counts[_ELSEWHERE] + counts[_IN_A_WORD]
+    if 2 * misplaced > max(20, sum(len(marked.spans) for marked in texts)):
+        raise UserError(
+            f"Most spans of {name} do not fit its words. A span's start counts characters from 0, "
+            "not words or bytes, and its end is the place after its last character."
+        )
     return sentences
 
 
@@ -113,8 +123,9 @@ def _tag(sentence: Sentence, spans: Iterable[Span]) -> tuple[list[str], list[tup
     tags, faults, unknown = [OUTSIDE] * len(starts), [], []
     for span in sorted(dict.fromkeys(spans), key=lambda one: (one.start - one.end, one.start)):
         covered = text[span.start : span.end]
-        if span.start < 0 or span.end > len(text) or span.end < 0 or not covered.strip():
-            faults.append((_OUTSIDE, span))
+        is_inside = 0 <= span.start < span.end <= len(text) and covered.strip()
+        if span.is_rejected or not is_inside:
+            faults.append((_REJECTED if span.is_rejected else _OUTSIDE, span))
             continue
         start, end = span.end - len(covered.lstrip()), span.start + len(covered.rstrip())
         words = range(bisect.bisect_right(ends, start), bisect.bisect_left(starts, end))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.sample import Row, Sample
-from gluon_mp.tasks.tagging.sentences import Sentence
+from gluon_mp.tasks.tagging.sentences import Sentence, checked
 from gluon_mp.tasks.tagging.spans import Marked, Span
 
 _WORD = re.compile(r"\d+-\d+(\.\d+)?\t\d{1,9}-\d{1,9}\t")  # With a point, it is part of a word.
@@ -46,7 +46,8 @@ def _marked(rows: list[Row], column: int, name: str) -> Marked:
             key = number or f"{row.cells[0]} {label}"
             earlier = spans.get(key, Span(start, end, label))
             spans[key] = Span(earlier.start, max(end, earlier.end), label)
-    return Marked(sentence, list(spans.values()), f"{name}, line {rows[0].line}")
+    checked(sentence.text, place := f"{name}, line {rows[0].line}")
+    return Marked(sentence, list(spans.values()), place)
 
 
 def _characters(rows: list[Row], sentence: Sentence) -> Iterator[tuple[int, int]]:
