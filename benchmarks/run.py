@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from gluon_mp.base.environment import usable_cores
+from gluon_mp.ops.native import library
 
 import prepare
 from turns import CLOCK_VARIABLE, compete
@@ -42,6 +43,23 @@ class Comparisons:
     def masked_lm(self):
         more = {"PyTorch, scoring masked places only": self._torch("masked_lm", "masked_only")}
         self._training("masked_lm", "BERT-Tiny on WikiText-2, 32 rows of 128", more)
+
+    def bfloat16(self):
+        if library.load() or not library.has_bfloat16():
+            print("\nThis CPU has no bfloat16, so that comparison is left out.")
+            return
+        for name in ("gnmt", "transformer", "minilm"):
+            commands = {
+                "gluon_mp in bfloat16": self._ours(name, "--dtype", "bfloat16"),
+                "gluon_mp in float32": self._ours(name),
+                "PyTorch with autocast": self._torch(name, "bfloat16"),
+            }
+            self._report(f"{name} in bfloat16", "Tokens/s", commands)
+
+    def shards(self):
+        for name in ("gnmt", "transformer", "minilm"):
+            commands = {"Four": self._ours(name), "One": self._ours(name, "--shards", 1)}
+            self._report(f"Shards in an update of {name}", "Tokens/s", commands)
 
     def predict(self):
         texts, path = prepare.sentence_pairs(self._flags.data).texts, self._folder / "pairs.json"

@@ -83,7 +83,9 @@ def train(path, variant=None):
     optimizer = kind(net.parameters(), rate, fused=True)
 
     def update(rows):
-        loss(rows, *(torch.from_numpy(array).long() for array in workload.collate(rows))).backward()
+        with torch.autocast("cpu", torch.bfloat16, enabled=variant == "bfloat16"):
+            mean = loss(rows, *(torch.from_numpy(part).long() for part in workload.collate(rows)))
+        mean.backward()
         nn.utils.clip_grad_norm_(net.parameters(), 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
