@@ -62,7 +62,7 @@ class UpdateFlags:
     accumulate: Free[int] = 1
     """Batches in one update. Only its product with the batch's size decides the result."""
     shards: Free[int] = DEFAULT_SHARDS
-    """On CPUs, the fixed parts of an update. With equal shards, any hardware gives equal bits."""
+    """On CPUs, the fixed parts of an update. With equal shards, any cores give equal bits."""
     last_batch: Literal["keep", "discard", "rollover"] = "keep"
     """What becomes of the rows that do not fill an epoch's last update."""
     optimizer: str = "adam"

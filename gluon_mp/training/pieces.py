@@ -51,11 +51,12 @@ class Pieces:
     def describe(self) -> list[str]:
         if self._shards is None:
             return []
-        line = f"Shards per update: {self._shards}"
-        if self._shards > self._asked:
-            line += (
-                f", as the hardware flags need. Other runs equal it with --shards {self._shards}."
-            )
+        shards, devices = self._shards, self._job.count_devices()
+        line = f"Shards per update: {shards}"
+        if shards > self._asked:
+            line += f", as the hardware flags need. Other runs equal it with --shards {shards}."
+        elif len({own.stop - own.start for own in branches(shards, devices)}) > 1:
+            line += f". Some devices get more than others; --shards {devices} would be faster."
         return [line]
 
     def prepare(self, update: int, epoch: int, rows: np.ndarray) -> None:

@@ -41,6 +41,8 @@ def test_hardware_that_needs_more_shards_says_which_runs_it_equals(run):
     assert_same_bits("run", run.reference("gnmt", "--shards 6"))
     with pytest.raises(AssertionError):
         assert_same_bits("run", run.reference("gnmt"))
+    said = run.train("gnmt", "--cpu_contexts 3 --max_updates 0 --save_dir uneven").err
+    assert "--shards 3 would be faster" in said
 
 
 def test_bfloat16_is_another_run_and_the_same_on_any_hardware(run, monkeypatch, threads):
