@@ -17,7 +17,6 @@ from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
 from gluon_mp.tasks.translation.sentences import TextForm
 from gluon_mp.tasks.translation.start import Start
-from gluon_mp.tasks.translation.stored import StoredModel
 from gluon_mp.tasks.translation.survey import survey
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, Words, checksum_of
 from gluon_mp.tasks.translation.vocabulary_choice import choose_vocabularies
@@ -87,8 +86,8 @@ def prepare(
         raise UserError(f"{text}: no pair is left to train on. {train.counts}")
     tokenised, forms = isinstance(target, Words) or offered is not None, [s.form for s in surveys]
     form = TextForm(any(f.sentences for f in forms) and not tokenised, any(f.pieces for f in forms))
-    if folder.resumed():  # Or its scores could not be compared with the best so far.
-        form = StoredModel(folder.path).form
+    if run := folder.resumed():  # Or its scores could not be compared with the best so far.
+        form = TextForm(**run["model"]["form"])
     report = [line for each in surveys if trains for line in each.report]
     return Data(source, target, train, splits, tokenised, form, report)
 
