@@ -58,5 +58,5 @@ class State:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "State":
-        own = record | {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
+        own: Any = record | {"sums": Sums(**record["sums"]), "health": Health(**record["health"])}
         return cls(Cursor(own.pop("epoch"), own.pop("batch")), **own)
