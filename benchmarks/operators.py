@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 os.environ["MXNET_EXEC_BULK_EXEC_TRAIN"] = "0"  # Or the profile would name runs of operators.
+os.environ["OMP_NUM_THREADS"] = "1"  # Or the operators of several shards would overlap.
 
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.cluster.job import Job
