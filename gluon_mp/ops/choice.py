@@ -51,7 +51,7 @@ def _in_bfloat16(name: str) -> Kernels:
     if not library.has_bfloat16():
         raise UserError(
             "--dtype bfloat16 needs a CPU with the AVX512-BF16 instructions, such as AMD's Zen 4 "
-            "or Intel's Sapphire Rapids. This one lacks them. Use --dtype float32."
+            "or Intel's Sapphire Rapids, and kernels built by g++ 10 or later. Use --dtype float32."
         )
     return BFLOAT16
 

@@ -97,6 +97,8 @@ struct Avx512 : Registers<16, 4> {
   }
 };
 
+#if __GNUC__ >= 10
+#define HAS_PAIRS __builtin_cpu_supports("avx512bf16")
 #define PAIRS gnu::target("avx512f,avx512bf16")
 struct Avx512Pairs : Avx512 {
   [[PAIRS]] static void add_product(Floats& sums, const Floats& left, const Floats& right, int) {
@@ -107,6 +109,10 @@ struct Avx512Pairs : Avx512 {
     compute<Cpu, kSize...>(tile);
   }
 };
+#else
+#define HAS_PAIRS false
+using Avx512Pairs = Avx512;
+#endif
 
 // What that instruction does: it adds the product of the upper halves, then that of the lower.
 template <typename Cpu>
@@ -138,9 +144,7 @@ TileKernel kernel_for() {
 }  // namespace
 
 // library.py asks this.
-extern "C" [[gnu::visibility("default")]] int has_bfloat16() {
-  return bool(__builtin_cpu_supports("avx512bf16"));
-}
+extern "C" [[gnu::visibility("default")]] int has_bfloat16() { return bool(HAS_PAIRS); }
 
 TileKernel tile_kernel(Precision precision) {
   bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
