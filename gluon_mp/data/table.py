@@ -123,7 +123,8 @@ class Table(Sample):
         self._refuse_cut_prose(width or self.width)
         read = max([*used, *optional]) + 1
         width, needed = max(width or self.width, read), max(used) + 1
-        named = max(self.named_width, read) if self._header_row else width
+        has_notes = self.flags.texts and self.separator == "\t"  # Which cut no text, as commas may.
+        named = max(self.named_width, read) if self._header_row and not has_notes else width
         empty_lines = 0  # At the end of a table they are no rows.
         for row in itertools.chain(self._ahead, self._rows):
             blank = not row.filled()

@@ -3,15 +3,20 @@
 A migration uses no model's code, so that it goes on working whatever becomes of the models.
 """
 
-import hashlib
-import json
+import contextlib
+import itertools
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from gluon_mp.base.errors import UserError
 from gluon_mp.base.formats import Format, Tensors
+from gluon_mp.data.cache import digest, file_digest
+from gluon_mp.data.flags import TableFlags
+from gluon_mp.training.splits import Splits
 
 _CELL = ("i2h_weight", "h2h_weight", "i2h_bias", "h2h_bias")
 
@@ -84,12 +89,34 @@ def progress_format(run: dict[str, Any]) -> Format:
         settings = extra["settings"] = _settings_3(run["command"], extra["settings"])
         digests = settings["data"]  # They are now of a list of files.
         for part in ("train",) if run["command"] == "finetune_bert" else ("train", "valid"):
-            digests[part] = hashlib.sha256(json.dumps([digests[part]]).encode()).hexdigest()
+            digests[part] = digest([digests[part]])
         for name in ("subwords", "min_freq", "vocabulary") if "model_parameters" in digests else ():
             del settings[name]  # They were the flags', and not those of the starting model.
+        extra["may_lack_layout"] = run["command"] in ("train_gnmt", "train_transformer")
         return tensors, extra
 
     return Format("progress", [to_2, to_3])
+
+
+def upgrade_digest(extra: dict[str, Any], splits: Splits) -> None:
+    """The part of `to_3` that needs the data: a table's digest lacked a layout that no flag gave.
+
+    Where the reader now asks, version 2 guessed as the first of these flags that is not refused.
+    """
+    digests, text = extra["settings"]["data"], splits.train[0]
+    if not extra.get("may_lack_layout") or len(splits.train) > 1:
+        return
+    key = [file_digest(*text.paths), text.languages, text.encoding, sorted(text.without)]
+    if digests["train"] != digest([digest(key)]):
+        return
+    named = [(None, pair) for pair in (",".join(text.languages), "source,target", "src,tgt")]
+    guesses: list[Any] = [(None, None), ("yes", None), *named, ("no", None), ("no", "0,1")]
+    for header, columns in guesses:
+        guessed = replace(text, flags=TableFlags(header, text_columns=columns))
+        with contextlib.suppress(UserError):
+            if all(then == now for then, now in itertools.zip_longest(guessed, text)):
+                digests["train"] = splits.digests["train"]
+            return
 
 
 def upgrade_progress(

@@ -10,6 +10,7 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import Values, flags_of, values_of
 from gluon_mp.core.update import Updater
 from gluon_mp.training.config import CONFIG_FILE, Config
+from gluon_mp.training.formats import upgrade_digest
 from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.state import State
@@ -58,6 +59,7 @@ class Keeper:
 
     def _resume(self, tensors: Any, record: dict[str, Any]) -> State:
         saved, updater = record["extra"], self._updater
+        upgrade_digest(saved, self._task.splits)
         if found := _differences(saved["settings"], self._settings, "in the checkpoint", "now"):
             raise UserError(f"{self._folder.path} cannot be resumed with these flags: {found}.")
         updater.restore(tensors, record)

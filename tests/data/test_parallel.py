@@ -11,6 +11,8 @@ from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.translation.parallel import ParallelText
 from gluon_mp.tasks.translation.vocabulary import read_vocabulary
+from gluon_mp.training.formats import upgrade_digest
+from gluon_mp.training.splits import Splits
 
 from support.files import as_csv
 
@@ -127,10 +129,30 @@ def test_flags_settle_columns_and_header(save):
     assert parallel(save("b.csv", "en,vi\na,b\n"), header="no") == [("en", "vi"), ("a", "b")]
 
 
-@pytest.mark.parametrize("header", ["", "Vietnamese\tEnglish\n", "source\ttarget\n"])
-def test_a_table_keeps_the_digest_that_stored_runs_hold(save, header):
-    path = save("a.tsv", header + COLUMNS)
-    assert text_of(path).digest == digest([file_digest(path), ("en", "vi"), "utf-8", []])
+@pytest.mark.parametrize(
+    ("top", "flags", "is_as_before"),
+    [
+        ("", {}, True),
+        ("", {"quotes": "no", "separator": "tab"}, True),
+        ("", {"text_columns": "1,0"}, False),
+        ("Vietnamese\tEnglish\n", {}, True),
+        ("Vietnamese\tEnglish\n", {"text_columns": "1,0"}, True),
+        ("Vietnamese\tEnglish\n", {"text_columns": "0,1"}, False),
+        ("source\ttarget\n", {"header": "no"}, False),
+        ("Hello\tChào\n", {"header": "no"}, True),
+        ("By me\tIn May\nFor you\tFree\nen\tvi\n", {"header": "yes"}, True),
+        ("By me\tIn May\nFor you\tFree\nen\tvi\n", {"header": "no"}, False),
+        ("So be it\tThôi vậy\tA note\n", {"text_columns": "0,1"}, True),
+        ("en\tvi\t\nSo be it\tThôi vậy\tA note\n", {"text_columns": "en,vi"}, True),
+    ],
+)
+def test_the_digest_of_a_released_run_holds_for_its_reading(save, top, flags, is_as_before):
+    text = text_of(path := save("a.tsv", top + COLUMNS), **flags)
+    assert list(text)
+    digests = {"train": digest([digest([file_digest(path), ("en", "vi"), "utf-8", []])])}
+    splits = Splits([text], {}, {}, {"train": "today's"})
+    upgrade_digest({"settings": {"data": digests}, "may_lack_layout": True}, splits)
+    assert (digests == splits.digests) == is_as_before
 
 
 def test_the_first_pair_is_shown_with_its_columns(save):
@@ -141,14 +163,11 @@ def test_the_first_pair_is_shown_with_its_columns(save):
     ]
 
 
-def test_a_first_row_of_single_words_needs_the_flag_and_keeps_its_digest(save):
+def test_a_first_row_of_single_words_needs_the_flag(save):
     path = save("a.tsv", "Hello\tChào\n" + COLUMNS)
     with pytest.raises(UserError, match="line 1.*--header yes or --header no"):
         parallel(path)
     assert parallel(path, header="no") == [("Hello", "Chào"), *PAIRS]
-    assert text_of(path, header="no").digest == digest(
-        [file_digest(path), ("en", "vi"), "utf-8", []]
-    )
 
 
 def test_tatoeba(shared):

@@ -76,6 +76,21 @@ def test_a_run_with_dropout_gives_its_output_and_keeps_its_moments(run, name):
     assert f"Resuming after update {stop}" in said and events("run")[-1]["update"] > stop
 
 
+def test_a_table_that_now_needs_flags_resumes_with_those_that_read_it_as_before(run):
+    line = f"{unpack('gnmt-2-table')['train']} --resume"
+    assert "--header yes or --header no" in run(line, 2).err
+    other = "the data of --train is not the same"
+    for flags in ("no --text_columns 1,0", "yes --text_columns 0,1"):
+        assert other in run(f"{line} --header {flags}", 2).err
+    line, table = f"{line} --header no --text_columns 0,1", Path("train.tsv")
+    rows = table.read_text()
+    table.write_text(rows.replace("good", "bad", 1))
+    assert other in run(line, 2).err
+    table.write_text(rows)
+    assert "Resuming after update 2" in run(line).err
+    assert "Resuming after update 4" in run(line).err
+
+
 def test_a_run_exports_what_it_did(run):
     unpack("bert-1-dropout")
     run("export_bert --model run --output again")

@@ -13,7 +13,6 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import TABLES, XML, File, open_file
-from gluon_mp.data.headers import is_words_above_sentences
 from gluon_mp.data.sample import is_position
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name, read_lines
@@ -27,7 +26,6 @@ class _Layout(NamedTuple):
     table: Table
     source: int
     target: int
-    is_plain: bool  # Whether the file and the two languages alone decide it, in any version.
     width: int = 0  # Of a table with no header.
 
 
@@ -63,11 +61,9 @@ class ParallelText:
         """Of all that decides the pairs."""
         columns = self.languages if len(self.paths) == 1 else None
         key: list[object] = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
-        if columns and not self._is_memory and not (layout := self._layout()).is_plain:
-            table = layout.table
-            key.append(
-                [layout.source, layout.target, table.header, table.separator, self.flags.quotes]
-            )
+        if columns and not self._is_memory:
+            table, source, target, _ = self._layout()
+            key.append([source, target, table.header, table.separator, self.flags.quotes])
         return digest(key)
 
     def first_example(self) -> list[str]:
@@ -75,7 +71,7 @@ class ParallelText:
         places = [self.paths[0].name, self.paths[-1].name]
         title = f"First pair of {self}:"
         if len(self.paths) == 1 and not self._is_memory:
-            table, source, target, *_ = self._layout()
+            table, source, target, _ = self._layout()
             places = [f"column {table.name_of(position)}" for position in (source, target)]
             title = f"First pair of {self} ({table.header_note}):"
         sides = zip(("Source", "Target"), self.languages, places, next(iter(self)))
@@ -129,7 +125,7 @@ class ParallelText:
             self._warn(f"Units of {self} left out, as they lack one of {both}: {partial:,}.")
 
     def _from_columns(self) -> Iterator[Pair]:
-        table, source, target, _, width = self._layout()
+        table, source, target, width = self._layout()
         # With no header to count by, a comma in a text shows only in rows of unequal length.
         even = width and table.separator not in ("\t", None)
         for row in table.rows(range(width) if even else [source, target], width=width):
@@ -152,16 +148,13 @@ class ParallelText:
         table.doubt_first_row()
         if flags.texts:
             return self._asked_layout(table)
-        # Where the first row is in doubt, --header no is the one way to read it as a pair.
-        doubted = flags.header == "no" and is_words_above_sentences(table.sample)
-        as_given = (doubted or not flags.header) and not (flags.separator or flags.quotes)
         if not table.header:
-            return _Layout(table, 0, 1, as_given, self._unnamed_width(table))
+            return _Layout(table, 0, 1, self._unnamed_width(table))
         for pair in usual:
             if len(found := table.find_all([x for x in pair if not is_position(x)])) == 2:
-                return _Layout(table, found[0], found[1], as_given)
+                return _Layout(table, found[0], found[1])
         if columns := names.columns(table.header):
-            return _Layout(table, *columns, False)
+            return _Layout(table, *columns)
         raise UserError(
             f"{self} has the columns {', '.join(table.header)}, which do not say where "
             f"{' and '.join(self.languages)} are. Name them with --text_columns SOURCE,TARGET, or "
@@ -183,7 +176,7 @@ class ParallelText:
         if len(columns) != 2 or columns[0] == columns[1]:
             raise UserError("--text_columns needs two columns: the source, then the target.")
         notes = not table.header and table.separator == "\t"  # Only some rows may have one.
-        return _Layout(table, columns[0], columns[1], False, max(table.widths) if notes else 0)
+        return _Layout(table, columns[0], columns[1], max(table.widths) if notes else 0)
 
 
 class Corpora:
