@@ -121,7 +121,19 @@ def test_pretraining_validates_on_no_copy_of_its_training_text(run):
 
     assert "Validation rows: 5," in validation(texts(100), "new")
     assert "Validation rows: 2," in validation(texts(97) + texts(3), "some")
-    assert "only repeats text from before it" in validation(texts(10) * 20, "all", 2)
+    assert "only repeats one line" in validation(texts(1) * 200, "one", 2)
+
+
+@pytest.mark.parametrize("objective", ["mlm", "mlm+nsp"])
+def test_pretraining_on_repeats_alone_holds_out_every_copy_of_a_line(run, objective):
+    rows, flags = texts(10), f"--objective {objective} --max_updates 2"
+    train_on(run, "pretrain", f"--train {write_rows('pretrain', 'all', rows * 20)}", flags)
+    rest, held = (
+        write_rows("pretrain", "a", rows[:9] * 20),
+        write_rows("pretrain", "b", rows[9:] * 20),
+    )
+    train_on(run, "pretrain", f"--train {rest} --valid {held}", f"{flags} --save_dir clean")
+    assert_same_run("run", "clean", 0)
 
 
 @pytest.mark.parametrize("task", TASKS[1:])

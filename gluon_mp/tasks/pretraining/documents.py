@@ -4,8 +4,10 @@ import enum
 import glob
 import io
 import itertools
+import math
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 from xml.sax.saxutils import unescape
@@ -13,6 +15,8 @@ from xml.sax.saxutils import unescape
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.formats import RECORDS, TEXT, WIKI, File, open_file
 from gluon_mp.data.text import PIECE, excerpt
+
+HELD_SHARE, _LAST_LINES = 0.05, 10_000
 
 
 class Begins(enum.IntEnum):
@@ -36,13 +40,27 @@ class Documents:
     files: list[Path]
     encoding: str
     text_field: str | None
+    held: tuple[str, ...] = ()  # Lines that are left out, wherever they stand.
+    is_held: bool = False  # Then they alone are kept.
+
+    def split(self) -> tuple["Documents", "Documents"]:
+        """For a text whose end only repeats: its last few distinct lines are held out."""
+        last = deque((_spelling(piece.text) for piece in self.pieces()), _LAST_LINES)
+        lines = list(dict.fromkeys(last))
+        if len(lines) < 2:
+            raise UserError("--train only repeats one line, so none can be held out. Give --valid.")
+        rest = replace(self, held=tuple(lines[-math.ceil(HELD_SHARE * len(lines)) :]))
+        return rest, replace(rest, flag="The held-out part of --train", is_held=True)
 
     def pieces(self) -> Iterator[Piece]:
+        held = set(self.held)
         for path in self.files:
             pieces = self._read(self._open(path))
             if (first := next(pieces, None)) is None:
                 raise UserError(f"{path} is empty: it has no text. Leave it out of {self.flag}.")
-            yield from itertools.chain([first], pieces)
+            for piece in itertools.chain([first], pieces):  # A blank one still ends a document.
+                is_left_out = held and (_spelling(piece.text) in held) != self.is_held
+                yield piece._replace(text="") if is_left_out else piece
 
     def first_example(self) -> str:
         file = self._open(self.files[0])
@@ -92,6 +110,10 @@ def _matches(flag: str, pattern: str) -> list[Path]:
     if files := list(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):
         return files
     raise UserError(f"{flag} {pattern} matches no file. Check the path, or the glob.")
+
+
+def _spelling(line: str) -> str:
+    return " ".join(line.casefold().split())
 
 
 def _is_doc_tag(line: str) -> bool:

@@ -69,8 +69,8 @@ class Examples:
             )
         return cls(rows, vocabulary, recipe)
 
-    def split(self, apart: bool = True) -> tuple["Examples", "Examples"]:
-        """For training and for validation. With `apart`, that has no copies of training text."""
+    def split(self, apart: bool = True) -> tuple["Examples", "Examples"] | None:
+        """For training and for validation. None if, to be kept `apart`, the end only repeats."""
         train, held = hold_out(self.rows, self.recipe.pairs)
         if self.recipe.pairs and not train.spans_documents():
             raise UserError(
@@ -84,10 +84,7 @@ class Examples:
             )
         held = unseen(held) if apart else held
         if not (held.spans_documents() if self.recipe.pairs else len(held.starts)):
-            raise UserError(
-                "The end of --train only repeats text from before it, so it cannot be held out for "
-                "validation. Remove the repeats, or give --valid."
-            )
+            return None
         if not self.vocabulary.is_ordinary[held.stream.ids[held.starts[0] :]].any():
             raise _nothing_to_guess("The held-out end of --train")
         alike = self.vocabulary, self.recipe

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gluon_mp.tasks.pretraining.documents import HELD_SHARE
 from gluon_mp.tasks.pretraining.stream import Stream
 
-HELD_SHARE, MOST_HELD_TOKENS = 0.05, 250_000
+MOST_HELD_TOKENS = 250_000
 _CANDIDATES, _LINES_AT_ONCE = 8, 2**18
 
 

@@ -37,7 +37,7 @@ class Stream:
 
 def cached_stream(documents: Documents, vocabulary: Vocabulary) -> Stream:
     """One process of a machine tokenises, and all map the result."""
-    files = [file_digest(*documents.files), documents.formats()]
+    files = [file_digest(*documents.files), documents.formats(), documents.held, documents.is_held]
     tokenizer = digest(vocabulary.tokenizer.whole.to_str())
     key = [files, documents.encoding, documents.text_field, tokenizer]
     return Stream(cached_folder("text", key, lambda to: write_stream(documents, vocabulary, to)))

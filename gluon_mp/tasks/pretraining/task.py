@@ -47,7 +47,8 @@ class PretrainingTask(Task):
 
         self._train, scored = list(map(examples, train)), {k: examples(valid[k]) for k in valid}
         if not valid:  # The demonstration has few different sentences.
-            self._train[0], scored[""] = self._train[0].split(apart and not data.is_demo)
+            sides = self._train[0].split(apart and not data.is_demo)
+            self._train[0], scored[""] = sides or map(examples, train[0].split())
         parts = {"train": self._train, "valid": scored.values(), "test": []}
         digests = {k: digest([one.rows.stream.digest for one in parts[k]]) for k in parts}
         self.splits = Splits(self._train, scored, {}, digests, data.train_weights)
@@ -131,7 +132,7 @@ class PretrainingTask(Task):
         if self._flags.scratch.from_scratch:
             origin = "from scratch" + f", like {start.name}" * bool(start.name)
         first = self._train[0].draw(0, self._flags.update.seed, 0)
-        source = f"{files:,} file(s)" if files else "the end of --train, held out"
+        source = f"{files:,} file(s)" if files else "--train, held out"
         return [
             f"Model: {origin}; {shape.layers} layers of {shape.units} units; {shape.words:,} "
             "tokens in its vocabulary",
