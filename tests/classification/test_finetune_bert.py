@@ -42,7 +42,7 @@ def test_four_contexts_with_accumulation_equal_one(run, off_cpu_0, reviews):
 
 @pytest.mark.parametrize(("rows", "accuracy"), [(5, 0.2), (8, 0.125)])
 def test_each_row_is_scored_once_and_in_order(run, rows, accuracy):
-    run.train("bert", "--max_updates 0 --save_dir first")
+    run.train("bert", "--max_updates 1 --save_dir first")
     texts = [text for text, _ in labelled(rows, 7)]
     alone = []
     for text in texts:
@@ -50,7 +50,7 @@ def test_each_row_is_scored_once_and_in_order(run, rows, accuracy):
         alone += predictions(run("predict --model first --input one.tsv"))
     other = {"good": "bad", "bad": "good"}
     write_table("dev.tsv", zip(texts, [alone[0][1], *(other[row[1]] for row in alone[1:])]))
-    run.train("bert", "--max_updates 0 --valid dev.tsv --cpu_contexts 4")
+    run.train("bert", "--bert_model first --max_updates 0 --valid dev.tsv --cpu_contexts 4")
     assert events("run")[0]["accuracy"] == accuracy
     together = predictions(
         run("predict --model run --input dev.tsv --cpu_contexts 4 --batch_size 2")
