@@ -1,21 +1,38 @@
 """The records of annotation tools as plain fields, with the reason to leave one out, if any."""
 
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 from gluon_mp.data.records import Record
 
 Plain = tuple[dict[str, Any], str | None]
-_VERDICTS = {"accept": None, "reject": "rejected", "ignore": "ignored"}
+Warn = Callable[[str], None]
+VERDICTS = {"accept": None, "reject": "rejected", "ignore": "ignored"}
+
+
+class LeftOut(Counter[str]):
+    """A file's rows, by reason."""
+
+    _first = ""
+
+    def add(self, reason: str, place: str) -> None:
+        self[reason] += 1
+        self._first = self._first or place
+
+    def report(self, name: str, warn: Warn) -> None:
+        if counts := ", ".join(f"{count:,} {reason}" for reason, count in self.items()):
+            warn(f"Rows of {name} left out: {counts}. The first is {self._first}.")
 
 
 def from_prodigy(record: Record) -> Plain:
     fields, verdict = record.fields, record.fields["answer"]
-    is_question = record.key("question") and "_task_hash" not in fields
-    if is_question or not isinstance(verdict, str) or verdict not in _VERDICTS:
+    is_answer = record.key("question") and not (record.key("answers") or "_task_hash" in fields)
+    if is_answer or not isinstance(verdict, str) or verdict not in VERDICTS:
         return fields, None
     if isinstance(fields.get("accept"), list) and "options" in fields:
         fields = fields | {"label": _chosen(fields["accept"])}
-    return fields, _VERDICTS[verdict]
+    return fields, VERDICTS[verdict]
 
 
 def from_label_studio(record: Record) -> Plain:

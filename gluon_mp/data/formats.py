@@ -4,20 +4,17 @@ import contextlib
 import importlib
 import itertools
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.annotations import Plain, from_label_studio, from_prodigy
+from gluon_mp.data.annotations import LeftOut, Plain, Warn, from_label_studio, from_prodigy
 from gluon_mp.data.memories import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
 from gluon_mp.data.text import ending, input_name, read_pieces, whole_lines
-
-Warn = Callable[[str], None]
 
 
 class Format(NamedTuple):
@@ -79,18 +76,15 @@ class File(NamedTuple):
 
         In a table they are blank, and a .json file that is one object may hold all the rows.
         """
-        left_out, first = Counter[str](), ""
+        left_out = LeftOut()
         for record, reason in self._judged(as_table):
             if reason and not every:
-                left_out[reason] += 1
-                first = first or f"{record.unit} {record.line}"
+                left_out.add(reason, f"{record.unit} {record.line}")
                 if as_table:
                     yield record._replace(fields={})
             else:
                 yield record
-        if left_out:
-            counts = ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
-            (warn or log.warning)(f"Rows of {self.name} left out: {counts}. The first is {first}.")
+        left_out.report(self.name, warn or log.warning)
 
     def sheet_rows(self, sheets: list[str]) -> Iterator[Row]:
         """Of the first visible sheet. `sheets` gets the names of all."""

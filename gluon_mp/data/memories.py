@@ -62,7 +62,7 @@ def _xliff(unit: Any) -> Plain:
     texts = {about.get(_LANGUAGE, target_language): _text(target), source_language: _text(source)}
     if about.get("state-qualifier", "").startswith("rejected"):
         return texts, "rejected"
-    is_open = about.get("state") in ("new", "needs-translation")
+    is_open = about.get("state", unit.get("state")) in ("new", "needs-translation", "initial")
     is_kept = unit.get("translate", stated.get("translate")) == "no"
     return texts, "not translated" if is_open or is_kept else None
 

@@ -4,8 +4,10 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
+from gluon_mp.data.annotations import VERDICTS, LeftOut, Warn
 from gluon_mp.data.arrivals import is_stream, until
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import EXCEL, RECORDS, File
@@ -24,7 +26,7 @@ class Table(Sample):
     `known` are names that make a row the header, and `is_name` marks cells that suggest one. With
     `named`, the user has named a column, so there is a header. `whole` judges by all the rows.
     A file `to_predict` may be plain lines, or a pipe, which is judged by its first row.
-    `records` are the file's, for a caller that chooses how they are read.
+    Rows that an annotator has turned down are blank, unless `every` one is wanted.
     """
 
     def __init__(
@@ -37,15 +39,17 @@ class Table(Sample):
         named: bool = False,
         whole: bool = False,
         to_predict: bool = False,
-        records: Iterator[Record] | None = None,
+        every: bool = False,
+        warn: Warn | None = None,
     ) -> None:
         self.path, self.flags, self.name, self.unit = file.path, flags, file.name, "line"
+        self._every, self._warn = every, warn or log.warning
         live = to_predict and is_stream(file.path)
         self._known = {column_name(name) for name in known if not is_position(name)} - {""}
         self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
         self._text: Separated | None = None
         if file.format in RECORDS:
-            records = records or file.records(as_table=True)
+            records = file.records(as_table=True, every=every, warn=warn)
             self._rows: Iterator[Row] = map(self._keyed_row, records)
         elif file.format is EXCEL:
             self._rows, self.unit = file.sheet_rows(self._sheets), "row"
@@ -126,7 +130,7 @@ class Table(Sample):
         has_notes = self.flags.texts and self.separator == "\t"  # Which cut no text, as commas may.
         named = max(self.named_width, read) if self._header_row and not has_notes else width
         empty_lines = 0  # At the end of a table they are no rows.
-        for row in itertools.chain(self._ahead, self._rows):
+        for row in self._accepted(itertools.chain(self._ahead, self._rows), [*used, *optional]):
             blank = not row.filled()
             if blank and len(row.cells) < 2 <= width and not self._keys:
                 empty_lines += 1
@@ -155,6 +159,25 @@ class Table(Sample):
                 f"{self.place(row.line)}: {self.name_of(position)} is a list, not a text. {cure}"
             )
         return cell.strip()
+
+    def _accepted(self, rows: Iterator[Row], read: list[int]) -> Iterator[Row]:
+        """By Prodigy's verdicts, where its records were saved as a table."""
+        at = self.header.index("answer") if "answer" in self.header else None
+        if (
+            at is None
+            or at in read
+            or self._every
+            or self._keys
+            or {*self.column(at)} - {*VERDICTS}
+        ):
+            yield from rows
+            return
+        left_out = LeftOut()
+        for row in rows:
+            if reason := VERDICTS.get(column([row], at)[0]):
+                left_out.add(reason, f"{self.unit} {row.line}")
+            yield Row(row.line, [""] * len(row.cells)) if reason else row
+        left_out.report(self.name, self._warn)
 
     def _keyed_row(self, record: Record) -> Row:
         cells: dict[str, str] = {}

@@ -18,7 +18,7 @@ from gluon_mp.tasks.tagging.tag_set import MAX_TAGS
 from gluon_mp.tasks.translation.parallel import ParallelText
 
 from support.commands import ROOT
-from support.files import as_jsonl, label_studio, read, rows_of
+from support.files import as_csv, as_jsonl, label_studio, read, rows_of
 
 RECORD = {"doc-id": 1, "text": "Ada left", "tags": "B-PER O", "label": "x", "de": "a", "en": "b"}
 QUESTION = {"question": "Who?", "context": "Ada left", "answers": []}
@@ -59,7 +59,25 @@ def test_rows_that_the_annotator_turned_down_are_left_out_and_counted(save, monk
     assert len(said) == 1 and "1 rejected, 1 ignored. The first is line 1." in said[0]
 
 
+@pytest.mark.parametrize("task", ["classes", "tags", "pairs"])
+def test_verdicts_count_in_a_table_too(save, monkeypatch, task):
+    monkeypatch.setattr(log, "warning", (said := []).append)
+    rows = [(RECORD | {"text": "a b"}).values(), RECORD.values()]
+    rows = [[*row, x] for row, x in zip([RECORD, *rows], ("answer", "reject", "accept"))]
+    assert READERS[task](save("a.csv", as_csv(rows))) == "Ada left"
+    assert len(said) == 1 and "1 rejected. The first is line 2." in said[0]
+
+
+def test_a_verdict_beside_a_questions_answers_is_no_answer(save):
+    path = save("a.jsonl", as_jsonl(QUESTION | {"answer": x} for x in ("accept", "reject")))
+    assert len(read_questions(path, "utf-8", need_answers=True)) == 1
+
+
 def test_a_verdict_that_is_the_label_or_the_answer_stays(save):
+    assert read(save("a.csv", "text,answer\na b,accept\nc d,reject\n")).labels == [
+        "accept",
+        "reject",
+    ]
     path = save("a.jsonl", as_jsonl({"text": "a", "answer": x} for x in ("accept", "reject")))
     assert read(path, label="answer").labels == ["accept", "reject"]
     path = save("b.jsonl", as_jsonl([{"question": "a", "context": "reject", "answer": "reject"}]))

@@ -42,6 +42,7 @@ XLIFF_2 = """<xliff xmlns="urn:oasis:names:tc:xliff:document:2.0" srcLang="ja" t
 <unit><segment><source>保存をクリック</source>
 <target>Click <pc>Save</pc> &amp; go</target></segment>
 <ignorable><source> </source></ignorable>
+<segment state="initial"><source>未訳</source><target>未訳</target></segment>
 <segment><source>一二</source><target>One two</target></segment></unit></file></xliff>"""
 
 

@@ -54,9 +54,8 @@ def open_table(
     named = bool(asked) and not wanted.header
     file = open_file(path, encoding, TABLES)
     every = not whole or "answer" in wanted.labels  # Then Prodigy's verdict is what is learnt.
-    records = file.records(as_table=True, every=every)
     return Table(
-        file, flags, known=known, named=named, whole=whole, to_predict=not whole, records=records
+        file, flags, known=known, named=named, whole=whole, to_predict=not whole, every=every
     )
 
 

@@ -109,9 +109,12 @@ def find_labels(train: Examples, label_type: str | None) -> Labels:
     multi = label_type == "multi"
     classes = _distinct(notation.labels_in(written) if multi else set(counts), train)
     if not 2 <= len(classes) <= MAX_LABELS:
+        hint = " To learn an annotator's verdicts, give --label_column answer."
         raise UserError(
             f"Column {names[0]} of {train.path} has {len(classes):,} different labels; from 2 to "
             f"{MAX_LABELS:,} can be learnt. Check --label_column, or use --label_type score."
+            + hint
+            * ("answer" in train.columns.header)
         )
     if not multi:
         _warn_of_strays(train)

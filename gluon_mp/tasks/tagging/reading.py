@@ -116,8 +116,9 @@ class SentenceFile:
 
     def _from_table(self, file: File) -> Iterator[Sentence]:
         asked = filter(None, self._wanted[0][:2])
-        table = Table(file, self._flags, known=(*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked))
-        rows = table.rows([0], optional=range(table.named_width))
+        known = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked)
+        table = Table(file, self._flags, known=known, every=not self._wanted[2])
+        rows = table.rows([0])
         has_texts = not table.header and table.width == 1 and table.mean_words(0) >= 1.5
         if has_texts or table.header and not _has_single_words(table, self._wanted[0].word):
             keys = table.header or ["text"]

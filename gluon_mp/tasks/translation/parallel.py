@@ -136,9 +136,9 @@ class ParallelText:
         flags, names = self.flags, LanguageNames(self.languages)
         usual = [self.languages, tuple(map(english_name, self.languages)), *ROLES[:4]]
         table = Table(
-            file := self._open(),
+            self._open(),
             flags,
-            records=file.records(as_table=True, warn=self._warn),
+            warn=self._warn,
             known=[*itertools.chain(*usual), *flags.texts],
             is_name=names.is_name,
             named=not all(map(is_position, flags.texts)),
