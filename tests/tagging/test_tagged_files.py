@@ -72,6 +72,7 @@ def table(header, columns, delimiter="\t", blank=False):
     [
         ("a.tsv", table("sentence_id,words,labels", "{n} {word} {tag}")),
         ("a.tsv", table("sentence_id,words,labels", "{n}.0 {word} {tag}")),
+        ("a.csv", table("doc_id,sentence_id,word,tag", "{n} 0 {word} {tag}", ",")),
         ("a.tsv", table("labels,sentence_id,words", "{tag} {n} {word}")),
         ("a.tsv", table("Word,Tag,Sentence #", "{word} {tag} {first}")),
         ("a.tsv", "My words\n" + table("Word,POS,Entity", "{word} NN {tag}", blank=True)),
@@ -253,3 +254,14 @@ def test_numbered_words_without_their_tags_are_still_words(save):
     assert [row.words for row in file] == [["Ada", "left"]]
     (row,) = read_sentences(path, "utf-8", Choice(), Choice(width=3), need_tags=False).rows
     assert (row.words, row.tags) == (["Ada", "left"], [])
+
+
+@pytest.mark.parametrize("name", ["a.conll", "a.txt"])
+@pytest.mark.parametrize("between", [" ", "\t"])
+def test_the_flag_that_is_asked_for_settles_a_header_above_words(save, name, between):
+    path = save(name, f"-DOCSTART-\tO\n\nWort\tKlasse\n{CLEAN}".replace("\t", between))
+    with pytest.raises(UserError, match="--header yes or --header no"):
+        read(path)
+    yes, no = (read_sentences(path, "utf-8", Choice(), flags=CellFlags(x)) for x in ("yes", "no"))
+    assert [row[:2] for row in yes.rows] == EXPECTED
+    assert [row.words for row in no.rows] == [["Wort", *EXPECTED[0][0]], EXPECTED[1][0]]

@@ -42,6 +42,8 @@ class Columns:
         is_pair = self._tag is None and len(rest) < 2
         spare = rest[: self._word] if is_pair or counts_words(table.column(0)) else rest
         self._marks = self._named or [at for at in spare if _marks_sentences(table.column(at))]
+        if self._named:  # Each document may number its sentences from 0.
+            self._marks = self._named + table.find_all(("doc_id", "document_id", "doc"))
         if tagged and self._tag is None:
             tags = [at for at in rest if at > self._word or _holds_tags(table.column(at))]
             self._tag = next((at for at in tags[::-1] if at not in self._marks), None)
@@ -135,7 +137,11 @@ class Columns:
     def _doubt_tags(self, at: int) -> None:
         table = self._table
         first, *rest = table.column(at)
-        if isinstance(table, Conll) and not table.header and _is_name(first, rest):
+        if (
+            isinstance(table, Conll)
+            and not (table.header or table.is_header_stated)
+            and _is_name(first, rest)
+        ):
             raise UserError(
                 f"{table.name}, line {table.sample[0].line} may be a header, as {first[:40]!r} is "
                 "not like the tags below it. Remove the line, or give --header yes or --header no."

@@ -27,7 +27,8 @@ def is_comment(line: str) -> bool:
 class Conll(Sample):
     """How a file's lines divide, from its first ones. Words' numbers need `least_width` columns."""
 
-    def __init__(self, name: str, first: list[str], least_width: int) -> None:
+    def __init__(self, name: str, first: list[str], least_width: int, header: str | None) -> None:
+        self.is_header_stated = bool(header)
         lines = [Row(at, [x]) for at, x in enumerate(first, 1) if x.strip() and not _is_mark(x)]
         lines = [line for line in lines if not line.cells[0].startswith("# ")] or lines
         lines = [line for line in lines if not is_comment(line.cells[0])] or [Row(0, [""])]
@@ -41,7 +42,9 @@ class Conll(Sample):
         rows = [Row(line.line, self._split(text)) for line, text in zip(lines, texts)]
         rows = [row for row in rows if any(row.cells)] or [Row(0, [""])]
         self.width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-        self._header = _find_header(rows, self.width)
+        self._header = Row(0, []) if header == "no" else _find_header(rows, self.width)
+        if header == "yes" and not self._header.cells:
+            self._header = next(row for row in rows if len(row.cells) == self.width)
         self.width = width = len(self._header.cells) or self.width
         rows = [Row(line.line, self._split(text)) for line, text in zip(lines, texts)]
         rows = [x for x in rows if len(x.cells) == width and x.line > self._header.line]

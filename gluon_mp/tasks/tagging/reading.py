@@ -82,7 +82,7 @@ class SentenceFile:
         self._live = not tagged and is_stream(path)  # Its writer may be waiting for an answer.
         if file.format in RECORDS:
             self._sentences = self._from_records(file.records(every=not tagged))
-        elif file.format in (CSV, EXCEL) or self._flags != TableFlags():
+        elif file.format in (CSV, EXCEL) or flags.separator or flags.quotes:
             self._sentences = self._from_table(file)
         elif file.format is WEBANNO:
             feature, marked = read_webanno(file.lines(), self.name, asked.tag)
@@ -132,8 +132,10 @@ class SentenceFile:
         lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
         sample = [] if form == "text" else self._first_lines(lines, form, known_tags)
         lines, (asked, trained, tagged) = itertools.chain(sample, lines), self._wanted
-        if form is None and (found := _table_format(sample)):
-            return self._from_table(File(file.path, found, (f"{line}\n" for line in lines)))
+        header, found = self._flags.header, None if form else _table_format(sample)
+        if found or header and not (file.format is CONLL or tagged and _has_breaks(sample)):
+            pieces = (f"{line}\n" for line in lines)
+            return self._from_table(File(file.path, found or file.format, pieces))
         if form is None and not (tagged or asked.word or file.format is CONLL):
             form = _columns_or_text(self.name, sample, known_tags)
         if form == "text":
@@ -142,7 +144,7 @@ class SentenceFile:
                 Sentence.of_text(checked(line, f"{self.name}, line {at}"), at)
                 for at, line in enumerate(lines, 1)
             )
-        table = Conll(self.name, sample, 3 if tagged and trained.width != 3 else 2)
+        table = Conll(self.name, sample, 3 if tagged and trained.width != 3 else 2, header)
         kind = "CoNLL-U" if table.is_conllu else "CoNLL"
         return self._from_rows(kind, table, table.rows(lines))
 
@@ -233,6 +235,10 @@ def _has_single_words(table: Sample, asked: str | None = None) -> bool:
     return table.mean_words(at) < 1.5
 
 
+def _has_breaks(lines: list[str]) -> bool:
+    return "" in map(str.strip, "\n".join(lines).strip().split("\n"))
+
+
 def _is_tag(cell: str, known: Collection[str]) -> bool:
     """A full stop is a tag of some sets, and ends a sentence too."""
     is_known = cell in known and cell[0].isalpha()
@@ -244,7 +250,7 @@ def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) 
     lines = [line.strip() for line in sample if line.strip() and not is_comment(line)]
     rows = [line.split() for line in lines]
     widths = set(map(len, rows))
-    has_breaks = "" in map(str.strip, "\n".join(sample).strip().split("\n"))
+    has_breaks = _has_breaks(sample)
 
     def most(found: Iterable[bool]) -> bool:
         return 2 * sum(found) > len(lines)
