@@ -90,7 +90,9 @@ def written_list(cell: str) -> list[Any] | None:
     """
     with contextlib.suppress(ValueError, RecursionError):
         return found if isinstance(found := _DECODER.decode(cell), list) else None
-    with contextlib.suppress(ValueError, SyntaxError):
+    with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if cell.startswith(("[[", "[(", "[{")) and len(cell) < _LARGE:
+            return list(_DECODER.decode(json.dumps(ast.literal_eval(cell))))
         if not _ITEM.sub("", cell[1:-1]).strip(", \r\n"):
             return [str(ast.literal_eval(item)) for item in _ITEM.findall(cell[1:-1])]
     return None

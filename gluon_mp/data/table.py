@@ -48,7 +48,8 @@ class Table(Sample):
         self._known = {column_name(name) for name in known if not is_position(name)} - {""}
         self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
         self._text: Separated | None = None
-        if file.format in RECORDS:
+        self.is_keyed = file.format in RECORDS
+        if self.is_keyed:
             records = file.records(as_table=True, every=every, warn=warn)
             self._rows: Iterator[Row] = map(self._keyed_row, records)
         elif file.format is EXCEL:

@@ -102,3 +102,9 @@ def test_the_manual_prints_the_table_of_formats_and_the_limits():
     assert printed == [(x.name, (x.endings or x.keys).split(), bool(x.start)) for x in FORMATS]
     for limit in (MAX_CHARACTERS, MAX_STRING, MAX_VALUE, MAX_CONTEXT, MAX_SENTENCE, MAX_TAGS):
         assert f"| {limit:,} " in page
+
+
+def test_the_record_that_predict_writes_for_a_blank_row_is_no_example(save):
+    rows = enumerate([("a", "x"), (None, None), ("b", "y")])
+    path = save("a.jsonl", as_jsonl({"index": n, "label": y, "text": x} for n, (x, y) in rows))
+    assert rows_of(read(path)) == [("a", "x"), ("b", "y")] and read(path).indices == [0, 2]

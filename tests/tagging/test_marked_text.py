@@ -58,6 +58,9 @@ def both(key, spans, text="text", **more):
 FORMS = {
     "doccano.jsonl": both("label", SPANS, id=1, Comments=[]),
     "pandas.jsonl": both("label", [[float(a), float(b), c] for a, b, c in SPANS]),
+    "lists.csv": as_csv([("text", "label"), ("No one", []), (TEXT, SPANS)]),
+    "tuples.csv": as_csv([("text", "entities"), ("No one", []), (TEXT, [*map(tuple, SPANS)])]),
+    "dicts.csv": as_csv([("text", "spans"), ("No one", []), (TEXT, OBJECTS)]),
     "older.jsonl": both("label", SPANS, "data"),
     "relations.jsonl": both("entities", OFFSETS, relations=[]),
     "prodigy.jsonl": both("spans", OBJECTS, tokens=[{"id": 0}], answer="accept").replace(

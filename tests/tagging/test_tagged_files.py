@@ -92,7 +92,7 @@ def table(header, columns, delimiter="\t", blank=False):
         ("a.jsonl", "\n".join(json.dumps({"tokens": str(w), "tags": str(t)}) for w, t in WORDS)),
         ("a.jsonl", "\n".join(json.dumps(x | {"sentence_id": x["n"]}) for x in CELLS)),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_table_of_words_gives_its_sentences(save, name, content):
     assert read(save(name, content)) == WORDS

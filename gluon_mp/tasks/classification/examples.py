@@ -130,8 +130,10 @@ def read_scored(
 def take_examples(table: Table, layout: Layout) -> Examples:
     found = Examples(table.path, layout.columns(table), unit=table.unit)
     found.header_note, labels = table.header_note, []
+    read = [*layout.texts, *layout.labels]
     for row in table.rows(layout.texts, optional=layout.labels):
-        if row.cells:
+        # For a blank row, `predict` writes a record with only its index.
+        if row.cells and not (table.is_keyed and not any(row.cells[at] for at in read)):
             found.lines.append(row.line)
             found.indices.append(found.file_rows)
             found.texts.append(texts_of(table, row, layout.texts))
