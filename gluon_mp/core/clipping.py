@@ -1,5 +1,6 @@
 """The global gradient norm, and clipping by it."""
 
+import collections
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +19,8 @@ from gluon_mp.ops.kernels import PLAIN, Kernels
 _CHUNK = 2**16
 # Replicas are compared in their smallest gradients, up to this many values.
 _COMPARED = 2**18
-zeroings = 0  # By the clip, so that a rescaler can tell them from a misplaced zero_grad().
+# A rescaler tells by these why gradients are zero, and whether a loop knew their norm.
+calls: collections.Counter[str] = collections.Counter()
 
 
 def clip_grad_global_norm(
@@ -30,7 +32,6 @@ def clip_grad_global_norm(
     before clipping. If that is not finite, it warns and zeroes the gradients; skip the update
     then, or momentum will still move the weights.
     """
-    global zeroings
     check_array_mode()
     check_max_norm(max_norm)
     listed = params.values() if isinstance(params, Mapping | ParameterDict) else params
@@ -46,7 +47,7 @@ def clip_grad_global_norm(
         raise ValueError("No parameter has a gradient to clip. Was the iterator already used?")
     _check_reduced(replicas)
     norm = global_norm([grads[0] for grads in replicas])
-    zeroings += not math.isfinite(norm)
+    calls.update(all=1, zeroing=int(not math.isfinite(norm)))
     warn_if_not_finite(norm)
     scale_gradients([grad for grads in replicas for grad in grads], clip_factor(norm, max_norm))
     return norm
@@ -77,9 +78,7 @@ def global_norm(grads: Sequence[NDArray], kernels: Kernels = PLAIN) -> float:
         for values in (values for values in dense if values.size):
             alike.setdefault((values.context, values.dtype), []).append(values)
         squares = sum(_sum_of_squares(arrays, kernels) for arrays in alike.values())
-        if (
-            squares < 1e-24 or squares == math.inf
-        ):  # Finite values may have squares outside float32.
+        if squares < 1e-24 or squares == math.inf:  # Finite values' squares may pass float32.
             squares = sum(_sum_in_chunks(arrays, np.float64) for arrays in alike.values())
     return math.sqrt(squares)
 

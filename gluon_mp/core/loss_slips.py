@@ -2,21 +2,26 @@
 
 import collections
 import contextlib
+import traceback
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import mxnet as mx
 from mxnet import autograd
 from mxnet.ndarray import NDArray
 from mxnet.symbol import Symbol
 
-from gluon_mp.core.sharding import last_cut
+from gluon_mp.core.sharding import arrays_in, last_cut
 from gluon_mp.core.terms import Term, Terms, pairs_of
 
 # Divisors are looked at in these first updates, one of which is a full batch. Later, some short
 # batch would have as many rows as an innocent divisor.
 WATCHED_UPDATES = 2
 _SAME_VALUES = {"Reshape", "expand_dims", "Cast", "_copyto", "negative", "_mul_scalar"}
+_SUMS_AND_QUOTIENTS = {"_plus_scalar", "_div_scalar", "broadcast_add", "broadcast_div"}
+_LAYERS = {"FullyConnected", "Embedding", "Convolution", "RNN", "_CachedOp"}
+_DO_NOT_DIVIDE = "Remove that division: the gradient is divided by all real tokens of the update."
 
 
 class LossSlips:
@@ -32,18 +37,20 @@ class LossSlips:
         self._seen: list[tuple[str, Term, float | None]] = []
 
     def see(self, returned: Terms) -> None:
-        for name, pair in pairs_of(returned).items():
-            term = Term(*pair)
-            if term.losses.size > 1:
+        for name, (losses, mask) in pairs_of(returned).items():
+            term = Term(losses, mask)
+            if losses.size > 1:
                 self._unreduced.add(name)
-            elif (rows := _rows_behind(term.losses)) == 1:
+            elif (rows := _rows_behind(losses)) == 1:
                 continue
-            elif _is_total(_last_operation(term.losses), through="_div_scalar"):
+            elif _is_total(_graph(losses)):
                 raise reduced(name, rows)
             elif rows:
                 self._single[name] = rows
             if self._updates < WATCHED_UPDATES:
-                self._seen.append((name, term, find_divisor(name, term.losses)))
+                shard = _read_by(_graph(losses), [array for array, _ in last_cut])
+                shard = shard or [one for one in _callers_arrays() if len(one) in losses.shape]
+                self._seen.append((name, term, find_divisor(name, losses, [shard, mask])))
 
     def finish(self, workers: int) -> None:
         """A term with one loss in one shard, such as its only masked word, need not be a mean."""
@@ -71,12 +78,18 @@ def sizes_of(term: Term) -> tuple[int, ...]:
     return term.count, term.losses.size, *term.losses.shape
 
 
-def find_divisor(name: str, losses: NDArray) -> float | None:
-    """The number by which the losses were divided last."""
-    last = _last_operation(losses)
-    if _operator(last) == "broadcast_div" and _is_total(last.get_children()[1]):
-        raise ValueError(f"The {name} is divided by a total of its shard. {_DO_NOT_DIVIDE}")
-    return float(last.attr("scalar")) if _operator(last) == "_div_scalar" else None
+def find_divisor(name: str, losses: NDArray, shard: Any) -> float | None:
+    """The number by which the losses were divided last, unless that is part of a usual formula."""
+    last = _skip(_graph(losses), _SAME_VALUES)
+    if _operator(last) == "broadcast_div":
+        total = last.get_children()[1]
+        if _is_total(total) and _read_by(total, arrays_in(shard)):  # Not that of class weights.
+            raise ValueError(f"The {name} is divided by a total of its shard. {_DO_NOT_DIVIDE}")
+    if _operator(last) != "_div_scalar":
+        return None
+    divided, divisor = last.get_children()[0], float(last.attr("scalar"))
+    is_half_square = divisor == 2 and _operator(divided) in ("square", "_power_scalar")
+    return None if is_half_square or divisor == _addends(divided) else divisor
 
 
 def check_divisor(name: str, divisor: float, sizes: Sequence[int]) -> None:
@@ -88,29 +101,43 @@ def check_divisor(name: str, divisor: float, sizes: Sequence[int]) -> None:
     )
     if divisor != 2:
         raise ValueError(said)
-    warnings.warn(said, stacklevel=4)  # As likely the mean of two losses.
-
-
-_DO_NOT_DIVIDE = "Remove that division: the gradient is divided by all real tokens of the update."
+    warnings.warn(said, stacklevel=4)  # As likely a part of the formula.
 
 
 def _rows_behind(losses: NDArray) -> int | None:
-    """Known if they were computed from a shard of `split_batch`."""
-    inputs = set(graph.list_inputs()) if (graph := _graph(losses)) is not None else set()
-    if all(name.startswith("var") for name in inputs):  # Of parameters alone, as a penalty is.
+    """The rows from which one loss was computed, if they can be told."""
+    if (graph := _graph(losses)) is None:
+        return None
+    if cut := [rows for array, rows in last_cut if _read_by(graph, [array])]:
+        return min(cut)
+    if not _is_total(graph):
+        return None
+    if _LAYERS.isdisjoint(map(_operator, graph.get_internals())):  # A penalty on the weights.
         return 1
-    used = (rows for array, rows in last_cut if getattr(_graph(array), "name", None) in inputs)
-    return min(used, default=None)
+    # The array nearest to the mean tells, unless it may be a mere number.
+    found = [array for array in _read_by(graph, _callers_arrays()) if not _is_total(_graph(array))]
+    return next((len(array) for array in found if array.size > 1), 1 if found else None)
+
+
+def _callers_arrays() -> list[NDArray]:
+    """A graph has no shapes, so those of a shard that was cut by hand are in variables only."""
+    values = [value for frame, _ in traceback.walk_stack(None) for value in frame.f_locals.values()]
+    groups = [group for group in values if type(group) in (tuple, list) and len(group) <= 16]
+    values += [value for group in groups for value in group]
+    return [value for value in values if isinstance(value, NDArray) and value.shape]
+
+
+def _read_by(graph: Symbol | None, arrays: Sequence[NDArray]) -> list[NDArray]:
+    """Those from which it was computed, the latest first."""
+    named = {own.list_outputs()[0]: one for one in arrays if (own := _graph(one)) is not None}
+    steps = [] if graph is None else graph.get_internals().list_outputs()
+    return [named[step] for step in reversed(steps) if step in named]
 
 
 def _graph(array: NDArray) -> Symbol | None:
     with contextlib.suppress(mx.MXNetError):  # It was not recorded.
         return autograd.get_symbol(array)
     return None
-
-
-def _last_operation(losses: NDArray) -> Symbol:
-    return _skip(_graph(losses), _SAME_VALUES)
 
 
 def _skip(node: Symbol, operators: set[str]) -> Symbol:
@@ -123,11 +150,16 @@ def _operator(node: Symbol | None) -> str | None:
     return None if node is None else node.attr("op_name")
 
 
-def _is_total(node: Symbol, through: str = "_plus_scalar") -> bool:
+def _addends(node: Symbol) -> int:
+    found = 1
+    while _operator(node) in ("broadcast_add", "elemwise_add"):
+        node, found = node.get_children()[0], found + 1
+    return found
+
+
+def _is_total(node: Symbol) -> bool:
     """Whether it adds up rows. Gluon's losses average over all axes but those."""
-    node = _skip(node, {*_SAME_VALUES, through})
-    if _operator(node) in ("broadcast_div", "broadcast_add"):
-        return _is_total(node.get_children()[0], through)
+    node = _skip(node, _SAME_VALUES | _SUMS_AND_QUOTIENTS)
     if _operator(node) not in ("mean", "sum") or node.attr("exclude") == "True":
         return False
     return node.attr("axis") in (None, "None", "()")

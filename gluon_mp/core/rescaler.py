@@ -3,7 +3,6 @@
 import math
 import os
 import threading
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import read_tensors, write_tensors
 from gluon_mp.core import step_state
-from gluon_mp.core.clipping import global_norm, scale_gradients
+from gluon_mp.core.clipping import scale_gradients
 from gluon_mp.core.gradient_slips import GradientSlips
 from gluon_mp.core.loss_slips import LossSlips
 from gluon_mp.core.reduction import Reduction
@@ -51,11 +50,10 @@ class LossRescaler:
         if (scale := mxnet_private.gradient_scale(trainer)) != 1:
             raise ValueError(
                 f"The optimizer has a rescale_grad of {scale:g}. Remove it: the rescaler divides "
-                "the gradient by the update's real tokens."
+                "the gradient by the update's real tokens, and by its loss_scale."
             )
         self._loss_slips = LossSlips()
         self._gradient_slips = GradientSlips(self._reduction.params)
-        self._drops_are_a_habit = True  # Until an update shows otherwise.
         self._lock = threading.Lock()
         self._updates = 0
         self._watched = [p for p in self._reduction.params if p.name.endswith("running_mean")]
@@ -66,7 +64,7 @@ class LossRescaler:
         """Forget an update that will not be finished."""
         self._reduction.forget()
         self._begun = False
-        self._dropped = False  # Whether a sound gradient was reduced since, and never applied.
+        self._gradient_slips.lost = None
         self._reduced_tokens: int | None = None  # Set until the Trainer has made the update.
 
     def expect(self, counts: Mapping[str, int]) -> None:
@@ -169,8 +167,7 @@ class LossRescaler:
 
     def _begin(self, counts: Mapping[str, int] | None = None) -> None:
         if self._reduced_tokens and all(math.isfinite(m) for m, _ in self.term_means.values()):
-            # An overflow is a reason to skip an update. The clip leaves zeros then.
-            self._dropped |= 0 < global_norm(self._reduction.gradients[0]) < math.inf
+            self._gradient_slips.discard(self._reduction.gradients[0])
         self._reduction.begin(self.loss_scale, counts)
         self._loss_slips.forget()
         self._gradient_slips.begin()
@@ -193,21 +190,7 @@ class LossRescaler:
                     f"The Trainer would divide by {batch_size:g}, and the gradient is already the "
                     "mean over the update's real tokens. Call trainer.update(1)."
                 )
-            self._check_drops()
-            self._gradient_slips.before_update()
-
-    def _check_drops(self) -> None:
-        """A loop that skips an update does so now and then, and one that accumulates each time."""
-        said = (
-            "The gradient of an earlier allreduce_grads() was never applied, and is lost. To "
-            "accumulate, call backward on all pieces, and then allreduce_grads() once. To skip an "
-            "update, call rescaler.reset()."
-        )
-        if self._dropped and self._drops_are_a_habit:
-            raise RuntimeError(said)
-        if self._dropped:
-            warnings.warn(said, stacklevel=5)
-        self._drops_are_a_habit = self._dropped
+            self._gradient_slips.before_update(self._reduction.gradients[0])
 
     def _trainer_may_reduce(self) -> bool:
         """A second sum would multiply the update by the number of devices."""

@@ -42,14 +42,14 @@ def split_batch(
     pieces = cut(slice(0, whole.count_rows()), len(contexts) * accumulate)
     shards = [whole.on(contexts[at % len(contexts)], rows) for at, rows in enumerate(pieces)]
     sizes = [rows.stop - rows.start for rows in pieces]
-    last_cut[:] = [(array, size) for one, size in zip(shards, sizes) for array in _arrays_in(one)]
+    last_cut[:] = [(array, size) for one, size in zip(shards, sizes) for array in arrays_in(one)]
     return shards
 
 
-def _arrays_in(part: Any) -> list[NDArray]:
+def arrays_in(part: Any) -> list[NDArray]:
     if isinstance(part, Mapping | tuple | list):
         items = part.values() if isinstance(part, Mapping) else part
-        return [array for item in items for array in _arrays_in(item)]
+        return [array for item in items for array in arrays_in(item)]
     return [part] if isinstance(part, NDArray) else []
 
 

@@ -157,7 +157,7 @@ class TrainStep:
         if self.updates < loss_slips.WATCHED_UPDATES:
             sizes = rows.stop - rows.start, batch.count_rows(), self._accumulate
             for name, pair in pairs_of(returned).items():
-                if divisor := loss_slips.find_divisor(name, pair[0]):
+                if divisor := loss_slips.find_divisor(name, pair[0], [shard, pair[1]]):
                     own = loss_slips.sizes_of(Term(*pair))
                     loss_slips.check_divisor(name, divisor, sizes + own)
         return returned
@@ -169,11 +169,7 @@ class TrainStep:
             if left := self._unchecked[name]:
                 left.discard(shard)
             if rows > 1 and left == set():
-                raise ValueError(
-                    f"loss_fn returned one {name} for {rows} rows. Return the "
-                    "losses unreduced, not summed or averaged: a mean of means depends on how the "
-                    "batch is cut."
-                )
+                raise loss_slips.reduced(name, rows)
         is_held = isinstance(returned, Mapping) and not hasattr(self._loss_fn, "counts")
         if is_held and self._accumulate > 1:
             warnings.warn(

@@ -1,5 +1,7 @@
 """Lines of a one-GPU loop that are left in. Each gives the right update, or names its cure."""
 
+import warnings
+
 import gluonnlp
 import mxnet as mx
 import numpy as np
@@ -78,6 +80,11 @@ def nothing(loop):
     pass
 
 
+def by_class(losses, mask):
+    of_class = nd.array([1, 2, 5, 1, 1, 2, 5, 1, 4], losses.context)
+    return losses * of_class.take(mask) / of_class.sum(), mask
+
+
 def by_hand(batch):
     return zip(*(gluon.utils.split_and_load(part, cpus(1)) for part in batch))
 
@@ -93,6 +100,10 @@ def by_hand(batch):
         {"before_reduction": lambda loop: gluonnlp.utils.grad_global_norm(loop.params.values())},
         {"change": lambda losses, mask: (losses / 50, mask)},
         {"change": lambda losses, mask: (losses * (1 / 13), mask)},
+        {"change": lambda losses, mask: (losses**2 / 2, mask)},
+        {"change": lambda losses, mask: ((losses + losses.sqrt()) / 2, mask)},
+        {"change": lambda losses, mask: (sum(losses**power for power in (1, 2, 3)) / 3, mask)},
+        {"change": by_class},
     ],
 )
 def test_a_harmless_line_gives_the_right_update(contexts, left_in):
@@ -189,12 +200,20 @@ def test_a_step_names_a_division_too(change):
         TrainStep(net, sgd(), lambda *shard: change(*loss_fn(*shard)))(*BATCHES[0])
 
 
+def test_class_weights_may_be_divided_by_their_sum_in_any_loop():
+    Loop(1, by_class, by_hand).train().assert_right()
+    loop = Loop(2, by_class)
+    step = TrainStep(loop.net, sgd(), lambda *shard: by_class(*loop.loss_fn(*shard)), max_norm=0.5)
+    step(*BATCHES[0])
+    loop.assert_right(BATCHES[:1])
+
+
 def test_a_mean_inside_a_hybridized_block_is_named():
     with pytest.raises(ValueError, match=r"one loss for \d rows"):
         Loop(2, lambda losses, mask: (Mean()(losses), ONE)).train()
 
 
-def test_a_division_by_two_pieces_may_be_the_mean_of_two_losses():
+def test_a_division_by_two_pieces_may_be_a_weight():
     with pytest.warns(UserWarning, match="divided by 2"):
         Loop(1, lambda losses, mask: (losses / 2, mask)).train().assert_right()
 
@@ -213,41 +232,96 @@ def test_a_loss_for_each_row_is_legal_in_any_cut(rows, contexts):
     Loop(contexts, each_row).train([tagged(rows)]).assert_right([tagged(rows)])
 
 
-def test_a_penalty_on_the_weights_is_legal():
+@pytest.mark.parametrize("anchor", [0, nd.ones((1, 1))])
+def test_a_penalty_on_the_weights_is_legal(anchor):
     loop = Loop(1)
     with autograd.record():
-        penalty = sum(param.list_data()[0].square().sum() for param in loop.params.values())
+        penalty = sum((p.list_data()[0] - anchor).square().sum() for p in loop.params.values())
     loop.rescaler.backward(penalty, ONE)
     loop.rescaler.allreduce_grads()
     (weight,), (grad,) = loop.net[0].weight.list_data(), loop.net[0].weight.list_grad()
-    np.testing.assert_allclose(grad.asnumpy(), 2 * weight.asnumpy())
+    np.testing.assert_allclose(grad.asnumpy(), 2 * (weight - anchor).asnumpy())
 
 
 def test_shards_of_one_row_are_legal():
     Loop(3, REDUCED[0]).train([tagged(5)]).assert_right([tagged(5)])
-    loop = Loop(1, lambda losses, mask: (losses.mean(axis=1), ONE), by_hand)
-    loop.train([tagged(1)]).assert_right([tagged(1)])
+
+
+@pytest.mark.parametrize("change", [*REDUCED[:4], lambda losses, mask: (losses.mean(axis=1), ONE)])
+def test_a_shard_of_one_row_that_was_cut_by_hand_is_legal(change):
+    Loop(1, change, by_hand).train([tagged(1)] * 3).assert_right([tagged(1)] * 3)
+
+
+def test_the_rows_of_a_mean_are_told_by_its_input_if_no_variable_holds_the_losses():
+    net = gluon.nn.Dense(1, in_units=3)
+    net.initialize()
+    rescaler = LossRescaler(trainer_of(net, sgd()))
+
+    def backward(*shard):
+        with autograd.record():
+            mean = net(*shard).mean()
+        rescaler.backward(mean, ONE)
+
+    backward(nd.ones((1, 3)))
+    with pytest.raises(ValueError, match="one loss for 2 rows"):
+        backward(nd.ones((2, 3)))
+
+
+def lose(loop, clips=False):
+    loop.reduce(tagged(5))
+    if clips:
+        clip_grad_global_norm(loop.params, 0.5)
+    return loop
 
 
 @on_any_contexts
-@pytest.mark.parametrize("clips_each", [False, True])
-def test_a_reduction_after_each_piece_is_named(contexts, clips_each):
-    loop = Loop(contexts)
-    loop.reduce(BATCHES[0])
-    if clips_each:
-        clip_grad_global_norm(loop.params, 0.5)
+def test_a_reduction_after_each_piece_is_named(contexts):
     with pytest.raises(RuntimeError, match=r"allreduce_grads\(\) once"):
-        loop.train()
+        lose(Loop(contexts)).train()
 
 
-def test_a_later_skip_warns_and_a_habit_of_them_is_refused():
-    loop = Loop(2).train(BATCHES[:1])
-    loop.reduce(tagged(5))
-    with pytest.warns(UserWarning, match=r"rescaler\.reset\(\)"):
-        loop.train(BATCHES[1:2]).assert_right(BATCHES[:2])
-    loop.reduce(tagged(5))
+@pytest.mark.parametrize(("sound", "habit"), [(0, 3), (1, 3), (2, 20)])
+def test_so_is_one_with_a_clip_once_it_is_a_habit(sound, habit):
+    loop = Loop(1).train(BATCHES[:sound])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for _ in range(habit - 1):
+            lose(loop, clips=True).train(BATCHES[2:])
     with pytest.raises(RuntimeError, match="never applied"):
-        loop.train()
+        lose(loop, clips=True).train(BATCHES[2:])
+
+
+def test_updates_may_be_skipped_for_their_norm():
+    loop = Loop(2)
+    with pytest.warns(UserWarning, match="never applied"):  # It may yet be a habit.
+        lose(loop, clips=True).train(BATCHES[:1])
+    loop.train(BATCHES[1:])
+    for batch in BATCHES:
+        lose(loop, clips=True).train([batch])
+    loop.assert_right(BATCHES * 2)
+
+
+def test_a_later_skip_for_another_reason_warns():
+    loop = Loop(2).train(BATCHES[:1])
+    for batch in BATCHES[1:]:
+        with pytest.warns(UserWarning, match=r"rescaler\.reset\(\)"):
+            lose(loop).train([batch])
+    loop.assert_right()
+
+
+def test_all_gradients_but_the_largest_may_be_zeroed():
+    net = gluon.nn.Sequential()
+    net.add(*(gluon.nn.Dense(2, in_units=2) for _ in range(9)))
+    net.initialize(mx.init.One())
+    trainer = trainer_of(net, sgd())
+    rescaler = LossRescaler(trainer)
+    with autograd.record():
+        losses = net(nd.ones((2, 2)))
+    rescaler.backward(losses, np.ones((2, 2)))
+    rescaler.allreduce_grads()
+    net.collect_params(".*bias").zero_grad()
+    trainer.update(1)
+    assert not net[8].bias.data().asnumpy().any() and (net[8].weight.data().asnumpy() < 1).all()
 
 
 @pytest.mark.parametrize("skip", ["reset", "overflow", "clipped overflow", "no tokens"])
