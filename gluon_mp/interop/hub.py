@@ -15,7 +15,7 @@ from huggingface_hub.errors import HFValidationError, LocalEntryNotFoundError, R
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.bert_config import Config, checked
-from gluon_mp.interop.torch_file import read_torch_file
+from gluon_mp.interop.torch_file import in_float32, read_torch_file
 from gluon_mp.models.weights import read_params
 
 WEIGHTS_FILE, TORCH_FILE = "model.safetensors", "pytorch_model.bin"
@@ -218,9 +218,8 @@ def _read(path: Path) -> Tensors:
     for name in (name for name in kinds if kinds[name] in ("F16", "F32", "F64")):
         with _opened(path) as file:  # Anew, as what was read counts as our memory while it is open.
             weights[name] = file.get_tensor(name).astype(np.float32, copy=False)
-    if "BF16" in kinds.values():  # NumPy lacks it. It is the upper half of a float32.
+    if "BF16" in kinds.values():
         for name, tensor in safetensors.deserialize(path.read_bytes()):
             if kinds[name] == "BF16":
-                bits = np.frombuffer(tensor["data"], "<u2").astype("<u4") << 16
-                weights[name] = bits.view("<f4").reshape(tensor["shape"])
+                weights[name] = in_float32(np.ndarray(tensor["shape"], "<u2", tensor["data"]))
     return weights

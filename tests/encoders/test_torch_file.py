@@ -74,6 +74,34 @@ def test_no_code_in_a_file_runs(tmp_path, zipped):
     assert not made.exists()
 
 
+def tensor(name, size, stride):
+    storage = b"(Vstorage\nctorch\nFloatStorage\nV0\nVcpu\nI16\ntQ"
+    layout = b"I0\n(I%d\nt(I%d\nt" % (size, stride)
+    return b"V%d\nctorch._utils\n_rebuild_tensor_v2\n(%btR" % (name, storage + layout)
+
+
+@pytest.mark.parametrize(
+    ("program", "packing", "cause"),
+    [
+        (b"}r\0\0\0\2.", 0, "too much memory"),
+        (b"ccollections\nOrderedDict\n)R" + b"}b" * 9 + b".", 0, "too much memory"),
+        (b"ccollections\nOrderedDict\n((Va\nN\x86ttR.", 0, "no attribute 'pop'"),
+        (b"V" + b"a" * 2**21 + b"\n.", 0, "no newline"),
+        (b"(%bd." % tensor(0, 5, 2**60), 0, "outside its values"),
+        (b"(%bd." % tensor(0, 2**30, 0), 0, "far larger"),
+        (b"(%bd." % b"".join(tensor(name, 16, 1) for name in range(9)), 0, "far larger"),
+        (b"}.", zipfile.ZIP_BZIP2, "compressed"),
+    ],
+    ids=["memo", "attributes", "copies", "length", "stride", "repeats", "ties", "packed"],
+)
+def test_a_small_file_takes_little_memory_and_reads_no_other(tmp_path, program, packing, cause):
+    with zipfile.ZipFile(tmp_path / "model.bin", "w", packing) as archive:
+        archive.writestr("model/data.pkl", program)
+        archive.writestr("model/data/0", bytes(64))
+    with pytest.raises(UserError, match=cause):
+        read_torch_file(tmp_path / "model.bin")
+
+
 def test_a_damaged_file_is_named(tmp_path):
     path, weights = tmp_path / "model.bin", {"a": np.ones((2, 3), "float32")}
     save_as_zip(path, weights)
