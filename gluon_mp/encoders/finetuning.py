@@ -65,5 +65,5 @@ class FineTuningTask(Task):
             notes.append(
                 "No effect, as each piece of a batch is padded only to its longest row: --round_to"
             )
-        files, settings = dict(self._start.files), dict(self._start.settings)
-        return Description(self._model.card.record(), files, settings, notes, score)
+        start, model = self._start, self._model.card.record()
+        return Description(model, start.files, start.settings, notes, score, pinned=start.pinned)

@@ -81,6 +81,7 @@ class Start:
             raise UserError(f"--max_len {max_len} is past the model's {self.shape.room} positions.")
         self._card = Card(config, settings, head, list(classes) or None, max_len)
         self.files: Files = {TOKENIZER_FILE: tokenizer.encode()}
+        self._pin(config.get(PINNED_KEY, ""))
         return list(classes)
 
     def place(self, own: dict[str, Any], batch_size: int) -> Model:
@@ -104,14 +105,6 @@ class Start:
         card = replace(card, new_head=self._job.workers.decide(load))
         return Model(net, self.tokenizer, card, self._job, batch_size)
 
-    @property
-    def origin(self) -> str:
-        """The model's name, with the hub's commit."""
-        pinned = self.definition.config.get(PINNED_KEY)
-        if pinned and pinned.partition("@")[0] != self.name.partition("@")[0]:
-            return f"{self.name}, from {pinned}"
-        return pinned or self.name
-
     def gluonnlp_tokens(self) -> list[str]:
         """For the run's .params files. A resume keeps the order of those that it has written."""
         path = self._folder.path / VOCABULARY_FILE
@@ -119,6 +112,17 @@ class Start:
             lambda: self._folder.resumed() and path.exists() and read_vocabulary(path).tokens
         )
         return earlier or tokens_by_id(self.tokenizer.vocabulary(), self.shape.words)
+
+    def _pin(self, source: str) -> None:
+        """`source` is the NAME@COMMIT on the hub that the weights first came from, if any."""
+        repository, _, commit = source.partition("@")
+        self.pinned: dict[str, str] = {}
+        self.origin = f"{self.name}, from {source}" if source else self.name
+        if source and self.name.partition("@")[0] == repository:
+            self.origin = source
+            self.pinned["bert_model"] = f"{self._told.bert_model.partition('@')[0]}@{commit}"
+            if self.name in (repository, source) and (run := self._folder.resumed()):
+                self.settings["bert_model"] = run["settings"]["bert_model"]
 
     def _choose(
         self, head: Head, classes: list[str], fixed: bool, glue: bool

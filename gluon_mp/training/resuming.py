@@ -36,7 +36,7 @@ class Keeper:
         checkpoint = folder.last_checkpoint()
         self.has_checkpoint = checkpoint is not None
         self.state = self._resume(*checkpoint) if checkpoint else State()
-        described.files[CONFIG_FILE] = config.as_toml()
+        described.files[CONFIG_FILE] = config.but(**described.pinned).as_toml()
         folder.begin(described, self.state.events, flags.run.reports)
 
     @property

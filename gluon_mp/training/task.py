@@ -81,6 +81,7 @@ class Description:
     scores_start: bool = False  # Validate before training too, so that a worse model is not best.
     always_tests: bool = False  # At each validation.
     averaging: Averaging = Averaging()
+    pinned: dict[str, str] = field(default_factory=dict)  # Flags as a repeat of the run needs them.
 
 
 class Learner(Protocol):

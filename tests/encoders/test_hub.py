@@ -14,7 +14,7 @@ import pytest
 
 from gluon_mp.encoders.source import open_stored
 
-from support.commands import events
+from support.commands import assert_same_run, events
 from support.models import assert_close
 from support.pretrained import random_weights, write_model
 
@@ -140,3 +140,15 @@ def test_a_run_records_its_commit_and_resumes_without_the_hub(run, hub, tmp_path
     assert len(events("run", "valid")) == 2 and len(hub.requests) == asked
     recorded = json.loads(Path("run/run.json").read_text())["model"]["config"]["hub_model"]
     assert recorded == f"some/model@{NEW}"
+    run("finetune_bert --config run/config.toml --epochs 3 --resume")
+    assert len(events("run", "valid")) == 3 and len(hub.requests) == asked
+
+
+def test_a_runs_config_repeats_it_after_the_hub_has_moved_on(run, hub):
+    run.train("bert", "--bert_model some/model --save_dir first")
+    hub.refs["main"] = OLD
+    run("finetune_bert --config first/config.toml --save_dir run")
+    assert_same_run("run", "first")
+    said = run.train("bert", f"--bert_model some/model@{OLD} --epochs 2 --resume", status=2).err
+    assert "cannot be resumed" in said
+    run.train("bert", "--bert_model some/model --epochs 2 --resume")

@@ -72,6 +72,7 @@ class PretrainingTask(Task):
             "loss",
             lower_is_better=True,
             scores_start=True,
+            pinned=start.pinned,
         )
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
