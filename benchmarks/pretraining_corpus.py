@@ -17,8 +17,8 @@ from gluon_mp.tasks.pretraining.documents import Documents
 from gluon_mp.tasks.pretraining.examples import Examples, Recipe, collate
 from gluon_mp.tasks.pretraining.flags import Flags
 from gluon_mp.tasks.pretraining.learning import Frequencies
+from gluon_mp.tasks.pretraining.masking import Vocabulary
 from gluon_mp.tasks.pretraining.stream import cached_stream
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.training.plan import Plan
 
 from turns import megabytes

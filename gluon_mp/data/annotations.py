@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from gluon_mp.base.console import log
 from gluon_mp.data.records import Record
 
 Plain = tuple[dict[str, Any], str | None]
@@ -11,18 +12,26 @@ Warn = Callable[[str], None]
 VERDICTS = {"accept": None, "reject": "rejected", "ignore": "ignored"}
 
 
-class LeftOut(Counter[str]):
-    """A file's rows, by reason."""
+class Faults(Counter[str]):
+    """A file's, by kind, with the first of each."""
 
-    _first = ""
+    def __init__(self) -> None:
+        super().__init__()
+        self._firsts: dict[str, str] = {}
 
-    def add(self, reason: str, place: str) -> None:
-        self[reason] += 1
-        self._first = self._first or place
+    def add(self, kind: str, example: str) -> None:
+        self[kind] += 1
+        self._firsts.setdefault(kind, example)
 
-    def report(self, name: str, warn: Warn) -> None:
-        if counts := ", ".join(f"{count:,} {reason}" for reason, count in self.items()):
-            warn(f"Rows of {name} left out: {counts}. The first is {self._first}.")
+    def report(self, things: str, fates: dict[str, str]) -> None:
+        for kind, count in self.items():
+            first = self._firsts[kind]
+            log.warning(f"{things} {kind}: {count:,}. The first is {first}. {fates[kind]}")
+
+    def report_left_out(self, name: str, warn: Warn | None) -> None:
+        if counts := ", ".join(f"{count:,} {kind}" for kind, count in self.items()):
+            first = next(iter(self._firsts.values()))
+            (warn or log.warning)(f"Rows of {name} left out: {counts}. The first is {first}.")
 
 
 def from_prodigy(record: Record) -> Plain:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gluon_mp.base.console import Progress
 from gluon_mp.data.text import STANDARD_STREAM, look_ahead
 
 T = TypeVar("T")
@@ -23,13 +24,15 @@ def is_stream(path: Path | None) -> bool:
 
 
 def in_chunks(
-    items: Iterator[T], path: Path | None, most: int, size: Callable[[T], int]
+    items: Iterator[T], path: Path | None, most: int, size: Callable[[T], int], progress: Progress
 ) -> Iterator[list[T]]:
     """Of items from the file at `path`, if any. From a pipe, a chunk is those that have arrived."""
     is_pipe = path is not None and is_stream(path)
-    for arrived in map(iter, as_they_arrive(items, most)) if is_pipe else [items]:
-        while chunk := look_ahead(arrived, most, size):
-            yield chunk
+    with progress:
+        for arrived in map(iter, as_they_arrive(items, most)) if is_pipe else [items]:
+            while chunk := look_ahead(arrived, most, size):
+                yield chunk
+                progress.advance(len(chunk))
 
 
 def until(items: Iterator[T], is_last: Callable[[T], object], most: int) -> list[T]:

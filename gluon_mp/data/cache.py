@@ -1,10 +1,12 @@
-"""A folder of things that are built once per machine, keyed by all that they depend on."""
+"""What is built or downloaded once per machine, keyed by all that it depends on."""
 
 import contextlib
 import hashlib
 import json
 import os
 import shutil
+import sys
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from gluon_mp.base.console import log
-from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.storage import PARTIAL
 
 _VERSION = 4  # Raise it when the same key would give other content.
@@ -99,3 +101,24 @@ def _checksums(folder: Path) -> bytes:
 def _is_whole(folder: Path) -> bool:
     stored = folder / _CHECKSUMS
     return stored.exists() and stored.read_bytes() == _checksums(folder)
+
+
+def mxnet_home() -> Path:
+    """Where GluonNLP keeps its downloads."""
+    return Path(os.environ.get("MXNET_HOME", "~/.mxnet")).expanduser()
+
+
+@contextlib.contextmanager
+def downloading(what: str, folder: Path, cure: str) -> Iterator[None]:
+    """One worker of a machine at a time, with MXNet's messages kept off standard output."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (
+        taking_turns(folder / ".lock", f"downloads {what}"),
+        contextlib.redirect_stdout(sys.stderr),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        try:
+            yield
+        except Exception as error:  # The loaders raise anything from UserWarning to RuntimeError.
+            raise UserError(f"{what} could not be downloaded ({error}). {cure}") from error

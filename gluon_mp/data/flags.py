@@ -46,13 +46,3 @@ class TableFlags(CellFlags):
 class OutputFlags:
     output_format: OutputFormat | None = None
     """Default: as the output's name ends, or else TSV, CoNLL or SQuAD's JSON, by the model."""
-
-
-@dataclass(frozen=True)
-class PredictionFlags(TableFlags, OutputFlags):
-    """What is written for each row of a table."""
-
-    keep_columns: str | None = None
-    """Columns of the input to copy after the predictions, as A,B: names, or positions from 0."""
-    top_k: int | None = None
-    """Write this many of the most probable labels."""

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.annotations import LeftOut, Plain, Warn, from_label_studio, from_prodigy
+from gluon_mp.data.annotations import Faults, Plain, Warn, from_label_studio, from_prodigy
 from gluon_mp.data.memories import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
@@ -76,7 +75,7 @@ class File(NamedTuple):
 
         In a table they are blank, and a .json file that is one object may hold all the rows.
         """
-        left_out = LeftOut()
+        left_out = Faults()
         for record, reason in self._judged(as_table):
             if reason and not every:
                 left_out.add(reason, f"{record.unit} {record.line}")
@@ -84,7 +83,7 @@ class File(NamedTuple):
                     yield record._replace(fields={})
             else:
                 yield record
-        left_out.report(self.name, warn or log.warning)
+        left_out.report_left_out(self.name, warn)
 
     def sheet_rows(self, sheets: list[str]) -> Iterator[Row]:
         """Of the first visible sheet. `sheets` gets the names of all."""

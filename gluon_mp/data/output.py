@@ -1,15 +1,31 @@
-"""Where a command's result goes: a file that appears whole, or a stream."""
+"""A command's result, in a file that appears whole or on a stream: TSV, CSV, JSONL or bytes."""
 
 import contextlib
+import csv
 import gzip
+import io
+import itertools
+import json
+import math
+import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
-from gluon_mp.data.text import STANDARD_STREAM
+from gluon_mp.data.flags import OutputFormat
+from gluon_mp.data.records import Json
+from gluon_mp.data.text import STANDARD_STREAM, ending
+
+Rows = Iterable[Sequence[Any]]  # A cell is a text, a number, a list, or None for an empty one.
+
+_ENDINGS: dict[str, OutputFormat]
+_ENDINGS = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def as_file(lines: Iterable[str]) -> bytes:
@@ -51,3 +67,69 @@ def check_output(output: Path | None, source: Path | None) -> None:
         raise UserError(f"--output {output} must be a file in a folder that exists.")
     if source is not None and source.exists() and output.is_file() and output.samefile(source):
         raise UserError(f"--output {output} is the input. Choose another file.")
+
+
+def chosen_format(path: Path | None, stated: OutputFormat | None) -> OutputFormat | None:
+    """The one that is stated, or else that of the output's ending, if it names one."""
+    said = ending(path) if path else ""
+    if said in (".xlsx", ".parquet") or stated and _ENDINGS.get(said, stated) != stated:
+        log.warning(f"{path} ends in {said}, and is written as {stated or 'text'}. Rename it.")
+    return stated or _ENDINGS.get(said)
+
+
+def write_table(
+    path: Path | None, header: Sequence[str], rows: Rows, output_format: OutputFormat = "tsv"
+) -> None:
+    """To a file, which appears only if `rows` ends without an error, or to standard output."""
+    write_output(path, (line.encode() for line in _lines(header, rows, output_format)))
+
+
+def as_tsv(header: Sequence[str], rows: Rows) -> bytes:
+    return "".join(_lines(header, rows, "tsv")).encode()
+
+
+def _lines(header: Sequence[str], rows: Rows, output_format: OutputFormat) -> Iterator[str]:
+    if output_format == "jsonl":
+        for row in rows:
+            fields = dict(zip(header, map(_as_json, row), strict=True))
+            yield json.dumps(fields, ensure_ascii=False) + "\n"
+        return
+    for row in itertools.chain([header], rows):
+        yield as_line(row, output_format)
+
+
+def as_line(row: Sequence[Any], output_format: OutputFormat) -> str:
+    """Of TSV or CSV."""
+    cells, line = list(map(_as_cell, row)), io.StringIO()
+    if output_format == "tsv":  # A row is a line, for `cut` and `paste`.
+        cells = [re.sub(r"[\t\r\n]", " ", cell) for cell in cells]
+    # The writer's own CRLF makes it quote a cell that holds either character.
+    csv.writer(line, delimiter="\t" if output_format == "tsv" else ",").writerow(cells)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Json):
+        return json.loads(value, parse_constant=lambda _: None)
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    if isinstance(value, float):
+        return float(_as_text(value)) if math.isfinite(value) else None
+    return value
+
+
+def _as_cell(value: Any) -> str:
+    """A spreadsheet takes no text for a formula."""
+    text = _as_text(value)
+    is_formula = not isinstance(value, float) and _FORMULA.match(text)
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, list):
+        items = list(map(_as_text, value))
+        is_unclear = any("," in item for item in items)
+        return json.dumps(items, ensure_ascii=False) if is_unclear else ",".join(items)
+    if isinstance(value, float):
+        return f"{value:.3e}" if 0 < abs(value) < 1e-4 else f"{value:.6f}"
+    return "" if value is None else str(value)

@@ -4,10 +4,9 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
-from gluon_mp.data.annotations import VERDICTS, LeftOut, Warn
+from gluon_mp.data.annotations import VERDICTS, Faults, Warn
 from gluon_mp.data.arrivals import is_stream, until
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import EXCEL, RECORDS, File
@@ -43,7 +42,7 @@ class Table(Sample):
         warn: Warn | None = None,
     ) -> None:
         self.path, self.flags, self.name, self.unit = file.path, flags, file.name, "line"
-        self._every, self._warn = every, warn or log.warning
+        self._every, self._warn = every, warn
         live = to_predict and is_stream(file.path)
         self._known = {column_name(name) for name in known if not is_position(name)} - {""}
         self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
@@ -173,12 +172,12 @@ class Table(Sample):
         ):
             yield from rows
             return
-        left_out = LeftOut()
+        left_out = Faults()
         for row in rows:
             if reason := VERDICTS.get(column([row], at)[0]):
                 left_out.add(reason, f"{self.unit} {row.line}")
             yield Row(row.line, [""] * len(row.cells)) if reason else row
-        left_out.report(self.name, self._warn)
+        left_out.report_left_out(self.name, self._warn)
 
     def _keyed_row(self, record: Record) -> Row:
         cells: dict[str, str] = {}

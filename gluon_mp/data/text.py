@@ -90,13 +90,15 @@ def whole_lines(pieces: Iterator[str], name: str, ends: str = "\r\n") -> Iterato
         yield line
 
 
-def look_ahead(items: Iterator[T], count: int, size: Callable[[T], int]) -> list[T]:
+def look_ahead(
+    items: Iterator[T], count: int, size: Callable[[T], int], most: int = MAX_CHARACTERS
+) -> list[T]:
     """The next `count` items, or fewer if their characters would take much memory."""
     taken, total = [], 0
     for item in itertools.islice(items, count):
         taken.append(item)
         total += size(item)
-        if total > MAX_CHARACTERS:
+        if total > most:
             break
     return taken
 

@@ -4,11 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, NameOrFolder, at_least
-from gluon_mp.training.flags import RunFlags, UpdateFlags
-
-FINE_TUNING_UPDATE = UpdateFlags(batch_size=32, optimizer="bertadam", lr=3e-5)
-FINE_TUNING_RUN = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
+from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 
 
 @dataclass(frozen=True)
@@ -91,3 +89,16 @@ class LabelledFlags(GluonNLPFlags):
 
     labels: str | None = None
     """A,B,C: the classes or tags of --model_parameters, in order. Without that, the run's."""
+
+
+@dataclass(frozen=True)
+class FineTuningFlags:
+    """A task replaces the groups to which it adds."""
+
+    data: SplitFlags = SplitFlags()
+    model: ModelFlags = ModelFlags()
+    update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="bertadam", lr=5e-5)
+    run: RunFlags = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
+    validation: ScoringFlags = ScoringFlags()
+    devices: DeviceFlags = DeviceFlags()
+    gluonnlp: GluonNLPFlags = GluonNLPFlags()

@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.downloads import downloading, mxnet_home
+from gluon_mp.data.cache import downloading, mxnet_home
 from gluon_mp.interop.tokenizer_files import AS_IT_IS, FIRST_KEEPS_MORE, Settings, token_text
 
 VOCABULARY_FILE = "gluonnlp.vocab"

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ class Reader(ABC):
     unit = "text"  # What `keys` gives.
     test_file = "test_predictions.tsv"
     scores_repeats = True  # Or only the first of the held-out rows that have one key.
+    demonstration: Callable[[], tuple[Any, Any]]  # Rows to train and validate on, with no --train.
 
     @abstractmethod
     def training(self, path: Path) -> Any: ...
@@ -63,11 +64,6 @@ class Splits(NamedTuple):
         digests = {name: digest(list(map(reader.digest, part))) for name, part in parts.items()}
         return cls(train, valid, test, digests)
 
-    @classmethod
-    def built_in(cls, reader: Reader, train: Any, valid: Any) -> "Splits":
-        reader.learn_from([train])
-        return cls.of(reader, [train], {"Held out": valid}, {})
-
     @property
     def every_set(self) -> list[Any]:
         return [*self.train, *self.valid.values(), *self.test.values()]
@@ -79,6 +75,10 @@ class Splits(NamedTuple):
 
 def read_splits(reader: Reader, data: SplitFlags, seed: int, apart: bool) -> Splits:
     """With `apart`, nothing that is validated on is trained on, nor is a copy of it."""
+    if data.is_demo:
+        rows, held = reader.demonstration()
+        reader.learn_from([rows])
+        return Splits.of(reader, [rows], {"Held out": held}, {})
     others = [*data.valid, *filter(None, [data.test])]
     used = set(trainable(data.train, others) if apart else data.train)
     train = [reader.training(path) for path in data.train if path in used]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from gluon_mp.encoders.source import read_definition
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.tasks.answers.answerer import best_span
-from gluon_mp.tasks.answers.metrics import score
 from gluon_mp.tasks.answers.reading import Marked, Question, read_questions
+from gluon_mp.tasks.answers.review import squad_scores as score
 from gluon_mp.tasks.answers.rows import NOWHERE, Windowing
 
 

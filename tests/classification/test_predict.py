@@ -12,7 +12,7 @@ import pytest
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.tasks.classification import columns, predictions
+from gluon_mp.tasks.classification import columns, spec
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import read_scored, texts_of
 
@@ -91,7 +91,7 @@ def predict(run):
 def test_kept_columns_more_labels_and_formats(predict, save, monkeypatch):
     save("a.csv", 'id,text,label\n007,"=good\ncat",x\n8,,y\n9,bad dog,z\n')
     plain = [line.split("\t") for line in predict("--input a.csv").out.splitlines()]
-    monkeypatch.setattr(predictions, "_CHUNK", 1)
+    monkeypatch.setattr(spec, "_CHUNK", 1)
     flags = "--input a.csv --keep_columns id,text,label --top_k 5"
     header, *rows = csv.reader(io.StringIO(predict(f"{flags} --output_format csv").out))
     assert header == [*plain[0], "label_2", "probability_2", "id", "text", "input_label"]

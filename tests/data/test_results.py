@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.results import as_tsv, write_table
+from gluon_mp.data.output import as_tsv, write_table
 
 
 def test_labels_stay_text_in_a_spreadsheet():

@@ -10,8 +10,8 @@ from tokenizers.implementations import BertWordPieceTokenizer, ByteLevelBPEToken
 
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.tasks.pretraining.documents import Documents
+from gluon_mp.tasks.pretraining.masking import Vocabulary
 from gluon_mp.tasks.pretraining.stream import cached_stream
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 
 from support.corpora import WORDS
 from support.pretrained import TOKENS

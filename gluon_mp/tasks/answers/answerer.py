@@ -15,11 +15,9 @@ from gluon_mp.config.schema import at_least
 from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model, log_softmax
-from gluon_mp.tasks.answers import metrics
 from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.reading import Question, is_usable
 from gluon_mp.tasks.answers.rows import Row, Windowing
-from gluon_mp.training.task import Metrics
 
 _CHUNK = 512  # Questions. Enough to find batches of one length among them.
 
@@ -77,10 +75,9 @@ class Answerer:
     ) -> Iterator[Found]:
         """A few hundred at a time. `label` is that of a progress bar, and `source` their file."""
         total = len(questions) if isinstance(questions, Sequence) else None
-        with Progress(label, "questions", total) as progress:
-            for chunk in in_chunks(iter(questions), source, _CHUNK, _weight):
-                yield from self._answer_chunk(chunk)
-                progress.advance(len(chunk))
+        progress = Progress(label, "questions", total)
+        for chunk in in_chunks(iter(questions), source, _CHUNK, _weight, progress):
+            yield from self._answer_chunk(chunk)
 
     def _answer_chunk(self, questions: list[Question]) -> Iterator[Found]:
         cut = list(self.windowing.cut(self.model.tokenizer, questions))
@@ -142,23 +139,6 @@ def best_span(starts: np.ndarray, ends: np.ndarray, longest: int) -> tuple[int, 
     sums = starts[:, None] + sliding_window_view(padded, longest)
     first, extra = divmod(int(sums.argmax()), longest)
     return first, min(first + extra, len(ends) - 1)  # NaN would choose the padding.
-
-
-def score(found: Sequence[Found]) -> Metrics:
-    true = [[answer.text for answer in one.question.answers or ()] for one in found]
-    losses = [loss for one in found for loss in one.losses]
-    scores = metrics.score(true, [one.answer.text for one in found])
-    return scores | {"loss": float(np.mean(losses)) if losses else np.nan}
-
-
-def weakness(found: Sequence[Found]) -> str | None:
-    """Where half of the questions have no answer, never giving one scores 0.5."""
-    if any(one.question.answers for one in found) and not any(one.answer.text for one in found):
-        return "The model predicts one class, no answer, for every question."
-    unanswerable = sum(not one.question.answers for one in found) / len(found)
-    if 0 < unanswerable < 1 and (f1 := score(found)["f1"]) <= unanswerable:
-        return f"The model's F1 ({f1:.4f}) does not beat never answering ({unanswerable:.4f})."
-    return None
 
 
 def as_json(found: Iterable[Found]) -> Iterator[bytes]:

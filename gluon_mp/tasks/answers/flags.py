@@ -1,17 +1,10 @@
 """The flags of `finetune_squad`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, at_least
-from gluon_mp.encoders.flags import (
-    FINE_TUNING_RUN,
-    FINE_TUNING_UPDATE,
-    GluonNLPFlags,
-    ModelFlags,
-    ScoringFlags,
-)
-from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
+from gluon_mp.encoders.flags import FineTuningFlags, GluonNLPFlags
+from gluon_mp.training.flags import SplitFlags
 
 
 @dataclass(frozen=True)
@@ -53,14 +46,9 @@ class TheirFlags(GluonNLPFlags):
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(FineTuningFlags):
     """Fine-tune an encoder to find the answer to a question in its context."""
 
     data: DataFlags = DataFlags()
-    model: ModelFlags = ModelFlags()
-    update: UpdateFlags = replace(FINE_TUNING_UPDATE, lr=5e-5)
-    run: RunFlags = FINE_TUNING_RUN
     spans: SpanFlags = SpanFlags()
-    validation: ScoringFlags = ScoringFlags()
-    devices: DeviceFlags = DeviceFlags()
     gluonnlp: TheirFlags = TheirFlags()

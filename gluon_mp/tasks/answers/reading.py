@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.annotations import Faults
 from gluon_mp.data.formats import RECORDS, open_file
 from gluon_mp.data.records import Record, whole_number
 from gluon_mp.data.text import excerpt, input_name
@@ -166,24 +166,21 @@ def is_usable(question: Question) -> bool:
 
 
 def report_offsets(questions: Sequence[Question], name: str, fate_of_lost: str) -> None:
-    moved, unplaced, lost = (list[tuple[Question, Marked]]() for _ in range(3))
+    fates = {
+        "not at their stated offset": "Each is taken where it occurs nearest to that.",
+        "without an answer_start": "Each is taken where it is first a whole word.",
+        "not at their stated offset, nor anywhere in the context": fate_of_lost,
+    }
+    (moved, unplaced, lost), faults = fates, Faults()
     for question in questions:
         for answer in question.answers or ():
             if not _is_there(answer, question):
                 is_lost = _nearest(answer, question.context) is None
                 kind = lost if is_lost else unplaced if answer.start is None else moved
-                kind.append((question, answer))
-    for found, fault, fate in (
-        (moved, "not at their stated offset", "Each is taken where it occurs nearest to that."),
-        (unplaced, "without an answer_start", "Each is taken where it is first a whole word."),
-        (lost, "not at their stated offset, nor anywhere in the context", fate_of_lost),
-    ):
-        if found:
-            question, answer = found[0]
-            log.warning(
-                f"Answers in {name} {fault}: {len(found):,}. The first is "
-                f'"{excerpt(answer.text, 40)}", of question {excerpt(question.id)}. {fate}'
-            )
+                faults.add(
+                    kind, f'"{excerpt(answer.text, 40)}", of question {excerpt(question.id)}'
+                )
+    faults.report(f"Answers in {name}", fates)
 
 
 def _is_there(answer: Marked, question: Question) -> bool:

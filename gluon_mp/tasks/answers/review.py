@@ -1,12 +1,75 @@
-"""What a user needs to judge a run: the questions as understood, and where the model errs."""
+"""Scores, and what else a user needs to judge a run: the questions, and where the model errs."""
 
+import re
+import string
+from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from gluon_mp.base.console import log
-from gluon_mp.data.results import as_tsv
+from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
-from gluon_mp.tasks.answers.answerer import Found, score
+from gluon_mp.tasks.answers.answerer import Found
 from gluon_mp.tasks.answers.reading import Question, locate, report_offsets, with_distinct_ids
+from gluon_mp.training.task import Metrics
+
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_ARTICLES = re.compile(r"\b(a|an|the)\b")
+
+
+def squad_scores(true: Sequence[Sequence[str]], predicted: Sequence[str]) -> Metrics:
+    """Exact match and F1, by the method of SQuAD's scripts (Rajpurkar et al. 2016 and 2018).
+
+    A question with no true answers is unanswerable, and an empty prediction says so.
+    """
+    answerable = np.array([bool(answers) for answers in true])
+    version_2 = not answerable.all()
+    pairs = zip(true, predicted, strict=True)
+    f1, exact = np.array([_best(answers, text, version_2) for answers, text in pairs]).T
+    metrics = {"f1": f1.mean(), "exact_match": exact.mean()}
+    if version_2 and answerable.any():
+        metrics |= {
+            "has_answer_f1": f1[answerable].mean(),
+            "has_answer_exact_match": exact[answerable].mean(),
+            "no_answer_accuracy": exact[~answerable].mean(),
+        }
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def _best(answers: Sequence[str], text: str, version_2: bool) -> tuple[float, float]:
+    found, wanted = _words(text), list(map(_words, answers))
+    if version_2:  # The two scripts differ only on answers with no words left, such as "the".
+        wanted = [words for words in wanted if words] or [[]]
+        if not found or wanted == [[]]:
+            return (float(found in wanted),) * 2
+    return max(_f1(words, found) for words in wanted), float(found in wanted)
+
+
+def _f1(wanted: list[str], found: list[str]) -> float:
+    shared = (Counter(wanted) & Counter(found)).total()
+    return shared and 2 * shared / (len(wanted) + len(found))
+
+
+def _words(text: str) -> list[str]:
+    return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+
+
+def score(found: Sequence[Found]) -> Metrics:
+    true = [[answer.text for answer in one.question.answers or ()] for one in found]
+    losses = [loss for one in found for loss in one.losses]
+    scores = squad_scores(true, [one.answer.text for one in found])
+    return scores | {"loss": float(np.mean(losses)) if losses else np.nan}
+
+
+def weakness(found: Sequence[Found]) -> str | None:
+    """Where half of the questions have no answer, never giving one scores 0.5."""
+    if any(one.question.answers for one in found) and not any(one.answer.text for one in found):
+        return "The model predicts one class, no answer, for every question."
+    unanswerable = sum(not one.question.answers for one in found) / len(found)
+    if 0 < unanswerable < 1 and (f1 := score(found)["f1"]) <= unanswerable:
+        return f"The model's F1 ({f1:.4f}) does not beat never answering ({unanswerable:.4f})."
+    return None
 
 
 def summary(name: str, questions: Sequence[Question]) -> str:

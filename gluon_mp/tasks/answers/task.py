@@ -17,7 +17,7 @@ from gluon_mp.models.bert_heads import span_loss
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.answers import review
-from gluon_mp.tasks.answers.answerer import Answerer, Choosing, as_json, score, weakness
+from gluon_mp.tasks.answers.answerer import Answerer, Choosing, as_json
 from gluon_mp.tasks.answers.demo import demonstration
 from gluon_mp.tasks.answers.flags import DataFlags, Flags
 from gluon_mp.tasks.answers.reading import Question, is_usable, read_questions, report_offsets
@@ -31,6 +31,7 @@ _WITH_ANSWER = "Training rows that hold an answer"
 
 class QuestionReader(Reader):
     unit, test_file = "context", "test_predictions.json"
+    demonstration = staticmethod(demonstration)
 
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding
@@ -60,12 +61,7 @@ class QuestionReader(Reader):
 class AnswersTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         data, reader = flags.data, QuestionReader(flags.data.encoding)
-        if data.is_demo:
-            self.splits = Splits.built_in(reader, *demonstration())
-        else:
-            self.splits = read_splits(
-                reader, flags.data, flags.update.seed, folder.keeps_texts_apart
-            )
+        self.splits = read_splits(reader, flags.data, flags.update.seed, folder.keeps_texts_apart)
         all_answered = all(one.answers for part in self.splits.train for one in part)
         choosing = Choosing(version_2=not all_answered).but(flags.spans)
         windowing = Windowing(data.max_len, data.doc_stride, data.max_query_length)
@@ -100,7 +96,7 @@ class AnswersTask(FineTuningTask):
 
     def score(self, rows: list[Question]) -> Scored:
         found = list(self._answerer.answer(rows, "Scoring"))
-        metrics = {} if rows[0].answers is None else score(found)
+        metrics = {} if rows[0].answers is None else review.score(found)
         return Scored(metrics, lambda: b"".join(as_json(found)))
 
     def review(self, valid: list[Question], metrics: Metrics) -> Review:
@@ -113,7 +109,7 @@ class AnswersTask(FineTuningTask):
                 "predictions.json": b"".join(as_json(found)),
                 "valid_predictions.tsv": review.errors_table(found),
             },
-            weaknesses=[f"{fault} {MORE_TRAINING}"] if (fault := weakness(found)) else [],
+            weaknesses=[f"{fault} {MORE_TRAINING}"] if (fault := review.weakness(found)) else [],
             samples=[context, *(f"  {text}  ->  {said or '(no answer)'}" for text, said in asked)],
         )
 
@@ -134,10 +130,8 @@ def _check(splits: Splits, name: str, data: DataFlags, version_2: bool) -> list[
     """Warns of what is wrong with the questions, and says how they were understood."""
     train = [question for part in splits.train for question in part]
     report_offsets(train, name, "A question with no other answer is left out.")
-    notes, names = (
-        [review.summary(name, train)],
-        map(str, [*(data.valid or splits.valid), data.test]),
-    )
+    notes = [review.summary(name, train)]
+    names = map(str, [*(data.valid or splits.valid), data.test])
     for name, questions in zip(names, [*splits.valid.values(), *splits.test.values()]):
         review.check_scored(name, questions, version_2)
         if questions is splits.chooser and not any(map(is_usable, questions)):

@@ -1,7 +1,7 @@
 """A model with its labels and columns: from texts to answers, and from those to cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,9 +21,9 @@ from gluon_mp.training.task import Metrics
 class Own:
     """This task's part of a model's card. The defaults are for a model from elsewhere."""
 
-    text_columns: list[str] = field(default_factory=list)
-    label_columns: list[str] = field(default_factory=list)
-    header: list[str] = field(default_factory=list)
+    text_columns: Sequence[str] = ()
+    label_columns: Sequence[str] = ()
+    header: Sequence[str] = ()
     positive_label: str | None = None
     learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,8 +26,7 @@ _LESSER_TEXTS = "tweet body description commenttext reviewtext post sms document
 _ONE_OR_BOTH = "--text_columns, which takes one column or a pair"
 
 
-@dataclass(frozen=True)
-class Columns:
+class Columns(NamedTuple):
     """Those of a training file: names, or positions from 0."""
 
     texts: tuple[str, ...] = ()

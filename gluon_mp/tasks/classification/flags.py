@@ -1,21 +1,14 @@
 """The flags of `finetune_bert`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, at_least
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.encoders.flags import (
-    FINE_TUNING_RUN,
-    FINE_TUNING_UPDATE,
-    LabelledFlags,
-    ModelFlags,
-    ScoringFlags,
-)
-from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
+from gluon_mp.encoders.flags import FineTuningFlags, LabelledFlags, ScoringFlags
+from gluon_mp.training.flags import SplitFlags, UpdateFlags
 
 
 @dataclass(frozen=True)
@@ -64,13 +57,10 @@ class ValidationFlags(ScoringFlags):
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(FineTuningFlags):
     """Fine-tune BERT or its kin to label or score texts, or pairs of texts."""
 
     data: DataFlags = DataFlags()
-    model: ModelFlags = ModelFlags()
-    update: UpdateFlags = FINE_TUNING_UPDATE
-    run: RunFlags = FINE_TUNING_RUN
+    update: UpdateFlags = replace(FineTuningFlags.update, lr=3e-5)
     validation: ValidationFlags = ValidationFlags()
-    devices: DeviceFlags = DeviceFlags()
     gluonnlp: LabelledFlags = LabelledFlags()

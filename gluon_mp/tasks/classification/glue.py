@@ -8,10 +8,10 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.downloads import downloading, mxnet_home
+from gluon_mp.data.cache import downloading, mxnet_home
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import TSV, open_file
-from gluon_mp.data.results import as_tsv
+from gluon_mp.data.output import as_tsv
 from gluon_mp.data.table import Table
 from gluon_mp.tasks.classification.columns import Layout
 from gluon_mp.tasks.classification.examples import Examples, take_examples

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gluon_mp.data.results import as_tsv
+from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification import metrics
 from gluon_mp.tasks.classification.classifier import answer_columns, answers, cells_of
@@ -69,10 +69,8 @@ def weaknesses(labels: Labels, outputs: np.ndarray, targets: np.ndarray) -> list
 
 def review_of(valid: Examples, labels: Labels, outputs: np.ndarray) -> Review:
     targets, found = labels.targets(valid), answers(labels, outputs)
-    names, texts = (
-        answer_columns(labels),
-        ["text"] if len(valid.texts[0]) == 1 else ["text_1", "text_2"],
-    )
+    names = answer_columns(labels)
+    texts = ["text"] if len(valid.texts[0]) == 1 else ["text_1", "text_2"]
     rows = (
         [index, *cells_of(answer), labels.names(target), *row]
         for index, answer, target, row in zip(valid.indices, found, targets, valid.texts)
@@ -80,20 +78,28 @@ def review_of(valid: Examples, labels: Labels, outputs: np.ndarray) -> Review:
     table = as_tsv(["index", *names, f"true_{names[0]}", *texts], rows)
     review = Review({"valid_predictions.tsv": table}, {}, weaknesses(labels, outputs, targets))
     if classes := labels.classes:
-        tally, header = (
-            metrics.tally_of(outputs, targets),
-            "class precision recall f1 rows predicted",
-        )
+        tally = metrics.tally_of(outputs, targets)
         each = (
             [k, *tally.scores(n), tally.true[n], tally.predicted[n]] for n, k in enumerate(classes)
         )
-        review.files["valid_classes.tsv"] = as_tsv(header.split(), each)
+        header = ["class", "precision", "recall", "f1", "rows", "predicted"]
+        review.files["valid_classes.tsv"] = as_tsv(header, each)
     if classes and not labels.multi:
         given = outputs.argmax(axis=1)
         review.plots["confusion.png"] = functools.partial(_draw_confusion, classes, targets, given)
         shown = zip(valid.texts[::2], (answer.best for answer in found[::2]))
         review.samples = ["{:9} {:.2f}  {}".format(*best, row[0]) for row, best in shown]
     return review
+
+
+def predictions_file(examples: Examples, labels: Labels, outputs: np.ndarray) -> bytes:
+    """What `predict` writes for the file of these examples."""
+    names = answer_columns(labels)
+    found = zip(examples.indices, examples.texts, answers(labels, outputs))
+    cells = {index: cells_of(answer) for index, texts, answer in found if any(texts)}
+    blank = [None] * len(names)
+    rows = ([index, *cells.get(index, blank)] for index in range(examples.file_rows))
+    return as_tsv(["index", *names], rows)
 
 
 def _draw_confusion(

@@ -26,7 +26,6 @@ from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.losses import Scale
 from gluon_mp.tasks.classification.metrics import Scoring
-from gluon_mp.tasks.classification.predictions import predictions_file
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Review, Scored
 
@@ -47,13 +46,7 @@ class ClassificationTask(FineTuningTask):
         self._scoring = Scoring(flags.validation, labels, usual)
         self._weights = losses.class_weights(flags.data.class_weights, labels, self._targets)
         self._scale = self._choose_scale(folder)
-        own = Own(
-            list(columns.texts),
-            list(columns.labels),
-            list(columns.header),
-            flags.validation.positive_label,
-            self._scale,
-        )
+        own = Own(*columns, flags.validation.positive_label, self._scale)
         super().__init__(flags, start, folder, asdict(own))
         self._classifier = Classifier(self._model)
         self._tokens = start.gluonnlp_tokens() if self._glue else []
@@ -87,7 +80,7 @@ class ClassificationTask(FineTuningTask):
         metrics = self._classifier.score(outputs, labels.targets(rows)) if rows.labels else {}
         if self._glue:
             return Scored(metrics, lambda: glue.submission(labels.classes, outputs))
-        return Scored(metrics, lambda: predictions_file(rows, labels, outputs))
+        return Scored(metrics, lambda: review.predictions_file(rows, labels, outputs))
 
     def review(self, valid: Examples, metrics: Metrics) -> Review:
         return review.review_of(valid, self._labels, self._outputs(valid))

@@ -8,7 +8,7 @@ import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.encoders.card import Card
-from gluon_mp.tasks.pretraining.masking import Masking
+from gluon_mp.tasks.pretraining.masking import Masking, Vocabulary
 from gluon_mp.tasks.pretraining.rows import (
     Rows,
     document_rows,
@@ -18,7 +18,6 @@ from gluon_mp.tasks.pretraining.rows import (
     unseen,
 )
 from gluon_mp.tasks.pretraining.stream import Stream
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.training.task import Batch, real_places
 
 # Validation's seed and epoch. They are the same in all runs, so that their losses compare.

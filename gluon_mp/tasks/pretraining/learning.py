@@ -6,7 +6,7 @@ import numpy as np
 
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.pretraining.examples import FIXED, Example, Examples
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
+from gluon_mp.tasks.pretraining.masking import Vocabulary
 
 MANY_UNKNOWN = 0.05
 PATIENCE = 300  # Updates after the warm-up.

@@ -73,17 +73,15 @@ def unseen(held: Rows) -> Rows:
     ids, lines, separator = held.stream.ids, held.stream.lines, held.stream.ids[-1]
     first = int(lines.searchsorted(held.starts[0], side="right")) - 1
 
+    def bounds(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return lines[numbers], lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
+
     def texts(numbers: np.ndarray) -> Iterator[bytes]:
-        ends = lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
-        return (ids[start:end].tobytes() for start, end in zip(lines[numbers], ends))
+        return (ids[start:end].tobytes() for start, end in zip(*bounds(numbers)))
 
     def sketch(numbers: np.ndarray) -> np.ndarray:  # So that few lines need to be compared whole.
-        ends = lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
-        return (
-            ((ends - lines[numbers]) << 40)
-            + (ids[lines[numbers]].astype(int) << 20)
-            + ids[(lines[numbers] + ends) // 2]
-        )
+        starts, ends = bounds(numbers)
+        return ((ends - starts) << 40) + (ids[starts].astype(int) << 20) + ids[(starts + ends) // 2]
 
     own = np.arange(first, len(lines) - 1)
     new, sketches = set(texts(own)), sketch(own)

@@ -10,10 +10,10 @@ from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
 from gluon_mp.tasks.pretraining.examples import Examples, Recipe
 from gluon_mp.tasks.pretraining.flags import FieldFlags, Flags, layers
+from gluon_mp.tasks.pretraining.masking import Vocabulary
 from gluon_mp.tasks.pretraining.scoring import Scorer
 from gluon_mp.tasks.pretraining.stream import Stream, write_stream
 from gluon_mp.tasks.pretraining.task import PretrainingTask
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.tasks.spec import TaskSpec, with_heads
 from gluon_mp.training import predictor
 from gluon_mp.training.config import Command

@@ -12,8 +12,9 @@ import tokenizers
 from gluon_mp.base.console import Progress
 from gluon_mp.data.cache import cached_folder, digest, file_digest
 from gluon_mp.data.corpus import mapped
+from gluon_mp.data.text import look_ahead
 from gluon_mp.tasks.pretraining.documents import Begins, Documents, Piece
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
+from gluon_mp.tasks.pretraining.masking import Vocabulary
 
 # The library takes some 250 bytes per character, and two batches are held at once.
 _BATCH_CHARACTERS = 2**18
@@ -62,7 +63,7 @@ def write_stream(documents: Documents, vocabulary: Vocabulary, folder: Path) -> 
 _Encoded = Iterable[tuple[Piece, tokenizers.Encoding]]
 
 
-def _encoded(pieces: Iterable[Piece], tokenizer: tokenizers.Tokenizer) -> Iterator[_Encoded]:
+def _encoded(pieces: Iterator[Piece], tokenizer: tokenizers.Tokenizer) -> Iterator[_Encoded]:
     """The library works on all cores, while this thread reads on and writes."""
 
     def encode(batch: list[Piece]) -> _Encoded:
@@ -71,21 +72,10 @@ def _encoded(pieces: Iterable[Piece], tokenizer: tokenizers.Tokenizer) -> Iterat
 
     with ThreadPoolExecutor(1, "tokenise") as thread:
         running = thread.submit(encode, [])
-        for batch in _batches(pieces):
+        while batch := look_ahead(pieces, 2**16, lambda one: len(one.text), _BATCH_CHARACTERS):
             earlier, running = running, thread.submit(encode, batch)
             yield earlier.result()
         yield running.result()
-
-
-def _batches(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    batch, characters = [], 0
-    for piece in pieces:
-        batch.append(piece)
-        characters += len(piece.text)
-        if characters >= _BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    yield batch
 
 
 def _joined(batches: Iterable[_Encoded], separator: int) -> Iterator[tuple[list[int], ...]]:

@@ -17,11 +17,10 @@ from gluon_mp.tasks.pretraining.demo import demo_file
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
 from gluon_mp.tasks.pretraining.examples import Examples, Recipe, collate
 from gluon_mp.tasks.pretraining.flags import DataFlags, Flags
-from gluon_mp.tasks.pretraining.masking import Masking
+from gluon_mp.tasks.pretraining.masking import Masking, Vocabulary
 from gluon_mp.tasks.pretraining.scoring import Scorer, losses
 from gluon_mp.tasks.pretraining.scratch import new_definition
 from gluon_mp.tasks.pretraining.stream import cached_stream
-from gluon_mp.tasks.pretraining.vocabulary import Vocabulary
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import Splits, short_names, trainable
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Review, Scored, Task

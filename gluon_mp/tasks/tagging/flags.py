@@ -2,17 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, at_least
 from gluon_mp.data.flags import CellFlags
-from gluon_mp.encoders.flags import (
-    FINE_TUNING_RUN,
-    FINE_TUNING_UPDATE,
-    LabelledFlags,
-    ModelFlags,
-    ScoringFlags,
-)
-from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
+from gluon_mp.encoders.flags import FineTuningFlags, LabelledFlags
+from gluon_mp.training.flags import RunFlags, SplitFlags
 
 
 @dataclass(frozen=True)
@@ -43,13 +36,9 @@ class DataFlags(TagFlags, SplitFlags):
 
 
 @dataclass(frozen=True)
-class Flags:
+class Flags(FineTuningFlags):
     """Fine-tune an encoder to tag each word: named entities, parts of speech, chunks."""
 
     data: DataFlags = DataFlags()
-    model: ModelFlags = ModelFlags()
-    update: UpdateFlags = replace(FINE_TUNING_UPDATE, lr=5e-5)
-    run: RunFlags = replace(FINE_TUNING_RUN, epochs=4)
-    validation: ScoringFlags = ScoringFlags()
-    devices: DeviceFlags = DeviceFlags()
+    run: RunFlags = replace(FineTuningFlags.run, epochs=4)
     gluonnlp: LabelledFlags = LabelledFlags()

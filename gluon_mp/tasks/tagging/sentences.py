@@ -28,14 +28,7 @@ NO_TAG = ""  # Of a word that is neither learnt nor scored.
 _UNSPACED = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff65\U00020000-\U0003ffff"
 _APART = rf"\p{{P}}\p{{S}}{_UNSPACED}"
 _WORD = regex.compile(rf"(?=[{_APART}])\X|[^\s\x1c-\x1f\u200b{_APART}]+")
-_PLACEHOLDERS = {
-    NO_TAG,
-    "_",
-    "-",
-    "?",
-    "-1",
-    "-100",
-}  # What test sets have where the tags would be.
+_PLACEHOLDERS = {NO_TAG, "_", "-", "?", "-1", "-100"}  # In a test set, where the tags would be.
 
 
 class Sentence(NamedTuple):

@@ -3,12 +3,11 @@
 import bisect
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.annotations import Faults
 from gluon_mp.data.records import Record, whole_number
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.tagging.entities import OUTSIDE
@@ -64,18 +63,15 @@ def read_span(record: Record, given: Any) -> list[Span]:
 
 def with_tags(texts: Sequence[Marked], name: str) -> list[Sentence]:
     """In BIO. Every span that is not used just as it is written is counted in a warning."""
-    counts, firsts, sentences = Counter[str](), dict[str, str](), []
+    counts, sentences = Faults(), []
     for marked, (spans, fault) in zip(texts, _in_code_points(texts)):
         tags, faults = _tag(marked.sentence, spans)
         moved = [new for old, new in zip(marked.spans, _from_utf16(marked)) if old != new]
         for kind, span in faults + [(fault, span) for span in moved if fault]:
-            counts[kind] += 1
             covered = excerpt(marked.sentence.text[max(span.start, 0) : span.end], 40)
-            firsts.setdefault(kind, f'{excerpt(span.label, 40)} at "{covered}" ({marked.place})')
+            counts.add(kind, f'{excerpt(span.label, 40)} at "{covered}" ({marked.place})')
         sentences.append(marked.sentence._replace(tags=tags))
-    for kind, count in counts.items():
-        first = f"The first is {firsts[kind]}"
-        log.warning(f"Spans in {name} {kind}: {count:,}. {first}. {_FATES[kind]}")
+    counts.report(f"Spans in {name}", _FATES)
     misplaced = counts[_OUTSIDE] + counts[_ELSEWHERE] + counts[_IN_A_WORD]
     if 2 * misplaced > max(20, sum(len(marked.spans) for marked in texts)):
         raise UserError(

@@ -1,11 +1,108 @@
-"""`finetune_tagger`, and its models."""
+"""`finetune_tagger`, and what `predict`, `evaluate` and `gluon_mp.load` do with its models."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gluon_mp.base.console import Progress, log
+from gluon_mp.data.arrivals import in_chunks
+from gluon_mp.data.flags import OutputFlags
+from gluon_mp.data.output import as_line, chosen_format, write_output, write_table
 from gluon_mp.encoders.finetuning import finetuning
-from gluon_mp.encoders.flags import DEMO_MODEL
+from gluon_mp.encoders.flags import DEMO_MODEL, LengthFlags
+from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.spec import TaskSpec, with_heads
-from gluon_mp.tasks.tagging.flags import Flags
-from gluon_mp.tasks.tagging.predictor import EvaluateFlags, PredictFlags, Predictor
+from gluon_mp.tasks.tagging.flags import Flags, TagFlags, WordFlags
+from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
+from gluon_mp.tasks.tagging.sentences import Choice, Sentence, checked
+from gluon_mp.tasks.tagging.tag_set import fit_tags
+from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.tasks.tagging.task import TaggingTask
+from gluon_mp.training import predictor
+from gluon_mp.training.task import Metrics
+
+_CHUNK = 1024  # Sentences. Enough to find batches of one length among them.
+
+
+@dataclass(frozen=True)
+class PredictFlags(WordFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
+    input_format: InputFormat | None = None
+    """For a tagger: a word on each line, records, or a sentence on each line. Needed only where
+    that is ambiguous."""
+
+
+@dataclass(frozen=True)
+class EvaluateFlags(TagFlags, LengthFlags, predictor.EvaluateFlags):
+    pass
+
+
+class Predictor:
+    def __init__(self, model: Model) -> None:
+        self._tagger = Tagger(model)
+        self._trained = Choice(**model.card.own.get("columns", {}))
+
+    def predict(self, texts: Sequence[str | Sequence[str]]) -> list[Tagged]:
+        return self._tagger.tag([_sentence(index, given) for index, given in enumerate(texts)])
+
+    def predict_file(self, flags: PredictFlags) -> None:
+        file = SentenceFile(
+            flags.input,
+            flags.encoding,
+            Choice(flags.word_column),
+            self._trained,
+            tagged=False,
+            form=flags.input_format,
+            known_tags=self._tagger.numbers,
+            flags=flags,
+        )
+        log.info(f"{file.name} ({file.layout}).")
+        progress = Progress("Predicting", "sentences")
+        chunks = in_chunks(iter(file), flags.input, _CHUNK, lambda row: len(row.text), progress)
+        found = (pair for chunk in chunks for pair in zip(chunk, self._tagger.tag(chunk)))
+        form = chosen_format(flags.output, flags.output_format)
+        if form == "jsonl" and self._tagger.by_entity:
+            texts = ([sentence.text, _spans(tagged)] for sentence, tagged in found)
+            write_table(flags.output, ["text", "label"], texts, form)
+        elif form == "jsonl":
+            write_table(flags.output, ["tokens", "tags"], (one[:2] for _, one in found), form)
+        elif form == "csv":
+            numbered = enumerate(zip(one.words, one.tags) for _, one in found)
+            rows = ([number, *cells] for number, words in numbered for cells in words)
+            write_table(flags.output, ["sentence_id", "word", "tag"], rows, form)
+        else:
+            write = _as_tsv if form else as_conll
+            write_output(flags.output, (write(one.words, one.tags) for _, one in found))
+
+    def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
+        asked = Choice(flags.word_column, flags.tag_column, flags.tag_names)
+        sentences = read_sentences(flags.input, flags.encoding, asked, self._trained, flags=flags)
+        log.info(sentences.summary())
+        scored = self._tagger.score(fit_tags(sentences, self._tagger.tags).rows)
+        if weakness := scored.tally.weakness():
+            log.warning(weakness)
+        return scored.metrics
+
+
+def _spans(tagged: Tagged) -> list[list[int | str]]:
+    """As doccano imports them."""
+    return [[entity.char_start, entity.char_end, entity.label] for entity in tagged.entities]
+
+
+def _as_tsv(*columns: Sequence[str]) -> bytes:
+    """CoNLL that is safe to open in a spreadsheet."""
+    return "".join(as_line(row, "tsv") for row in (*zip(*columns), ())).encode()
+
+
+def _sentence(index: int, given: object) -> Sentence:
+    if isinstance(given, str):
+        return Sentence.of_text(checked(given, f"texts[{index}]"), index)
+    words = given
+    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+        raise TypeError(
+            f"For this model texts[{index}] must be a string or a list of words, not {given!r:.80}."
+        )
+    checked(" ".join(words), f"texts[{index}]")
+    return Sentence(list(words), [], index)
+
 
 _DEMO = {"bert_model": DEMO_MODEL, "batch_size": 16, "lr": 2e-4, "epochs": 2}
 _DEMO_DATA = "sentences from model-written, model-labelled templates"

@@ -10,7 +10,7 @@ import numpy as np
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.data.flags import listed
-from gluon_mp.data.results import as_tsv
+from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.encoders.start import Start
@@ -24,12 +24,13 @@ from gluon_mp.tasks.tagging.sentences import NO_TAG, Choice, Sentences
 from gluon_mp.tasks.tagging.tag_set import counted, find_tags, fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.splits import Reader, read_splits
 from gluon_mp.training.task import Batch, Metrics, Review, Scored
 
 
 class SentenceReader(Reader):
     unit, test_file = "sentence", "test_predictions.conll"
+    demonstration = staticmethod(demonstration)
 
     def __init__(self, data: DataFlags, start: Start) -> None:
         self._data, self._named, self._start = data, listed(data.tag_names), start
@@ -75,12 +76,7 @@ class TaggingTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         start = Start(flags, job, folder)
         reader = SentenceReader(flags.data, start)
-        if flags.data.is_demo:
-            self.splits = Splits.built_in(reader, *demonstration())
-        else:
-            self.splits = read_splits(
-                reader, flags.data, flags.update.seed, folder.keeps_texts_apart
-            )
+        self.splits = read_splits(reader, flags.data, flags.update.seed, folder.keeps_texts_apart)
         tags, own = reader.tags, {"columns": reader.choice._asdict()}
         super().__init__(flags, start, folder, own)
         self._tagger = Tagger(self._model)

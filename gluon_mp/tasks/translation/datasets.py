@@ -8,8 +8,7 @@ import gluonnlp
 from mxnet.gluon.utils import download
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.cache import cache_root
-from gluon_mp.data.downloads import downloading, mxnet_home
+from gluon_mp.data.cache import cache_root, downloading, mxnet_home
 from gluon_mp.tasks.translation.parallel import ParallelText
 
 MULTI30K_URL = (
