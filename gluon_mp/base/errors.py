@@ -33,6 +33,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     if isinstance(error, RunStopped):
         return is_out_of_memory(error.__cause__)
     words = "out of memory|Failed to allocate|ALLOC_FAILED|bad_alloc"
+    words += r"|get_with_shape.*\(\d{10,} vs"  # An array of more than 2^31 values.
     from_mxnet = type(error).__name__ == "MXNetError" and re.search(words, str(error), re.I)
     return isinstance(error, MemoryError) or bool(from_mxnet)
 

@@ -36,7 +36,9 @@ class WorkingWeights:
             if not parts or sum(len(other.masters) for other in parts[-1].values()) >= size:
                 parts.append({})
             parts[-1][name] = recipe
-        self.groups = [_Group(part, params, context) for part in parts]
+        most = max((sum(_room(r, params) for r in part.values()) for part in parts), default=1)
+        staging = nd.zeros(most, context)  # In float32. One group after another passes through it.
+        self.groups = [_Group(part, params, staging) for part in parts]
         self.arrays = {name: view for group in self.groups for name, view in group.views.items()}
         _in_use.setdefault(context, weakref.WeakSet()).add(self)
 
@@ -57,34 +59,34 @@ class _Group:
     """Working weights that are views of one array, as their gradients are of another."""
 
     def __init__(
-        self, recipes: Mapping[str, Recipe], params: Mapping[str, Parameter], context: mx.Context
+        self, recipes: Mapping[str, Recipe], params: Mapping[str, Parameter], staging: NDArray
     ) -> None:
-        self._context = context
+        self._context = context = staging.context
         self._masters = [params[name] for recipe in recipes.values() for name in recipe.masters]
-        shapes = [params[recipe.masters[0]].shape for recipe in recipes.values()]
-        sizes = [math.prod(shape) for shape in shapes]
+        joined = [recipe for recipe in recipes.values() if len(recipe.masters) > 1]
         # Values move in blocks of this many, which no run of rows ends within.
-        runs = [size // r.groups for r, size in zip(recipes.values(), sizes) if len(r.masters) > 1]
+        runs = (math.prod(params[recipe.masters[0]].shape) // recipe.groups for recipe in joined)
         block = math.gcd(_ALIGNMENT, *runs)
-        lengths = [len(recipe.masters) * size for recipe, size in zip(recipes.values(), sizes)]
-        *starts, end = itertools.accumulate((n + -n % _ALIGNMENT for n in lengths), initial=0)
+        rooms = (_room(recipe, params) for recipe in recipes.values())
+        *starts, end = itertools.accumulate(rooms, initial=0)
         dtype = next(iter(recipes.values())).dtype
-        flat = [nd.zeros(end, context, kind) for kind in ("float32", dtype, dtype)]
+        flat = staging[:end], nd.zeros(end, context, dtype), nd.zeros(end, context, dtype)
         self._staged, self._values, self._grads = (part.reshape(-1, block) for part in flat)
         order = np.arange(end // block)
         self.views: dict[str, NDArray] = {}
         self._slots: list[NDArray] = []
-        for (name, recipe), shape, start, length in zip(recipes.items(), shapes, starts, lengths):
-            count = len(recipe.masters)
-            staged, values, grads = (part[start : start + length] for part in flat)
+        for (name, recipe), start in zip(recipes.items(), starts):
+            count, shape = len(recipe.masters), params[recipe.masters[0]].shape
+            stop = start + count * math.prod(shape)
+            staged, values, grads = (part[start:stop] for part in flat)
             self._slots += [slot.reshape(shape) for slot in staged.reshape(count, -1)]
             self.views[name] = values.reshape(-1, *shape[1:])
             autograd.mark_variables([self.views[name]], [grads.reshape(-1, *shape[1:])])
             if count > 1:
-                own = order[start // block : (start + length) // block]
+                own = order[start // block : stop // block]
                 own[:] = own.reshape(count, recipe.groups, -1).swapaxes(0, 1).flatten()
         self._there, self._back = (
-            nd.array(places, context, np.int32) if runs else None
+            nd.array(places, context, np.int32) if joined else None
             for places in (order, np.argsort(order))
         )
 
@@ -100,6 +102,11 @@ class _Group:
             _copy(self._slots, [master.grad(self._context) for master in self._masters])
         mxnet_private.set_fresh(self.views.values(), False)
         mxnet_private.set_fresh((master.data(self._context) for master in self._masters), True)
+
+
+def _room(recipe: Recipe, params: Mapping[str, Parameter]) -> int:
+    size = sum(math.prod(params[name].shape) for name in recipe.masters)
+    return size + -size % _ALIGNMENT
 
 
 def _rearrange(source: NDArray, places: NDArray | None, target: NDArray) -> None:

@@ -152,6 +152,27 @@ def test_float16_saves_a_translators_memory_at_few_more_launches(standin, tmp_pa
     assert max(half["syncs"], full["syncs"]) <= 30
 
 
+LOGITS = """
+import gluon_mp, mxnet as mx
+from gluon_mp.base.errors import is_out_of_memory
+from gluon_mp.models import graph, layers, weights
+from gluon_mp.ops.kernels import PLAIN
+weights.place_weights(net := layers.WordOutput(PLAIN, 8, 250_002), None, [mx.gpu()])
+best = graph.Graph(net, lambda hidden: {"log_p": net.best(hidden, 1)[0]})
+try:
+    best(mx.gpu(), hidden=mx.nd.zeros((9000, 8), mx.gpu()))["log_p"].wait_to_read()
+except mx.MXNetError as error:
+    print(is_out_of_memory(error))
+"""
+
+
+def test_too_many_logits_outside_an_update_are_taken_for_a_full_gpu_too(standin):
+    said = subprocess.check_output(
+        [sys.executable, "-c", LOGITS], env=standin | {"STANDIN_GB": "80"}
+    )
+    assert said.strip() == b"True"
+
+
 SCRATCH = """
 import contextlib, gluon_mp, mxnet as mx
 values = mx.nd.ones(20_000_000, mx.gpu(0))
