@@ -78,7 +78,10 @@ def global_norm(grads: Sequence[NDArray], kernels: Kernels = PLAIN) -> float:
         for values in (values for values in dense if values.size):
             alike.setdefault((values.context, values.dtype), []).append(values)
         squares = sum(_sum_of_squares(arrays, kernels) for arrays in alike.values())
-        if squares < 1e-24 or squares == math.inf:  # Finite values' squares may pass float32.
+        # Finite values may have squares outside float32. On a GPU, a second look at a norm that is
+        # next to 0 is not worth a float64 copy of the gradients.
+        on_cpus = all(grad.context.device_type != "gpu" for grad in dense[:1])
+        if squares == math.inf or squares < 1e-24 and on_cpus:
             squares = sum(_sum_in_chunks(arrays, np.float64) for arrays in alike.values())
     return math.sqrt(squares)
 

@@ -63,7 +63,7 @@ def meter(lines, environment, folder, updates=0):
 
 def cost(line, environment, folder, warm_up=2, updates=4):
     """The first card's peak, and the means of what else an update costs. See meter.py."""
-    # With a norm of 0, the clip would look again in float64.
+    # With no value, Adam's operator would read its factor as 0 and launch nothing.
     environment = environment | {"STANDIN_VALUE": "1", "STANDIN_GB": "80"}
     (found,) = meter([line], environment, folder, warm_up + updates)
     assert not found["status"], found["err"]
