@@ -61,7 +61,7 @@ def known_rows(ours: Sequence[str], theirs: Sequence[str]) -> list[int | None]:
     its number, so 0, 1 and so on stand for a head's labels in order, if they are as many.
     """
     best: list[int | None] = [None] * len(ours)
-    for spell in (str, str.casefold, lambda label: label.removeprefix("LABEL_")):
+    for spell in (str, str.casefold, _bare_number):
         places = {spell(label): place for place, label in enumerate(theirs)}
         found = [places.get(spell(label)) for label in ours]
         is_clear = len(places) == len(theirs) and len(set(map(spell, ours))) == len(ours)
@@ -71,6 +71,11 @@ def known_rows(ours: Sequence[str], theirs: Sequence[str]) -> list[int | None]:
     if None in best and set(ours) == numbers and not any(label.isdigit() for label in theirs):
         return list(map(int, ours))
     return best
+
+
+def _bare_number(label: str) -> str:
+    """Without what Transformers and pandas add."""
+    return label.removeprefix("LABEL_").removesuffix(".0")
 
 
 def match_labels(ours: Sequence[str], theirs: Sequence[str]) -> list[int] | None:

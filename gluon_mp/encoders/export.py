@@ -59,7 +59,10 @@ def for_onnx(stored: Stored, folder: Path) -> None:
     try:
         from gluon_mp.interop.bert_onnx import write_onnx
     except ImportError as error:
-        raise UserError("--format onnx needs the onnx package: pip install onnx") from error
+        # Installed alone, it may bring a NumPy with which MXNet does not start.
+        raise UserError(
+            "--format onnx needs pip install '.[onnx]' in gluon_mp's folder."
+        ) from error
     card = stored.headed()
     write_onnx(folder / ONNX_FILE, stored.weights, card.shape, card.head)
     _describe(stored, _for_serving(stored).to_str(), folder)

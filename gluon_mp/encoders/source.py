@@ -80,7 +80,9 @@ def head_checksum(weights: Tensors) -> str:
 
 
 def read_definition(name: str) -> Definition:
-    if name.endswith(".params") and Path(name).is_file():
+    if name.endswith(".params") and not Path(name).is_dir():
+        if not Path(name).exists():
+            raise UserError(f"There is no file {name}.")
         raise UserError(
             f"{name} has weights alone. To train on it, give it as --model_parameters. To use it, "
             f"make a model of it first: gluon-mp export_bert --model {name} --output FOLDER."

@@ -138,6 +138,12 @@ class Start:
         numbers = [str(number) for number in range(len(classes))]
         stored = self._open(head, classes if glue else numbers * (set(numbers) == set(classes)))
         self._stored = None if run else stored
+        is_regressor = self._whole and stored.card and stored.card.head == "score"
+        if is_regressor and head == "classes" and not (fixed or self._values["label_type"]):
+            raise UserError(
+                f"{self.name} gives a score, and the labels look like classes. To keep its head, "
+                "give --label_type score; for a new one, --label_type class."
+            )
         if self._told.labels and not (self._whole and stored.card and stored.card.head == head):
             if fixed or not classes:
                 raise UserError(

@@ -89,7 +89,7 @@ def test_onnx_without_its_package_names_the_cure(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     monkeypatch.delitem(sys.modules, "gluon_mp.interop.bert_onnx", raising=False)
     line = f"export_bert --model {write_headed(Path('model'))} --format onnx --output out"
-    assert "pip install onnx" in run(line, 2).err
+    assert "pip install '.[onnx]'" in run(line, 2).err
 
 
 @pytest.mark.parametrize("form", ["gluonnlp", *map(slow, ["transformers", "mxnet"])])

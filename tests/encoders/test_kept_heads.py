@@ -110,6 +110,7 @@ def test_other_families_train_alike_on_any_contexts(run, off_cpu_0, model_type):
         (["0", "1"], ["1", "2"], None),
         (["0", "1"], ["a", "b", "c"], None),
         (["1", "0"], ["LABEL_0", "LABEL_1"], [1, 0]),
+        (["0.0", "2.0"], ["0", "1", "2"], [0, 2]),
         (["a", "A"], ["a", "b"], None),
         (["a", "b", "c"], ["a", "b"], None),
     ],

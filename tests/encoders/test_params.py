@@ -58,6 +58,17 @@ def test_a_regressor(run):
     theirs.assert_is("run")
 
 
+def test_a_regressor_is_not_lost_to_whole_scores(run):
+    theirs, line = Theirs("classes", 1), f"{write_rows([1, 3, 5])} {THEIRS} --max_updates 0"
+    assert "--label_type score" in run(line, 2).err
+    run(f"{line} --label_type score")
+    theirs.assert_is("run")
+
+
+def test_a_mistyped_file_is_not_looked_for_on_the_hub(run):
+    assert "no file thiers.params" in run("export_bert --model thiers.params --output out", 2).err
+
+
 def test_a_tagger_with_the_scripts_null_tag(run):
     theirs = Theirs("tags", len(TAGS), CASED)
     Path("rows.conll").write_text("The B-PER\nCafé O\n\ncat O\n")
