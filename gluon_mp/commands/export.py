@@ -3,22 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.given import parse
 from gluon_mp.config.schema import at_least
-from gluon_mp.encoders import export
+from gluon_mp.encoders.export import Form, export
 from gluon_mp.encoders.params_source import Told, open_params
 from gluon_mp.encoders.source import open_stored
-
-_WRITERS = {
-    "transformers": export.for_transformers,
-    "gluonnlp": export.for_gluonnlp,
-    "onnx": export.for_onnx,
-    "mxnet": export.for_mxnet,
-}
 
 
 @dataclass(frozen=True)
@@ -29,7 +21,7 @@ class Flags:
     """A run folder, an exported folder, a Hugging Face id, or a .params file of GluonNLP."""
     output: Path
     """A new or empty folder."""
-    format: Literal["transformers", "gluonnlp", "onnx", "mxnet"] = "transformers"
+    format: Form = "transformers"
     """gluonnlp is model.params, for load_parameters. mxnet is for SymbolBlock.imports."""
     labels: str | None = None
     """Of a .params file: its classes or tags in order, as A,B,C."""
@@ -56,5 +48,5 @@ def main(argv: Sequence[str]) -> None:
     if stored.headed().new_head:
         log.warning(f"{flags.model} was saved before any update, so its head is random.")
     flags.output.mkdir(parents=True, exist_ok=True)
-    _WRITERS[flags.format](stored, flags.output)
+    export(stored, flags.format, flags.output)
     print_result(f"Wrote {flags.output}")

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tokenizers
-
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.encoders.card import Card
@@ -22,7 +20,7 @@ from gluon_mp.encoders.source import (
 )
 from gluon_mp.interop import gluonnlp_vocabulary
 from gluon_mp.interop.bert_config import architecture
-from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, import_params, read_saved
+from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, read_saved
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, Vocabulary, find_vocabulary
 from gluon_mp.interop.hub import gluonnlp_dataset, hub_name
 from gluon_mp.models.bert_heads import Head
@@ -110,9 +108,7 @@ def _open(saved: Saved, told: Told) -> Stored:
     else:
         like = read_definition(told.bert_model)
         definition = _define(saved, vocabulary, told, like, tells_size=True)
-    ids = tokenizers.Tokenizer.from_str(definition.tokenizer).get_vocab()
-    weights = import_params(saved, architecture(definition.config), vocabulary.tokens, ids)
-    return Stored(str(path), definition, card, weights)
+    return Stored(str(path), definition, card, definition.weights_of(saved, vocabulary.tokens))
 
 
 def _define(
@@ -173,10 +169,9 @@ def _labels(saved: Saved, told: Told, evident: Sequence[str]) -> list[str]:
         return list(evident)
     if len(labels) != saved.outputs:
         source = "tag_vocab.idx_to_token, with its X" if kind == "tags" else "its training script"
+        count = f" --labels has {len(labels):,}." if labels else ""
         raise UserError(
             f"{saved.path} has {saved.outputs:,} {kind}, and does not say which is which. Name "
-            f"them in --labels A,B,C, in the order of {source}."
-            + f" --labels has {len(labels):,}."
-            * bool(labels)
+            f"them in --labels A,B,C, in the order of {source}.{count}"
         )
     return labels

@@ -15,10 +15,10 @@ from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import Config, architecture, find_head
 from gluon_mp.interop.bert_names import from_transformers, to_transformers
-from gluon_mp.interop.bert_params import GLUONNLP_FILE, import_params, read_saved
+from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, import_params, read_saved
 from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
 from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
-from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, read_tokenizer
+from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, read_tokenizer
 from gluon_mp.models.weights import place_weights
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
@@ -35,6 +35,11 @@ class Definition(NamedTuple):
     config: Config
     tokenizer: str  # The text of a tokenizer.json.
     tokenizer_config: dict[str, Any]
+
+    def weights_of(self, saved: Saved, tokens: list[str]) -> Tensors:
+        """Under our names. `tokens` is the vocabulary of that .params file."""
+        ids = tokenizers.Tokenizer.from_str(self.tokenizer).get_vocab()
+        return import_params(saved, architecture(self.config), tokens, ids)
 
 
 class Stored(NamedTuple):
@@ -100,13 +105,9 @@ def read_definition(name: str) -> Definition:
 def definition_of_run(folder: Path, run: dict[str, Any]) -> Definition:
     if "config" not in run["model"]:
         raise UserError(f"{folder} is a run of {run['command']}; this needs a BERT-like model.")
-    path = folder / TOKENIZER_FILE
-    data = path.read_bytes()
-    try:
-        tokenizers.Tokenizer.from_buffer(data)
-    except Exception as error:  # The library raises nothing more specific.
-        raise UserError(f"{path} is damaged: {error}. Restore it from a copy.") from error
-    return Definition(run["model"]["config"], data.decode(), run["model"]["tokenizer_config"])
+    path, model = folder / TOKENIZER_FILE, run["model"]
+    open_tokenizer(path)  # To name a damaged one.
+    return Definition(model["config"], path.read_bytes().decode(), model["tokenizer_config"])
 
 
 def open_stored(name: str) -> Stored:
@@ -118,10 +119,12 @@ def open_stored(name: str) -> Stored:
         return Stored(name, definition, card, weights)
     pretrained, shape = Pretrained(hub_name(name, None)), architecture(definition.config)
     pretrained.commit = definition.config.get(PINNED_KEY, "").partition("@")[2] or None
-    is_params = is_gluonnlp_export(Path(name))
-    theirs = (
-        _from_params(Path(name, GLUONNLP_FILE), definition) if is_params else pretrained.weights()
-    )
+    if is_gluonnlp_export(Path(name)):  # Under Transformers' names, all folders open in one way.
+        saved = read_saved(Path(name, GLUONNLP_FILE))
+        ours = definition.weights_of(saved, find_vocabulary(saved.path, None, None).tokens)
+        theirs = to_transformers(ours, shape, saved.head or "words")
+    else:
+        theirs = pretrained.weights()
     head, classes = find_head(definition.config, {key: v.shape for key, v in theirs.items()})
     if head is None:
         return Stored(name, definition, None, from_transformers(theirs, shape, name))
@@ -135,11 +138,3 @@ def open_stored(name: str) -> Stored:
         pairs = {"next_sentence.weight", "pooler.weight"} <= weights.keys()
         card = replace(card, own=card.own | {"pairs": pairs})
     return Stored(name, definition, card, weights)
-
-
-def _from_params(path: Path, definition: Definition) -> Tensors:
-    """Under Transformers' names, so that all exported folders open in one way."""
-    saved, shape = read_saved(path), architecture(definition.config)
-    ids = tokenizers.Tokenizer.from_str(definition.tokenizer).get_vocab()
-    ours = import_params(saved, shape, find_vocabulary(path, None, None).tokens, ids)
-    return to_transformers(ours, shape, saved.head or "words")

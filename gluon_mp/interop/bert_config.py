@@ -1,24 +1,18 @@
 """What a config.json of Transformers says about a model."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.models.bert import Architecture, Dropout
 from gluon_mp.models.bert_heads import Head
 
 Config = dict[str, Any]
-
-
-class _Type(NamedTuple):
-    family: str
-    class_prefix: str
-
-
+# Each model_type's family, and how its classes' names begin.
 _TYPES = {
-    "bert": _Type("bert", "Bert"),
-    "roberta": _Type("roberta", "Roberta"),
-    "xlm-roberta": _Type("roberta", "XLMRoberta"),
-    "distilbert": _Type("distilbert", "DistilBert"),
+    "bert": ("bert", "Bert"),
+    "roberta": ("roberta", "Roberta"),
+    "xlm-roberta": ("roberta", "XLMRoberta"),
+    "distilbert": ("distilbert", "DistilBert"),
 }
 _SUPPORTED = {
     "model_type": tuple(_TYPES),
@@ -63,7 +57,7 @@ def checked(config: Config, source: object) -> Config:
 
 
 def architecture(config: Config) -> Architecture:
-    family = _TYPES[config["model_type"]].family
+    family, _ = _TYPES[config["model_type"]]
 
     def size(key: str, default: int | None = None, least: int = 1) -> int:
         key = _DISTILBERT_KEYS.get(key, key) if family == "distilbert" else key
@@ -146,7 +140,8 @@ def find_head(
 def with_head(config: Config, head: Head, classes: list[str] | None) -> Config:
     """The config from which Transformers builds the same model."""
     config = {key: value for key, value in config.items() if key not in _OF_THE_OLD_MODEL}
-    config["architectures"] = [_TYPES[config["model_type"]].class_prefix + _CLASSES[head]]
+    _, prefix = _TYPES[config["model_type"]]
+    config["architectures"] = [prefix + _CLASSES[head]]
     config["dtype"] = "float32"
     if labels := ["score"] if head == "score" else classes:
         config["id2label"] = dict(enumerate(labels))

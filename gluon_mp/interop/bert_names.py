@@ -8,7 +8,18 @@ from gluon_mp.models.bert import Architecture
 from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes
 
-_ATTENTION = ("query", "key", "value")
+# Each layer's name here, in Transformers and in GluonNLP.
+_CELL = [
+    ("attention.query", "attention.self.query", "attention_cell.proj_query"),
+    ("attention.key", "attention.self.key", "attention_cell.proj_key"),
+    ("attention.value", "attention.self.value", "attention_cell.proj_value"),
+    ("attention.mix", "attention.output.dense", "proj"),
+    ("attention_norm", "attention.output.LayerNorm", "layer_norm"),
+    ("feed_forward.expand", "intermediate.dense", "ffn.ffn_1"),
+    ("feed_forward.contract", "output.dense", "ffn.ffn_2"),
+    ("feed_forward_norm", "output.LayerNorm", "ffn.layer_norm"),
+]
+_CELLS = ("encoder.layers", "encoder.layer", "encoder.transformer_cells")
 _DISTILBERT = {
     "encoder.layer": "transformer.layer",
     "self.query": "q_lin",
@@ -52,72 +63,25 @@ class Names(NamedTuple):
 
 def encoder_names(shape: Architecture) -> list[Names]:
     units, hidden = shape.units, shape.hidden_units
-    names = [
-        Names(
-            "words.weight",
-            "embeddings.word_embeddings.weight",
-            "word_embed.0.weight",
-            (shape.words, units),
-        ),
-        Names(
-            "positions.weight",
-            "embeddings.position_embeddings.weight",
-            "encoder.position_weight",
-            (shape.positions, units),
-        ),
-        Names(
-            "token_types.weight",
-            "embeddings.token_type_embeddings.weight",
-            "token_type_embed.0.weight",
-            (shape.token_types, units),
-        ),
-        *_norm("norm", "embeddings.LayerNorm", "encoder.layer_norm", units),
+    tables = [
+        ("words", "word", "word_embed.0.weight", shape.words),
+        ("positions", "position", "encoder.position_weight", shape.positions),
+        ("token_types", "token_type", "token_type_embed.0.weight", shape.token_types),
     ]
+    names = [
+        Names(f"encoder.{ours}.weight", f"embeddings.{kind}_embeddings.weight", old, (rows, units))
+        for ours, kind, old, rows in tables
+        if rows
+    ]
+    names += _layer("encoder.norm", "embeddings.LayerNorm", "encoder.layer_norm", (units,))
+    sizes = [*[(units, units)] * 4, (units,), (hidden, units), (units, hidden), (units,)]
     for index in range(shape.layers):
-        layer = [
-            *(
-                name
-                for part in _ATTENTION
-                for name in dense(
-                    f"attention.{part}",
-                    f"attention.self.{part}",
-                    f"attention_cell.proj_{part}",
-                    units,
-                    units,
-                )
-            ),
-            *dense("attention.mix", "attention.output.dense", "proj", units, units),
-            *_norm("attention_norm", "attention.output.LayerNorm", "layer_norm", units),
-            *dense("feed_forward.expand", "intermediate.dense", "ffn.ffn_1", units, hidden),
-            *dense("feed_forward.contract", "output.dense", "ffn.ffn_2", hidden, units),
-            *_norm("feed_forward_norm", "output.LayerNorm", "ffn.layer_norm", units),
-        ]
-        prefixes = (
-            f"layers.{index}.",
-            f"encoder.layer.{index}.",
-            f"encoder.transformer_cells.{index}.",
-        )
-        names += [
-            Names(prefixes[0] + a, prefixes[1] + b, prefixes[2] + c, size)
-            for a, b, c, size in layer
-        ]
-    if shape.family == "distilbert":
-        pattern = re.compile("|".join(map(re.escape, _DISTILBERT)))
-        names = [
-            name._replace(transformers=pattern.sub(lambda m: _DISTILBERT[m[0]], name.transformers))
-            for name in names
-            if name.ours != "token_types.weight"
-        ]
-    return [name._replace(ours=f"encoder.{name.ours}") for name in names]
-
-
-def classifier_names(shape: Architecture, outputs: int) -> tuple[list[Names], list[Names]]:
-    """The pooler and the last layer, under their whole names."""
-    (pooler, last), units = _CLASSIFIER[shape.family], shape.units
-    return (
-        dense("pooler", pooler, "pooler", units, units),
-        dense("head", last, "classifier.1", units, outputs),
-    )
+        for parts, size in zip(_CELL, sizes):
+            ours, theirs, old = (f"{cells}.{index}.{part}" for cells, part in zip(_CELLS, parts))
+            if shape.family == "distilbert":
+                theirs = re.sub("|".join(_DISTILBERT), lambda part: _DISTILBERT[part[0]], theirs)
+            names += _layer(ours, theirs, old, size)
+    return names
 
 
 def head_names(shape: Architecture, head: Head | None, outputs: int) -> list[Names]:
@@ -126,34 +90,34 @@ def head_names(shape: Architecture, head: Head | None, outputs: int) -> list[Nam
     if head is None:
         return []
     if head in ("tags", "answers"):
-        return dense("head", *_OF_TOKENS[head], units, outputs)
+        return _layer("head", *_OF_TOKENS[head], (outputs, units))
     if head == "words":
         transform, norm, output = _MASKED[shape.family]
         return [
-            *dense("transform", transform, "decoder.0", units, units),
-            *_norm("transform_norm", norm, "decoder.2", units),
+            *_layer("transform", transform, "decoder.0", (units, units)),
+            *_layer("transform_norm", norm, "decoder.2", (units,)),
             Names("output.bias", f"{output}.bias", "decoder.3.bias", (shape.words,)),
         ]
-    return [name for layer in classifier_names(shape, outputs) for name in layer]
+    last = _CLASSIFIER[shape.family][1]
+    return _pooler(shape) + _layer("head", last, "classifier.1", (outputs, units))
 
 
 def optional_names(shape: Architecture) -> list[Names]:
     """What BERT is pre-trained with besides, and not every file keeps."""
-    next_sentence = dense("next_sentence", "cls.seq_relationship", "classifier", shape.units, 2)
-    return classifier_names(shape, 0)[0] + next_sentence if shape.family == "bert" else []
+    next_sentence = _layer("next_sentence", "cls.seq_relationship", "classifier", (2, shape.units))
+    return _pooler(shape) + next_sentence if shape.family == "bert" else []
 
 
-def dense(ours: str, transformers: str, gluonnlp: str, inputs: int, outputs: int) -> list[Names]:
+def _pooler(shape: Architecture) -> list[Names]:
+    return _layer("pooler", _CLASSIFIER[shape.family][0], "pooler", (shape.units, shape.units))
+
+
+def _layer(ours: str, transformers: str, gluonnlp: str, size: tuple[int, ...]) -> list[Names]:
+    """A dense one, or with one axis a LayerNorm."""
+    weight, bias = ("gamma", "beta") if len(size) == 1 else ("weight", "bias")
     return [
-        Names(f"{ours}.{part}", f"{transformers}.{part}", f"{gluonnlp}.{part}", size)
-        for part, size in (("weight", (outputs, inputs)), ("bias", (outputs,)))
-    ]
-
-
-def _norm(ours: str, transformers: str, gluonnlp: str, units: int) -> list[Names]:
-    return [
-        Names(f"{ours}.{part}", f"{transformers}.{part}", f"{gluonnlp}.{old}", (units,))
-        for part, old in (("weight", "gamma"), ("bias", "beta"))
+        Names(f"{ours}.weight", f"{transformers}.weight", f"{gluonnlp}.{weight}", size),
+        Names(f"{ours}.bias", f"{transformers}.bias", f"{gluonnlp}.{bias}", size[:1]),
     ]
 
 

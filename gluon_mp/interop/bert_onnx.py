@@ -31,11 +31,8 @@ def write_onnx(path: Path, weights: Tensors, shape: Architecture, head: Head) ->
         ir_version=_IR_VERSION,
         producer_name="gluon_mp",
     )
-    model.graph.node.append(
-        helper.make_node(
-            "Identity", [_Network(model.graph, weights, shape).logits(head)], ["logits"]
-        )
-    )
+    _Network(model.graph, weights, shape).logits(head)
+    model.graph.node[-1].output[0] = "logits"
     is_large = sum(values.nbytes for values in weights.values()) > _LARGEST_FILE
     with replacing(path) as partial:
         data = f"{path.name}.data"

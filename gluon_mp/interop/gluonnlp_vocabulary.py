@@ -11,24 +11,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import downloading, mxnet_home
+from gluon_mp.interop import tokenizer_files
 from gluon_mp.interop.tokenizer_files import AS_IT_IS, FIRST_KEEPS_MORE, Settings, token_text
 
 VOCABULARY_FILE = "gluonnlp.vocab"
-# Transformers' name of each role, with GluonNLP's name and the usual token.
-_BERT_ROLES = {
-    "unk_token": ("unknown_token", "[UNK]"),
-    "pad_token": ("padding_token", "[PAD]"),
-    "cls_token": ("cls_token", "[CLS]"),
-    "sep_token": ("sep_token", "[SEP]"),
-    "mask_token": ("mask_token", "[MASK]"),
-}
-_ROBERTA_ROLES = {
-    "unk_token": ("unknown_token", "<unk>"),
-    "pad_token": ("padding_token", "<pad>"),
-    "cls_token": ("bos_token", "<s>"),
-    "sep_token": ("eos_token", "</s>"),
-    "mask_token": ("mask_token", "<mask>"),
-}
 _CHINESE = "[\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"  # noqa: E501
 _FINAL_SIGMA = r"\p{Cased}\p{Case_Ignorable}*\KΣ(?!\p{Case_Ignorable}*\p{Cased})"
 
@@ -77,7 +63,7 @@ def _parse(text: str | bytes, source: str) -> Vocabulary:
             f"{source} is not the JSON of a GluonNLP vocabulary, which vocab.to_json() writes."
         ) from error
     is_bpe = (named.get("cls_token") or "[CLS]") not in ids and "<s>" in ids
-    roles = _ROBERTA_ROLES if is_bpe else _BERT_ROLES
+    roles = _roles(is_bpe)
     special = {role: named.get(name) or usual for role, (name, usual) in roles.items()}
     for role, token in list(special.items()):
         if token not in ids and role == "mask_token":
@@ -85,6 +71,14 @@ def _parse(text: str | bytes, source: str) -> Vocabulary:
         elif token not in ids:
             raise UserError(f"{source} has no {roles[role][0]} {token}, so it is not BERT's.")
     return Vocabulary(source, tokens, ids, special, is_bpe)
+
+
+def _roles(is_bpe: bool) -> dict[str, tuple[str, str]]:
+    """By Transformers' name of each role, GluonNLP's name and the usual token."""
+    names = {"unk_token": "unknown_token", "pad_token": "padding_token"}
+    names |= {"cls_token": "bos_token", "sep_token": "eos_token"} if is_bpe else {}
+    usual = tokenizer_files.ROBERTA_ROLES if is_bpe else tokenizer_files.BERT_ROLES
+    return {role: (names.get(role, role), usual[role]) for role in tokenizer_files.BERT_ROLES}
 
 
 def tokens_by_id(ids: dict[str, int], rows: int) -> list[str]:
@@ -97,7 +91,7 @@ def vocabulary_json(tokens: list[str], family: str, settings: Settings | None = 
     """What `gluonnlp.vocab.BERTVocab.from_json` reads, or for RoBERTa `Vocab.from_json`."""
     order = {token: index for index, token in enumerate(tokens)}
     special = {}
-    for role, (name, usual) in (_ROBERTA_ROLES if family == "roberta" else _BERT_ROLES).items():
+    for role, (name, usual) in _roles(family == "roberta").items():
         token = token_text((settings or {}).get(role) or usual)
         special[name] = token if token in order else None
     kind = gluonnlp.Vocab if family == "roberta" else gluonnlp.vocab.BERTVocab

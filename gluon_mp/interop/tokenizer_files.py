@@ -3,17 +3,11 @@
 Its classes take only the vocabulary from a tokenizer.json, and the rest from the settings.
 """
 
+from pathlib import Path
 from typing import Any
 
-from tokenizers import (
-    AddedToken,
-    Tokenizer,
-    decoders,
-    models,
-    normalizers,
-    pre_tokenizers,
-    processors,
-)
+import tokenizers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
@@ -40,8 +34,8 @@ _KINDS = {
     "PreTrainedTokenizer": None,
     "TokenizersBackend": None,
 }
-_BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in "unk sep pad cls mask".split()}  # noqa: SIM905
-_ROBERTA_ROLES = {
+BERT_ROLES = {f"{role}_token": f"[{role.upper()}]" for role in "unk sep pad cls mask".split()}  # noqa: SIM905
+ROBERTA_ROLES = {
     "bos_token": "<s>",
     "eos_token": "</s>",
     "unk_token": "<unk>",
@@ -50,7 +44,7 @@ _ROBERTA_ROLES = {
     "cls_token": "<s>",
     "mask_token": "<mask>",
 }
-_ROLES = {"WordPiece": _BERT_ROLES, "BPE": _ROBERTA_ROLES, "Unigram": _ROBERTA_ROLES, None: {}}
+_ROLES = {"WordPiece": BERT_ROLES, "BPE": ROBERTA_ROLES, "Unigram": ROBERTA_ROLES, None: {}}
 _MOST_UNUSED = 256  # Rows that round an embedding's size up.
 _OPTIONS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
@@ -72,6 +66,13 @@ def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
     if SETTINGS_FILE in model.unreached:
         log.warning(f"{SETTINGS_FILE} of {model.name} is not cached, and is taken to be absent.")
     return tokenizer.to_str(), settings
+
+
+def open_tokenizer(path: Path) -> Tokenizer:
+    try:
+        return Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing more specific.
+        raise UserError(f"{path} is damaged: {error}. Restore it from a copy.") from error
 
 
 def token_text(token: str | dict[str, Any]) -> str:
@@ -107,7 +108,7 @@ def _kind(name: str, settings: Settings, config: Config) -> str | None:
 
 def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokenizer:
     saved = _read_saved(model, kind)
-    roles = _ROLES[kind] | {role: settings[role] for role in _ROBERTA_ROLES if settings.get(role)}
+    roles = _ROLES[kind] | {role: settings[role] for role in ROBERTA_ROLES if settings.get(role)}
     texts = {role: token_text(token) for role, token in roles.items()}
     tokenizer = Tokenizer(saved.model) if kind else saved
     if kind == "WordPiece":
@@ -153,10 +154,7 @@ def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokeni
 
 def _read_saved(model: Pretrained, kind: str | None) -> Tokenizer:
     if path := model.find(TOKENIZER_FILE):
-        try:
-            saved = Tokenizer.from_file(str(path))
-        except Exception as error:
-            raise UserError(f"{path} is damaged: {error}.") from error
+        saved = open_tokenizer(path)
         if kind and (found := type(saved.model).__name__) != kind:
             raise UserError(
                 f"{path} is of the kind {found}, and the model's tokenizer class needs {kind}. To "
@@ -190,13 +188,13 @@ def _lowers_case(model: Pretrained, saved: Tokenizer, settings: Settings) -> boo
 
 def _added_tokens(
     model: Pretrained, saved: Tokenizer, settings: Settings, named: list[Any]
-) -> list[AddedToken]:
+) -> list[tokenizers.AddedToken]:
     """The tokens that are never split, in the order that gives the new ones their ids."""
 
-    def added(token: str | dict[str, Any], special: bool) -> AddedToken:
+    def added(token: str | dict[str, Any], special: bool) -> tokenizers.AddedToken:
         given = token if isinstance(token, dict) else {}
         options = {"special": special} | {key: given[key] for key in _OPTIONS if key in given}
-        return AddedToken(token_text(token), **options)
+        return tokenizers.AddedToken(token_text(token), **options)
 
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
     specials = [*named, *(extra.values() if isinstance(extra, dict) else extra)]
