@@ -265,3 +265,29 @@ def test_the_flag_that_is_asked_for_settles_a_header_above_words(save, name, bet
     yes, no = (read_sentences(path, "utf-8", Choice(), flags=CellFlags(x)) for x in ("yes", "no"))
     assert [row[:2] for row in yes.rows] == EXPECTED
     assert [row.words for row in no.rows] == [["Wort", *EXPECTED[0][0]], EXPECTED[1][0]]
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "row", "asked"),
+    [
+        ("a.csv", "id,body\n", "{n},{text}", None),
+        ("a.csv", "tweet\n", "{text}", None),
+        ("a.csv", "", "{text}", None),
+        ("a.csv", "id,by,body\n", "{n},{n}th,{text}", "body"),
+        ("a.csv", "", "{text},she said {n}", "0"),
+        ("a.tsv", "id\ttext\n", "{n}\t{text}", None),
+        ("a.tsv", "", "{n}\t{text}", "1"),
+        ("a.tsv", "id\tbody\n", "{n}\t{text}", "body"),
+    ],
+)
+def test_a_tables_texts_to_tag_stay_apart(save, name, header, row, asked):
+    def texts_read(column):
+        found = SentenceFile(path, "utf-8", Choice(column), Choice(), tagged=False)
+        return [sentence.raw for sentence in found]
+
+    texts = ["Ada left.", "Bob came home.", "So did Eve and Ian.", "It rained."]
+    path = save(name, header + "\n".join(row.format(n=n, text=x) for n, x in enumerate(texts)))
+    assert texts_read(asked) == texts
+    if asked and name == "a.csv":
+        with pytest.raises(UserError, match="Choose with --word_column"):
+            texts_read(None)

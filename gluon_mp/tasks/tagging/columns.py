@@ -16,6 +16,7 @@ from gluon_mp.tasks.tagging.sentences import (
     WORD_NAMES,
     Choice,
     Sentence,
+    checked,
     too_long,
 )
 
@@ -34,7 +35,12 @@ class Columns:
         self._tag = self._find("--tag_column", tag, TAG_NAMES) if tagged else None
         found = self._find("--word_column", word, WORD_NAMES)
         self._word = self._likely_words(tagged and trained.width != 3) if found is None else found
-        if word is None:
+        least = 3 if isinstance(table, Conll) else 1.5  # A Vietnamese word may have spaces.
+        prose = [at for at in range(width) if not tagged and table.mean_words(at) >= least]
+        if found is None and prose and prose != [self._word]:
+            raise table.choice("text", sorted({self._word, *prose}), "--word_column")
+        self._are_texts = self._word in prose
+        if word is None and not self._are_texts:
             self._doubt_words(self._word)
         rest = [at for at in range(width) if at not in (self._word, self._tag)]
         self._named = [at for at in table.find_all(SENTENCE_NAMES) if at in rest]
@@ -56,12 +62,19 @@ class Columns:
         def column(at: int) -> str:
             return f"column {at}" + "".join(f" ({x})" for x in self._table.header[at : at + 1])
 
+        if self._are_texts:
+            return f"texts in {column(self._word)}"
         tags = "no tags" if self._tag is None else f"tags in {column(self._tag)}"
         marks = "".join(f", sentences by {column(at)}" for at in self._marks)
         return f"words in {column(self._word)}, {tags}{marks}"
 
     def sentences(self, rows: Iterable[Row]) -> Iterator[Sentence]:
         """One ends where its number changes or, if no column is named for that, at a blank row."""
+        if self._are_texts:
+            for line, cells in rows:
+                text = cells[self._word] if cells else ""
+                yield Sentence.of_text(checked(text, f"{self._table.name}, line {line}"), line)
+            return
         own: list[Row] = []
         marks, size = [""] * len(self._marks), 0
         for row in rows:

@@ -119,10 +119,8 @@ class SentenceFile:
         known = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES, *asked)
         table = Table(file, self._flags, known=known, every=not self._wanted[2])
         rows = table.rows([0])
-        has_texts = not table.header and table.width == 1 and table.mean_words(0) >= 1.5
-        if has_texts or table.header and not _has_single_words(table, self._wanted[0].word):
-            keys = table.header or ["text"]
-            named = ((row.line, dict(zip(keys, row.cells))) for row in rows if row.cells)
+        if table.header and not _has_single_words(table, self._wanted[0].word):
+            named = ((row.line, dict(zip(table.header, row.cells))) for row in rows if row.cells)
             return self._from_records(Record(self.name, table.unit, *one) for one in named)
         return self._from_rows("a table", table, rows)
 
@@ -132,7 +130,7 @@ class SentenceFile:
         lines: Iterator[str] = (line.rstrip("\r\n") for line in file.lines())
         sample = [] if form == "text" else self._first_lines(lines, form, known_tags)
         lines, (asked, trained, tagged) = itertools.chain(sample, lines), self._wanted
-        header, found = self._flags.header, None if form else _table_format(sample)
+        header, found = self._flags.header, None if form else _table_format(sample, asked.word)
         if found or header and not (file.format is CONLL or tagged and _has_breaks(sample)):
             pieces = (f"{line}\n" for line in lines)
             return self._from_table(File(file.path, found or file.format, pieces))
@@ -208,17 +206,19 @@ def read_sentences(
     return found
 
 
-def _table_format(first: list[str]) -> Format | None:
+def _table_format(first: list[str], asked: str | None) -> Format | None:
     """If the header is that of a CSV by another name, or stands above texts or lists."""
     head = [line for line in first[:HEADER_WITHIN] if line.strip()]
-    for line, below in itertools.pairwise(head):
+    named = [asked] if asked and not is_position(asked) else []
+    for at, line in enumerate(head[:-1], 1):
         cells = re.split("[,;|\t]", line)
-        if len(cells) > 1 and has_name(cells, WORD_NAMES):
+        if len(cells) > 1 and has_name(cells, (*WORD_NAMES, *named)):
             is_tagged = has_name(cells, TAG_NAMES)
             if "\t" not in line:
                 return CSV if is_tagged else None
-            has_texts = has_name(cells, TEXT_NAMES) and below.count(" ") > 1
-            return TSV if has_texts or is_tagged and re.search(r'\t"?\[.*\]', below) else None
+            has_spaces = any("\t" in x and x.count(" ") > 1 and x[0] != "#" for x in head[at:])
+            has_texts = has_spaces and has_name(cells, (*TEXT_NAMES, *named))
+            return TSV if has_texts or is_tagged and re.search(r'\t"?\[.*\]', head[at]) else None
     return None
 
 
@@ -258,7 +258,7 @@ def _columns_or_text(name: str, sample: list[str], known_tags: Collection[str]) 
     def ambiguous(cause: str) -> UserError:
         return UserError(
             f"{name} {cause}. Give --input_format conll if a line is a word, or --input_format "
-            "text if it is a sentence."
+            "text if it is a sentence. For a column of texts, give --word_column."
         )
 
     if any(line.startswith(DOCUMENT_MARK) for line in lines):
