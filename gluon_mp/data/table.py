@@ -163,13 +163,8 @@ class Table(Sample):
     def _accepted(self, rows: Iterator[Row], read: list[int]) -> Iterator[Row]:
         """By Prodigy's verdicts, where its records were saved as a table."""
         at = self.header.index("answer") if "answer" in self.header else None
-        if (
-            at is None
-            or at in read
-            or self._every
-            or self._keys
-            or {*self.column(at)} - {*VERDICTS}
-        ):
+        is_unread = at not in read and not (self._every or self.is_keyed)
+        if at is None or not is_unread or {*self.column(at)} - {"", *VERDICTS}:
             yield from rows
             return
         left_out = Faults()

@@ -63,7 +63,7 @@ def test_rows_that_the_annotator_turned_down_are_left_out_and_counted(save, monk
 def test_verdicts_count_in_a_table_too(save, monkeypatch, task):
     monkeypatch.setattr(log, "warning", (said := []).append)
     rows = [(RECORD | {"text": "a b"}).values(), RECORD.values()]
-    rows = [[*row, x] for row, x in zip([RECORD, *rows], ("answer", "reject", "accept"))]
+    rows = [[*row, x] for row, x in zip([RECORD, *rows], ("answer", "reject", ""))]
     assert READERS[task](save("a.csv", as_csv(rows))) == "Ada left"
     assert len(said) == 1 and "1 rejected. The first is line 2." in said[0]
 
