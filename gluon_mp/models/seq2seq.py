@@ -7,6 +7,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon, nd
 
+from gluon_mp.core.lanes import shared_weight
 from gluon_mp.core.sharding import to_context
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.layers import WordOutput
@@ -66,7 +67,7 @@ class Stepper:
 
     def __init__(self, net: Seq2Seq) -> None:
         self._net = net
-        self._start = Graph(net, self._encode)
+        self._start = Graph(net, self._encode, shared_weight)
         self._steps: dict[int, Graph] = {}
 
     def start(self, source: np.ndarray, lengths: np.ndarray, context: mx.Context) -> Decoding:
@@ -78,7 +79,8 @@ class Stepper:
     ) -> tuple[nd.NDArray, nd.NDArray, Decoding]:
         """After each row's word: the log-probabilities and ids of the likeliest, and the state."""
         if choices not in self._steps:
-            self._steps[choices] = Graph(self._net, functools.partial(self._decode, choices))
+            decode = functools.partial(self._decode, choices)
+            self._steps[choices] = Graph(self._net, decode, shared_weight)
         memory, _, past, where = decoding
         context = next(iter(memory.values())).context
         found = self._steps[choices](context, words=words[:, None], **_flat(decoding))

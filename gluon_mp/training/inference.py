@@ -1,7 +1,8 @@
 """Running a model over a whole set of rows, on all workers and contexts."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import mxnet as mx
@@ -9,10 +10,13 @@ import numpy as np
 
 from gluon_mp.base.console import Progress
 from gluon_mp.cluster.job import Job
+from gluon_mp.core.lanes import lanes_for_inference
 from gluon_mp.core.sampler import BucketSampler
 
 # Yields whenever it is about to wait for its device, and returns a JSON value for each row.
 Computation = Generator[None, None, list[Any]]
+Compute = Callable[[np.ndarray, mx.Context], Computation]
+_Results = Iterator[tuple[list[int], list[Any]]]  # Each batch's rows, and their values.
 _MAX_TOKENS = 16384  # So that a few very long rows do not exhaust a device.
 
 
@@ -20,8 +24,9 @@ def infer(
     job: Job,
     lengths: np.ndarray,
     batch_size: int,
-    compute: Callable[[np.ndarray, mx.Context], Computation],
+    compute: Compute,
     label: str | None,  # Of the progress bar. None is for a caller that has its own.
+    in_lanes: bool = False,  # Whether `compute` can run on those, through `shared_weight`.
 ) -> list[Any]:
     """Each row's value, in order, on every worker.
 
@@ -31,21 +36,49 @@ def infer(
         return []
     limit = max(_MAX_TOKENS, int(lengths.max()))
     batches = BucketSampler(lengths, batch_size, max_tokens=limit, shuffle=False).batches(0)
-    waiting = deque(batches[job.workers.rank :: job.workers.size])
-    running: dict[mx.Context, tuple[list[int], Computation]] = {}
+    own = batches[job.workers.rank :: job.workers.size]
+    may_split = in_lanes and job.kernels.exact and len(job.contexts) == 1
+    lanes = lanes_for_inference(job.contexts[0]) if may_split and len(own) > 1 else []
+    if 0 < len(lanes) <= len(own):
+        results = _side_by_side(own, lanes, compute)
+    else:
+        results = _in_turns(own, job.contexts, compute)
     done: list[tuple[int, Any]] = []
-    with Progress(label, "rows", total=sum(map(len, waiting))) as progress:
-        while waiting or running:
-            for context in job.contexts:
-                if context not in running and waiting:
-                    rows = waiting.popleft()
-                    running[context] = rows, compute(np.array(rows), context)
-            for context, (rows, computation) in list(running.items()):
-                try:
-                    next(computation)
-                except StopIteration as finished:
-                    done += zip(rows, finished.value, strict=True)
-                    del running[context]
-                    progress.advance(len(rows))
+    with Progress(label, "rows", total=sum(map(len, own))) as progress:
+        for rows, found in results:
+            done += zip(rows, found, strict=True)
+            progress.advance(len(rows))
     values = dict(pair for part in job.workers.gather(done) for pair in part)
     return [values[row] for row in range(len(lengths))]
+
+
+def _in_turns(batches: list[list[int]], contexts: list[mx.Context], compute: Compute) -> _Results:
+    """One thread keeps all devices busy."""
+    waiting = deque(batches)
+    running: dict[mx.Context, tuple[list[int], Computation]] = {}
+    while waiting or running:
+        for context in contexts:
+            if context not in running and waiting:
+                rows = waiting.popleft()
+                running[context] = rows, compute(np.array(rows), context)
+        for context, (rows, computation) in list(running.items()):
+            try:
+                next(computation)
+            except StopIteration as finished:
+                del running[context]
+                yield rows, finished.value
+
+
+def _side_by_side(batches: list[list[int]], lanes: list[mx.Context], compute: Compute) -> _Results:
+    """A thread for each lane, so that none waits for another's step. The longest rows go first."""
+    free = deque(lanes)
+
+    def run(rows: list[int]) -> tuple[list[int], list[Any]]:
+        lane = free.popleft()
+        try:
+            return next(_in_turns([rows], [lane], compute))
+        finally:
+            free.append(lane)
+
+    with ThreadPoolExecutor(len(lanes), "lane") as threads:
+        yield from threads.map(run, batches[::-1])

@@ -11,6 +11,7 @@ from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.models.seq2seq import Stepper
 
 WIDEST_BEAM = 1000
+SENTENCES_AT_ONCE = 128  # By default. A step of fewer spends too much of its time on the host.
 
 
 @dataclass(frozen=True)

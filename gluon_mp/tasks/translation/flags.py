@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Protocol
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import Free, Values, at_least, at_most, fractions
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.tasks.translation.beam_search import check_search
+from gluon_mp.tasks.translation.beam_search import SENTENCES_AT_ONCE, check_search
 from gluon_mp.tasks.translation.scores import BleuTokenizer
 from gluon_mp.training.checkpoints import Averaging
 from gluon_mp.training.flags import SplitFlags, TrainingFlags
@@ -111,7 +111,7 @@ class ValidationFlags:
     """Which checkpoints."""
     average_checkpoint: Free[bool] = False
     """Makes 5 the default of --num_averages."""
-    test_batch_size: Free[int] = 64
+    test_batch_size: Free[int] = SENTENCES_AT_ONCE
     """Sentences that a device decodes at once."""
     validate_on_test_data: bool = False
     """Also score the test set after each epoch."""

@@ -11,7 +11,12 @@ from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.text import read_lines
 from gluon_mp.models.weights import set_weights
-from gluon_mp.tasks.translation.beam_search import WIDEST_BEAM, Search, check_search
+from gluon_mp.tasks.translation.beam_search import (
+    SENTENCES_AT_ONCE,
+    WIDEST_BEAM,
+    Search,
+    check_search,
+)
 from gluon_mp.tasks.translation.parallel import ParallelText
 from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer, suitable_tokenizer
 from gluon_mp.tasks.translation.sentences import TextForm
@@ -68,10 +73,10 @@ class EvaluateFlags(DecodingFlags, TableFlags, predictor.EvaluateFlags):
 
 
 class Predictor:
-    def __init__(self, path: Path, job: Job, batch_size: int) -> None:
+    def __init__(self, path: Path, job: Job) -> None:
         self._stored = open_model(path)
         self._translator = Translator.load(self._stored, job)
-        self._job, self._batch_size = job, batch_size
+        self._job = job
 
     def translate(self, lines: list[str], beam_size: int | None, nbest: int | None) -> list[Any]:
         for number, line in enumerate(lines):
@@ -79,7 +84,7 @@ class Predictor:
                 raise TypeError(f"Line {number} is {line!r}, and not a string.")
         count = 1 if nbest is None else nbest
         self._translator.search = DecodingFlags(beam_size).applied_to(self._stored.search, count)
-        found = self._translator.nbest(lines, self._job, self._batch_size, count)
+        found = self._translator.nbest(lines, self._job, SENTENCES_AT_ONCE, count)
         return found if nbest else [translations[0].text for translations in found]
 
     def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
@@ -93,7 +98,7 @@ class Predictor:
         )
         named = flags.bleu_tokenizer or stored.settings.get("bleu_tokenizer")
         scorer = Scorer(named or suitable_tokenizer([pair[1] for pair in pairs], tokenised=False))
-        metrics, _ = translator.evaluate(pairs, self._job, self._batch_size, scorer)
+        metrics, _ = translator.evaluate(pairs, self._job, flags.batch_size, scorer)
         return metrics | {f"{name}_signature": text for name, text in scorer.signatures().items()}
 
 

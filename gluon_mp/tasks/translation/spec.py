@@ -14,7 +14,7 @@ from gluon_mp.training.config import Command
 
 def _open(model: Opening, max_len: int | None) -> Predictor | None:
     path = Path(model.name)
-    return Predictor(path, model.job, model.batch_size) if is_translation_model(path) else None
+    return Predictor(path, model.job) if is_translation_model(path) else None
 
 
 _COMMANDS = [

@@ -12,6 +12,7 @@ from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.output import as_file, check_output, open_output
 from gluon_mp.data.text import is_text, read_lines
+from gluon_mp.tasks.translation.beam_search import SENTENCES_AT_ONCE
 from gluon_mp.tasks.translation.parallel import Pair, paired_lines
 from gluon_mp.tasks.translation.predictor import DecodingFlags
 from gluon_mp.tasks.translation.stored import open_model
@@ -28,6 +29,8 @@ class Flags(DecodingFlags, InferenceFlags):
 
     input: Path | None = None
     """Default: standard input."""
+    batch_size: int = SENTENCES_AT_ONCE
+    """Sentences that a device takes at once."""
     references: Path | None = None
     """A given translation for each line of --input, to be scored."""
     scores: bool = False

@@ -30,6 +30,7 @@ from gluon_mp.training.inference import Computation, infer
 
 MAX_TOKENS = 1000  # Of a sentence that is translated or scored. The rest is cut, with a warning.
 _MOST_HYPOTHESES = 4096  # On a device at once, so that a wide beam needs no more memory.
+_MOST_SCORED = 64  # Pairs at once. All their logits are in memory together.
 _LONG = f"A sentence has over {MAX_TOKENS} tokens. Only those first tokens are read."
 _CUT = "The translation is cut at the limit of length, and its score lacks the end mark."
 _GUESSED = "The model lost a URL, an address, a placeholder or a tag. It is put back; check where."
@@ -147,7 +148,7 @@ class Translator:
             return beam_search(self._stepper, source, lengths, context, search, *ends, never, count)
 
         batch_size = min(batch_size, _MOST_HYPOTHESES // search.beam_size or 1)
-        found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, label)))
+        found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, label, True)))
         return [
             [
                 _Found(
@@ -177,7 +178,7 @@ class Translator:
             return np.add.reduceat(losses.asnumpy().astype(float), starts).tolist()
 
         lengths = np.column_stack([sources.lengths, targets.lengths])
-        losses = infer(job, lengths, batch_size, compute, label)
+        losses = infer(job, lengths, min(batch_size, _MOST_SCORED), compute, label)
         return losses, counts.tolist(), [a | b for a, b in zip(doubts, more)]
 
 
