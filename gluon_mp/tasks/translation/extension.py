@@ -14,30 +14,25 @@ def extended(
 ) -> list[Vocabulary]:
     """Every old piece keeps its id. If the two are `shared`, they get the same new pieces."""
     source, target = vocabularies
-    # After a digit, so that the mark which sets apart the 3 of 10³ counts too.
-    texts = [" ".join(f"0{each}" for each in sorted(side)) for side in characters]
-    unknown = [
-        words.unknown_in(text) if isinstance(words, Subwords) else set()
-        for words, text in zip(vocabularies, texts)
-    ]
-    needed = [unknown[0], _altered(target, characters[1])]
-    if source.data == target.data:
-        needed = [needed[0] | needed[1]] * 2
-    rows = [needed[0] | needed[1]] * 2 if shared else needed
-    return list(map(_with_pieces, vocabularies, rows, needed))
+    # A target comes back as it was written, also where it used to be normalised, as ² is to 2.
+    written = characters[1] - set(" \t\r\n")
+    verbatim = {c for c in written if isinstance(target, Subwords) and not target.keeps(c)}
+    rows = [_unknown(source, characters[0]), _unknown(target, written - verbatim) | verbatim]
+    if shared:
+        rows = [rows[0] | rows[1]] * 2
+    of_source = verbatim if shared and source.data == target.data else set()
+    return list(map(_with_pieces, vocabularies, rows, (of_source, verbatim)))
 
 
-def _altered(words: Vocabulary, characters: set[str]) -> set[str]:
-    """Those that do not come back as they were: unknown, or normalised as ² is to 2."""
-    if not isinstance(words, Subwords):
-        return set()
-    texts = {each: f"0{each}0" for each in characters if len(f"0{each}0".splitlines()) == 1}
-    back = map(words.decode, words.encode(list(texts.values())))
-    return {each for each, text in zip(texts, back) if text != texts[each]} - set("\t▁")
+def _unknown(words: Vocabulary, characters: set[str]) -> set[str]:
+    # After a digit too, so that the mark which sets apart the 3 of 10³ counts.
+    digit = min(filter(str.isdecimal, characters), default="")
+    text = " ".join(digit + each for each in characters)
+    return words.unknown_in(text) if isinstance(words, Subwords) else set()
 
 
 def _with_pieces(words: Vocabulary, rows: set[str], verbatim: set[str]) -> Vocabulary:
-    if not rows:
+    if not rows or not isinstance(words, Subwords):
         return words
     model = ModelProto.FromString(words.data)
     lowest = min(piece.score for piece in model.pieces)
@@ -49,7 +44,7 @@ def _with_pieces(words: Vocabulary, rows: set[str], verbatim: set[str]) -> Vocab
 
 
 def with_new_rows(weights: Tensors, shapes: Mapping[str, tuple[int, ...]], seed: int) -> Tensors:
-    """A new word starts near the mean of the others: unlikely, and unlike any other new one."""
+    """New rows are spread as the old are. Nearer their mean, a short run would not learn them."""
     random, grown = np.random.default_rng(seed), {}
     for name, old in sorted(weights.items()):
         if name in shapes and (count := shapes[name][0] - len(old)) > 0:

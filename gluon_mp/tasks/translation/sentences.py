@@ -13,6 +13,8 @@ from gluon_mp.tasks.translation.vocabulary import TAG
 _UNSPACED_END = re.compile("[。！？｡][”’」』）]*$")
 _CUT = re.compile(r"(?<=\S)@@(?: |$)")  # As subword-nmt marks a word that goes on.
 _SPACED_END = re.compile(r"\s\.\s*$")
+# The library knows German ordinals only before some words.
+_ORDINAL = re.compile(r"(?i)\b(?:am|im|vom|zum|zur|de[mnrs]|die|das) \d{1,3}\. $")
 _COMMON = 0.2  # Of a corpus's lines.
 
 
@@ -42,15 +44,17 @@ def split(line: str, language: str) -> list[str]:
     """At least one. Each begins with the line's >>tag<<, if it has one."""
     tag = found[0] + " " if (found := TAG.match(line)) else ""
     text = line[len(tag.strip()) :]
-    plain = SPAN.sub(lambda span: re.sub(r"[^<>/]", "x", span[0]), text)  # No stop is in a span.
+    # No sentence ends inside a span.
+    plain = SPAN.sub(lambda span: re.sub(r"[^<>/]|(?<!<)/", "X", span[0]), text)
     code = re.split("[-_]", language.lower())[0]
     code = babel.core.get_global("language_aliases").get(code, code)  # deu is de.
     sentences, start = [], 0
     for boundary in sentencex.get_sentence_boundaries(code, plain)[1:]:
         end = boundary["start_index"]
-        ending = text[max(0, end - 4) : end]
+        ending = text[max(0, end - 12) : end]
         # In tokenised text, a stop on its own may be an abbreviation's.
         is_apart = ending[-1].isspace() and not _SPACED_END.search(ending)
+        is_apart &= not (code == "de" and _ORDINAL.search(ending))
         # The number of an item in a list is no sentence.
         if (is_apart or _UNSPACED_END.search(ending)) and any(map(str.isalpha, text[start:end])):
             sentences.append(text[start:end])

@@ -80,13 +80,18 @@ class Subwords:
 
     def unknown_in(self, text: str) -> set[str]:
         """The characters that have no piece, once the text is normalised."""
-        plain = self._plain(text)
-        pieces = zip(self._model.encode(plain), self._model.encode(plain, out_type=str))
-        return {each for index, piece in pieces if index == self.unknown for each in piece}
+        has_bytes = self._model.is_byte(self._model.piece_to_id("<0x00>"))
+        return (
+            set() if has_bytes else set(self._model.normalize(self._plain(text))) - {*self.tokens}
+        )
+
+    def keeps(self, text: str) -> bool:
+        """Whether normalising leaves it as it is, inside a word."""
+        return text in self._model.normalize(f"0{text}0")
 
     def _plain(self, text: str) -> str:
         def set_apart(found: re.Match[str]) -> str:
-            if found[0] in self._model.normalize(found[0]):
+            if self.keeps(found[0]):
                 return found[0]
             return ("^" if found[1] else "_" if found[2] else " ") + found[0]
 

@@ -130,7 +130,10 @@ def _are_swapped(vocabularies: list[Vocabulary], text: Corpora) -> bool:
     """Whether each language takes clearly fewer tokens, and unknown ones, in the other's."""
 
     def cost(words: Vocabulary, lines: tuple[str, ...]) -> int:
-        return sum(len(ids) + 3 * ids.count(words.unknown) for ids in words.encode(list(lines)))
+        rows = words.encode(list(lines))
+        # One unknown subword stands for any number of characters.
+        lost = max(0, sum(map(len, lines)) - sum(len(words.decode(ids)) for ids in rows))
+        return lost + sum(len(ids) + 3 * ids.count(words.unknown) for ids in rows)
 
     sides = zip(*itertools.islice(text, _PAIRS_TRIED))
     return all(
