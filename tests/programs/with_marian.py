@@ -1,7 +1,9 @@
 """Runs in Transformers' own environment: a JSON list of requests in, their results out."""
 
+import contextlib
 import io
 import json
+import os
 import random
 import sys
 from pathlib import Path
@@ -26,6 +28,7 @@ def train(folder, pairs, updates, units, pieces, saved_as, **config):
         (folder / name).write_bytes(written.getvalue())
         cutter = sentencepiece.SentencePieceProcessor(model_proto=written.getvalue())
         tokens |= dict.fromkeys(p for line in lines for p in cutter.encode(line, out_type=str))
+        tokens |= dict.fromkeys("".join(lines).replace(" ", "▁"))
     ids = {token: index for index, token in enumerate([*tokens, "<pad>"])}
     (folder / "vocab.json").write_text(json.dumps(ids))
     files = [str(folder / name) for name in ("source.spm", "target.spm", "vocab.json")]
@@ -78,5 +81,14 @@ def run(folder, pairs):
     return found
 
 
+def card(folder, sentence):
+    """By the program in an exported folder's README."""
+    os.chdir(folder)
+    exec(Path("README.md").read_text().split("```")[1].removeprefix("python"), names := {})
+    return names["translate"]([sentence], beams=1)
+
+
 requests = json.load(sys.stdin)
-json.dump([globals()[request.pop("do")](**request) for request in requests], sys.stdout)
+with contextlib.redirect_stdout(sys.stderr):
+    results = [globals()[request.pop("do")](**request) for request in requests]
+json.dump(results, sys.stdout)

@@ -26,6 +26,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 # For comparing devices. Adam would hide a gradient of the wrong scale.
 EXACT = "--optimizer sgd --lr 0.1"
+# For a Transformer of subwords that writes something.
+TAUGHT = "--subwords 60 --epochs 14 --lr 0.02 --dropout 0 --valid_interval 99 --num_averages 1"
 # The keys of `Commands.lines`. The promises are tested on each.
 TASKS = ["gnmt", "transformer", "bert", "pretrain", "tagger", "squad"]
 
