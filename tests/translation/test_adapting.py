@@ -150,6 +150,12 @@ def test_a_joint_model_is_not_turned_round(run, flags):
     assert "translates the other way, from en to vi" in error
 
 
+def test_one_language_may_be_named_anew(run):
+    start = run.reference("transformer", "--vocabulary joint")
+    data = resolved(f"train_transformer --init_from {start} --train new --src_lang en_US").data
+    assert data.languages == ("en_US", "vi")
+
+
 @pytest.mark.parametrize("name", ["vocab.json", "vocab.txt"])
 def test_json_from_tokens_to_ids_is_named(run, save, name):
     path = save(name, '{"red":0,"cat":1}')

@@ -105,7 +105,7 @@ def test_the_published_command_line(run, iwslt, downloads_from):
         assert re.search(pattern + "\n", log)
     assert "Best model test" in out
     assert "<pad>" in Path("run/vocab.src.json").read_text()  # The data set's own vocabulary.
-    run(f"{line} --save_dir again --epochs 0")
+    run(merged(f"{line} --save_dir again --epochs 0"))
     assert len(server.requests) == 1
 
 

@@ -89,13 +89,13 @@ def _adapts(given: Values, folder: Path) -> bool:
 
 
 def _languages(given: Values, trained: list[str]) -> Values:
-    """Those of the starting model, unless the user names others."""
+    """The starting model's, as defaults."""
     own = dict(zip(("src_lang", "tgt_lang"), trained))
     named = [given.get(flag, language) for flag, language in own.items()]
-    if named == trained:
+    turned = [given.get(flag, language) for flag, language in zip(own, trained[::-1])]
+    if named == trained or turned != trained[::-1]:
         return own if names_data(given) else {}
-    is_turned = all(given.get(flag, other) == other for flag, other in zip(own, trained[::-1]))
-    if is_turned and not given.get("resume"):
+    if not given.get("resume"):
         raise UserError(
             f"--init_from {given['model_parameters']} translates the other way, from "
             f"{trained[0]} to {trained[1]}. Leave out --src_lang and --tgt_lang."
