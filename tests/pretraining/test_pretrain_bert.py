@@ -120,8 +120,9 @@ def test_two_processes_learn_one_processs_vocabulary_and_weights(run, corpus):
 
 
 def test_lamb_gives_one_curve_on_any_contexts(run, off_cpu_0):
-    run.train("pretrain", "--optimizer lamb --cpu_contexts 3 --kernels plain")
-    assert_same_run("run", run.reference("pretrain", "--optimizer lamb"), 1e-4)
+    lamb = "--optimizer lamb --epsilon 1e-3"  # A key's bias has no gradient but rounding.
+    run.train("pretrain", f"{lamb} --cpu_contexts 3 --kernels plain")
+    assert_same_run("run", run.reference("pretrain", lamb), 1e-4)
 
 
 def test_a_learnt_vocabulary_is_always_the_same_and_spells_its_text():
