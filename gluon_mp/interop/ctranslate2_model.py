@@ -24,7 +24,9 @@ def write_ctranslate2(
     try:
         from ctranslate2 import specs
     except ImportError as error:
-        raise UserError("This format needs its library: pip install ctranslate2.") from error
+        raise UserError(
+            "This format needs `pip install '.[ctranslate2]'` in gluon_mp's folder."
+        ) from error
 
     def dense(spec: Any, *names: str) -> None:
         spec.weight, spec.bias = (
