@@ -11,7 +11,6 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.models.graph import Graph
@@ -68,6 +67,13 @@ class Model:
             ]
 
         return infer(self.job, lengths, self.batch_size, compute, label)
+
+
+def encoder_inputs(
+    ids: Sequences, types: Sequences, rows: np.ndarray, multiple: int = 1
+) -> dict[str, np.ndarray]:
+    padded, lengths = ids.padded(rows, multiple)
+    return {"ids": padded, "types": types.padded(rows, multiple)[0], "lengths": lengths}
 
 
 def log_softmax(logits: np.ndarray, axis: int) -> np.ndarray:

@@ -11,8 +11,8 @@ from safetensors.numpy import save_file
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.model import encoder_inputs
 from gluon_mp.encoders.source import open_stored
 from gluon_mp.interop.bert_config import with_head
 from gluon_mp.interop.bert_names import to_transformers

@@ -10,8 +10,8 @@ import numpy as np
 from gluon_mp.base.formats import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Ids, chunks
-from gluon_mp.encoders.batches import encoder_inputs
 from gluon_mp.encoders.finetuning import FineTuningTask
+from gluon_mp.encoders.model import encoder_inputs
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.bert_params import export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json
