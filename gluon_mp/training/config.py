@@ -12,10 +12,11 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import as_plain, as_toml, from_mapping, from_toml
 from gluon_mp.config.schema import Values, build, flags_of, layered, values_of
 from gluon_mp.training.run_folder import RunFolder, beside_any_run
+from gluon_mp.training.saved_model import RUN_FILE
 from gluon_mp.training.task import Task
 
-CONFIG_FILE = "config.toml"
-_OF_ONE_START = ("resume", "nodes", "node_rank", "coordinator")
+_HEADING = b"# The flags of the run in this folder, as gluon_mp resolved them.\n"
+_OF_ONE_START = ("save_dir", "resume", "nodes", "node_rank", "coordinator")
 _CUT = ("batch_size", "max_tokens", "accumulate")  # Machines may differ in all but their product.
 
 
@@ -64,7 +65,7 @@ class Config:
 
     def as_toml(self) -> bytes:
         values = {k: v for k, v in values_of(self.flags).items() if k not in _OF_ONE_START}
-        return as_toml(self.command.name, self.command.schema, values)
+        return _HEADING + as_toml(self.command.name, self.command.schema, values)
 
     def as_json(self) -> bytes:
         values = {"command": self.command.name, "flags": values_of(self.flags)}
@@ -84,16 +85,27 @@ class Config:
                 file.write(json.dumps([kind, content], default=os.fspath).encode() + b"\n")
 
 
+def config_file(folder: Path) -> str:
+    """The name for a run's own. A user may keep theirs in its folder too."""
+    usual = folder / "config.toml"
+    return "resolved.toml" if usual.exists() and not _is_a_runs(usual) else usual.name
+
+
+def _is_a_runs(file: Path) -> bool:
+    return file.with_name(RUN_FILE).exists() and file.read_bytes().startswith(_HEADING)
+
+
 def resolve(command: Command, given: Values, program: str | None = None) -> Config:
     """Defaults, the recipe, the starting model, the config file, and the user's values."""
-    stated = dict(given)
+    stated, repeats = dict(given), False
     if file := stated.pop("config", None):
-        stated = layered(from_toml(command.name, command.schema, file), stated)
+        repeats = "save_dir" not in stated and _is_a_runs(file)
+        place = {"save_dir": file.parent} if repeats else {}
+        stated = layered(place, from_toml(command.name, command.schema, file), stated)
     flags = build(command.schema, *command.layers(stated))
     config = Config(command, flags, program or f"gluon-mp {command.name}", given)
     folder: Path = flags.run.save_dir
     is_demo = flags.data.is_demo
-    repeats = file and file.resolve() == (folder / CONFIG_FILE).resolve()
     # GluonNLP's users run --only_inference in the folder that they trained in.
     may_nest = repeats or stated.get("only_inference") or is_demo and "save_dir" not in stated
     if may_nest and not flags.run.resume and (free := beside_any_run(folder)) != folder:

@@ -9,7 +9,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import Values, flags_of, values_of
 from gluon_mp.core.update import Updater
-from gluon_mp.training.config import CONFIG_FILE, Config
+from gluon_mp.training.config import Config, config_file
 from gluon_mp.training.formats import upgrade_digest
 from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
@@ -36,7 +36,7 @@ class Keeper:
         checkpoint = folder.last_checkpoint()
         self.has_checkpoint = checkpoint is not None
         self.state = self._resume(*checkpoint) if checkpoint else State()
-        described.files[CONFIG_FILE] = config.but(**described.pinned).as_toml()
+        described.files[config_file(folder.path)] = config.but(**described.pinned).as_toml()
         folder.begin(described, self.state.events, flags.run.reports)
 
     @property

@@ -40,7 +40,18 @@ def test_a_runs_own_config_resumes_it_or_repeats_it_beside_it(run, reviews):
     assert f'train = ["{Path.cwd()}/mine.tsv"]' in Path("run/config.toml").read_text()
     run("finetune_bert --config run/config.toml")
     assert_same_run("run/run-2", "run", 0)
-    assert "after update 5" in run("finetune_bert --config run/config.toml --resume --epochs 2").err
+    Path("run").rename("moved")
+    said = run("finetune_bert --config moved/config.toml --resume --epochs 2").err
+    assert "after update 5" in said and "epochs = 2" in Path("moved/config.toml").read_text()
+
+
+def test_a_users_config_in_the_run_folder_is_left_alone(run):
+    Path("run").mkdir()
+    Path("run/config.toml").write_text(mine := "seed = 5  # The lucky one.\n")
+    for flags in ("", "--resume"):
+        run.train("bert", f"--config run/config.toml {flags}")
+    assert Path("run/config.toml").read_text() == mine
+    assert "seed = 5" in Path("run/resolved.toml").read_text()
 
 
 @pytest.mark.parametrize(
