@@ -11,8 +11,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Format
-from gluon_mp.base.storage import Tensors
+from gluon_mp.base.storage import Format, Tensors
 
 Record = dict[str, Any]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gluon_mp.base.console import log
-from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import Tensors
 from gluon_mp.encoders.card import Card, known_rows
 from gluon_mp.encoders.source import Stored
 

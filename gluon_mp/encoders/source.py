@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import tokenizers
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Tensors
-from gluon_mp.base.storage import checksum
+from gluon_mp.base.storage import Tensors, checksum
 from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import Model

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import values_of
 from gluon_mp.core.optimizers import create_optimizer

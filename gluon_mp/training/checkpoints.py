@@ -12,8 +12,7 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Tensors
-from gluon_mp.base.storage import DamagedFile, read_tensors, write_tensors
+from gluon_mp.base.storage import DamagedFile, Tensors, read_tensors, write_tensors
 from gluon_mp.core.step_state import FORMAT
 from gluon_mp.training.formats import upgrade_progress
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Format, Tensors
+from gluon_mp.base.storage import Format, Tensors
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.training.splits import Splits

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import mxnet as mx
 import numpy as np
 
-from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import Tensors
 from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.ops.arrays import Array
 from gluon_mp.training.checkpoints import Averaging

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import Tensors
 from gluon_mp.data.flags import listed
 from gluon_mp.data.text import excerpt
 from gluon_mp.models.bert_heads import cross_entropy

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gluon_mp.base.formats import Tensors
+from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.finetuning import FineTuningTask
