@@ -1,5 +1,6 @@
 import contextlib
 import fcntl
+import functools
 import os
 import pty
 import re
@@ -28,17 +29,19 @@ def on_second_device(monkeypatch):
     """Passes the losses of cpu(1) through `change(losses, update)`."""
 
     def arrange(change):
-        run_piece = Pieces._run
+        take = Pieces.take
 
-        def changed(self, key, batch, context):
-            terms = run_piece(self, key, batch, context)
+        def changed(update, shard, context):
+            terms = shard(context)
             if context != mx.cpu(1):
                 return terms
-            return {
-                name: (change(losses, key[0] + 1), mask) for name, (losses, mask) in terms.items()
-            }
+            return {name: (change(losses, update), mask) for name, (losses, mask) in terms.items()}
 
-        monkeypatch.setattr(Pieces, "_run", changed)
+        def taken(self, update):
+            shards, counts = take(self, update)
+            return [functools.partial(changed, update + 1, shard) for shard in shards], counts
+
+        monkeypatch.setattr(Pieces, "take", taken)
 
     return arrange
 
