@@ -10,6 +10,8 @@ import gluon_mp
 
 TEXTS = ["", "  good film ", "bad " * 30 + "good " * 200, "blue dog"]
 
+TOP_2 = ["label", "probability", "label_2", "probability_2"]
+
 
 @pytest.fixture
 def warned(monkeypatch):
@@ -29,7 +31,7 @@ def test_blank_and_long_rows_and_top_k(run, save, warned, max_len):
     blank, *found = (loaded := gluon_mp.load(model)).predict(TEXTS, top_k=2, max_len=max_len)
     assert blank is None is rows[0]["label"]
     for top, row in zip(found, rows[1:], strict=True):
-        assert [*top[0], *top[1]] == pytest.approx(list(row.values())[1:], abs=1e-6)
+        assert [*top[0], *top[1]] == pytest.approx([row[name] for name in TOP_2], abs=1e-6)
     assert warned == [f"Rows truncated to {max_len or 128} tokens: 1. See --max_len."] * 2
     assert loaded.predict(TEXTS, max_len=max_len)[1:] == [top[0] for top in found]
     assert (loaded.predict(TEXTS)[2] == found[1][0]) == (max_len is None)

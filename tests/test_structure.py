@@ -134,5 +134,5 @@ def test_the_declared_dependencies_are_those_that_are_imported():
     owners = importlib.metadata.packages_distributions()
     used = {project(owners.get(name, [name])[0]) for name in imported - sys.stdlib_module_names}
     assert used - {"gluon-mp"} <= declared[True] | declared[False]
-    # These are libraries that we load by their files, or that MXNet needs and does not declare.
-    assert declared[False] - used == {"mpich", "onednn-cpu-gomp", "setuptools"}
+    # We load the first by its file. MXNet needs the second, and does not declare it.
+    assert declared[False] - used == {"mpich", "setuptools"}
