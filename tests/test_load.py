@@ -23,6 +23,7 @@ def warned(monkeypatch):
 @pytest.mark.parametrize("max_len", [None, 8])
 def test_blank_and_long_rows_and_top_k(run, save, warned, max_len):
     model = run.reference("bert")
+    warned.clear()  # Of its training, if that was only now.
     save("in.jsonl", "".join(json.dumps({"text": text}) + "\n" for text in TEXTS))
     flags = "--top_k 2 --output_format jsonl" + f" --max_len {max_len}" * bool(max_len)
     rows = list(
