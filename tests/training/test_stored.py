@@ -14,13 +14,13 @@ from gluon_mp.config.schema import Free
 from gluon_mp.training.flags import UpdateFlags
 from gluon_mp.training.resuming import settings_of
 
-from support.commands import ROOT, checkpoints, events, merged
+from support.commands import ROOT, TASKS, checkpoints, events, merged
 from support.models import assert_close
 
 WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
 WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
 # From version 2 on, a run follows its curve with dropout on.
-VERSION_2 = [f"{task}-2" for task in ("gnmt", "transformer", "bert", "pretrain", "tagger", "squad")]
+LATER = [f"{task}-{version}" for task in TASKS for version in (2, 3)]
 # These validate on copies of training rows, and one of them started from another run.
 WITH_REPEATS = [f"{task}-2-repeats" for task in ("gnmt", "bert", "pretrain")]
 
@@ -44,7 +44,7 @@ def assert_same_output(run, stored):
     assert found == [pytest.approx(line, abs=1e-5) for line in expected]
 
 
-@pytest.mark.parametrize("name", WITHOUT_DROPOUT + VERSION_2 + WITH_REPEATS)
+@pytest.mark.parametrize("name", WITHOUT_DROPOUT + LATER + WITH_REPEATS)
 def test_a_run_gives_its_output_and_follows_its_curve(run, name):
     stored = unpack(name)
     assert_same_output(run, stored)
