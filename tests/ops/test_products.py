@@ -47,6 +47,14 @@ def test_all_three_products_of_a_layer_are_those_of_the_rounded_factors(ops, row
         )
 
 
+@BOTH
+def test_a_sum_over_a_vocabulary_keeps_the_small_terms_after_a_large_one(ops):
+    slopes = np.full((1, 2**15), 2.0**-25, np.float32)  # Each is lost if it is added to 1.
+    slopes[0, 0] = 1
+    found = product(ops, slopes, np.ones_like(slopes))["output 0"]
+    np.testing.assert_allclose(found, slopes.sum(dtype=float), rtol=4e-5)
+
+
 def test_bfloat16_rounds_ties_to_even_and_keeps_what_is_not_finite():
     full_nan = np.uint32(0x7FFFFFFF).view(np.float32)  # Rounding it up would make a zero.
     values = np.array([[1 + 2**-8], [1 + 3 * 2**-8], [-np.inf], [full_nan]], np.float32)

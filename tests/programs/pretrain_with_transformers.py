@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 
 name, exported, gradients = sys.argv[1:]
 batch = {key: torch.tensor(values) for key, values in json.load(sys.stdin).items()}
-model = transformers.BertForPreTraining.from_pretrained(name).eval()
+model = transformers.BertForPreTraining.from_pretrained(name).double().eval()
 outputs = model(**batch)
 outputs.loss.backward()
 save_file({key: weight.grad for key, weight in model.named_parameters()}, gradients)

@@ -1,5 +1,5 @@
-// Matrices and their products. Each value of a product is one sum, made in the order of the depth.
-// So it has the same bits whatever the other rows and columns, and whichever thread computes it.
+// Matrices and their products. The depth alone decides the order of a value's sum. So it has the
+// same bits whatever the other rows and columns, and whichever thread computes it.
 #pragma once
 
 #include <cstdlib>
@@ -69,7 +69,7 @@ struct Target : Matrix {
     return {data ? Matrix::columns_in(range) : Matrix{}, add};
   }
   bool add;
-  const float* bias = nullptr;  // For each column, the value from which its sums start.
+  const float* bias = nullptr;  // For each column, what is added to its sums.
 };
 
 inline Target with_bias(Target target, const float* bias) { return target.bias = bias, target; }

@@ -18,10 +18,7 @@ void compute(const Tile& given) {
   UNROLLED(int row = 0; row < kRows; ++row) {
     UNROLLED(int i = 0; i < kVectors; ++i) {
       __builtin_prefetch(tile.result + row * tile.result_row + i * kWidth);
-      Floats begun = {};
-      if (tile.begun)
-        std::memcpy(&begun, tile.begun + row * tile.begun_row + i * kWidth, sizeof begun);
-      sums[row][i] = begun;
+      sums[row][i] = Floats{};
     }
   }
   const float *left = tile.left, *right = tile.right, *end = right + tile.steps * kLine;
@@ -42,7 +39,12 @@ void compute(const Tile& given) {
   UNROLLED(int row = 0; row < kRows; ++row) {
     UNROLLED(int i = 0; i < kVectors; ++i) {
       float* to = tile.result + row * tile.result_row + i * kWidth;
-      Floats values = tile.scale * sums[row][i], before;
+      Floats values = sums[row][i], before;
+      if (tile.begun) {  // Last, as small products would be lost in a large sum.
+        std::memcpy(&before, tile.begun + row * tile.begun_row + i * kWidth, sizeof before);
+        values += before;
+      }
+      values *= tile.scale;
       if (tile.add) std::memcpy(&before, to, sizeof before), values += before;
       std::memcpy(to, &values, sizeof values);
     }
