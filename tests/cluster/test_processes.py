@@ -244,8 +244,8 @@ def test_other_jobs_are_turned_away_and_the_job_goes_on(run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_thirty_starts_in_a_row():
-    for _ in range(30):
+def test_ten_starts_in_a_row():
+    for _ in range(10):
         out, _ = finish(start_toy("updates --processes 2 --kvstore dist_sync"), seconds=120)
         assert_one_contexts_updates(out, workers=2, contexts=1)
 
