@@ -73,7 +73,7 @@ class File(NamedTuple):
     ) -> Iterator[Record]:
         """Without those that an annotator has turned down, unless `every` one is wanted.
 
-        In a table they are blank, and a .json file that is one object may hold all the rows.
+        In a table they are blank. A .json file that is one object may hold all the rows.
         """
         left_out = Faults()
         for record, reason in self._judged(as_table):
@@ -114,8 +114,8 @@ class File(NamedTuple):
         first = next(self.pieces, "")
         records = parse_records(itertools.chain([first], self.pieces), self.name)
         head, is_array = list(itertools.islice(records, 1)), first.lstrip().startswith("[{")
-        may_hold = head and as_table and ending(self.path) not in (".jsonl", ".ndjson")
-        rows = held_rows(head[0].fields) if may_hold and first.strip()[:1] != "[" else []
+        may_hold = head and ending(self.path) not in (".jsonl", ".ndjson")
+        rows = held_rows(head[0].fields, as_table) if may_hold and first.strip()[:1] != "[" else []
         # Only then, since the writer of a pipe may be waiting for the first answer.
         head += itertools.islice(records, int(bool(rows) or is_array))
         records = itertools.chain(head, records)

@@ -102,12 +102,17 @@ def _dumped(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
-def held_rows(whole: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of a table that is one object, and none if it is not one."""
+def held_rows(whole: dict[str, Any], as_table: bool) -> list[dict[str, Any]]:
+    """Those of a file that is one object, and none if it is a record itself.
+
+    Outside a table a record may have lists of its own, so only an array that stands alone counts.
+    """
     if isinstance(whole.get("text"), str) or {"data", "annotations"} <= set(whole):
         return []
     values = list(whole.values())
     held = [v for v in values if v and isinstance(v, list) and all(type(x) is dict for x in v)]
+    if not as_table:
+        return held[0] if held and len(values) == 1 else []
     if len(held) == 1 and sum(isinstance(value, list) for value in values) == 1:
         return held[0]
     with contextlib.suppress(ValueError, KeyError, TypeError):

@@ -35,6 +35,7 @@ SAVED = {
     "capitals.JSONL": JSONL.replace('"text"', '"Text"'),
     "paragraphs.jsonl": JSONL.replace("\\n", "\\n\\n") + '{"text": null}\n\n{"text": ""}',
     "array.json": json.dumps(RECORDS, indent=1),
+    "wrapped.json": json.dumps({"rows": RECORDS}),
 }
 
 

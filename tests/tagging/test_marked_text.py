@@ -72,6 +72,7 @@ FORMS = {
     "pairs.json": json.dumps(PAIRS, indent=1),
     "studio.json": json.dumps([label_studio("No one", []), label_studio(TEXT, VALUES)]),
     "studio-min.json": json.dumps([{"text": "No one"}, {"text": TEXT, "label": VALUES}]),
+    "wrapped.json": json.dumps({"data": [{"text": "No one"}, {"text": TEXT, "label": SPANS}]}),
     "studio.csv": as_csv([("text", "label"), ("No one", ""), (TEXT, json.dumps(VALUES))]),
     "inception.tsv": WEBANNO,
 }
