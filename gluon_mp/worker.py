@@ -17,6 +17,7 @@ from typing import Any
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cli import exit_status
 from gluon_mp.cluster.launcher import spawn
+from gluon_mp.comm.mpi_start import started_by_mpiexec
 from gluon_mp.config.given import from_mapping
 from gluon_mp.tasks.all import TRAINING
 from gluon_mp.training.command import run_training, shared_file, worker_command
@@ -30,11 +31,12 @@ def train(name: str, on_event: Callable[[Event], Any] | None, flags: dict[str, A
         raise UserError(f"{name} is no training command. They are {', '.join(TRAINING)}.")
     config = resolve(TRAINING[name], from_mapping(name, TRAINING[name].schema, flags))
     told: dict[str, Any] = {}
+    socket = started_by_mpiexec() and os.environ.get("PMI_FD")  # The run joins MPI through it.
     with (
         shared_file() as listener,
         open(listener, "rb") as messages,
         worker_command(replace(config, listener=listener)) as command,
-        spawn(command, dict(os.environ)) as process,
+        spawn(command, dict(os.environ), inherited=[int(socket)] if socket else []) as process,
     ):
         try:
             running, unread = True, b""

@@ -151,6 +151,16 @@ def test_another_launcher(run, machines, launcher):
     assert "KeyError: 'planted'" in job.communicate(timeout=30)[1] and job.returncode
 
 
+def test_train_under_mpiexec_gives_each_rank_the_result(run, machines):
+    first = run.reference("gnmt", EXACT)
+    call = f"train('train_gnmt', config='{first}/config.toml', save_dir='run')"
+    program = ["-c", f"import gluon_mp; print('<%s>' % gluon_mp.{call}.path)"]
+    before = [*machines[0], PROGRAMS_OF_ENVIRONMENT / "mpiexec", "-n", "2", "-hosts", "127.0.0.1"]
+    out, said = finish(start("", program, before))
+    assert out.count("<run>") == 2 and "rank 1: cpu(1)" in said
+    assert_same_run("run", first)
+
+
 @pytest.fixture
 def slurm(machines, monkeypatch):
     """Debian's munge, slurmctld and slurmd on the two machines, whose names are their addresses."""
