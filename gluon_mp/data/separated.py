@@ -7,11 +7,11 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Set
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.arrivals import until
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import CSV, File
 from gluon_mp.data.headers import HEADER_WITHIN
 from gluon_mp.data.sample import Row, column_name
+from gluon_mp.data.streaming import until
 from gluon_mp.data.text import MAX_CHARACTERS, STANDARD_STREAM, ending, look_ahead
 
 _SEPARATORS = "\t,;|"

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
 from gluon_mp.data.annotations import VERDICTS, Faults, Warn
-from gluon_mp.data.arrivals import is_stream, until
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import EXCEL, RECORDS, File
 from gluon_mp.data.records import Json, Record, as_text
 from gluon_mp.data.sample import Row, Sample, are_ids, column, column_name, is_position
 from gluon_mp.data.separated import Separated
+from gluon_mp.data.streaming import is_stream, until
 from gluon_mp.data.text import STANDARD_STREAM, excerpt, look_ahead
 
 _SAMPLE = 1000  # Rows from which a stream's layout is judged.

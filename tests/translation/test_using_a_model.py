@@ -11,7 +11,7 @@ import pytest
 import sacrebleu
 
 import gluon_mp
-from gluon_mp.data.arrivals import as_they_arrive
+from gluon_mp.data.streaming import as_they_arrive
 
 from support.commands import ROOT, checkpoints, events, finish, start
 from support.corpora import pairs
@@ -140,7 +140,7 @@ def test_vocabularies_that_changed_places_are_refused(run, model, corpus):
     assert f"{Path('copy/vocab.src.json')} is damaged, or is not the vocabulary" in said
 
 
-def test_arrivals_are_handed_on_before_the_next_and_before_an_error():
+def test_streamed_items_are_handed_on_before_the_next_and_before_an_error():
     source = queue.Queue()
 
     def items():

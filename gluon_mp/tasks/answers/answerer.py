@@ -12,8 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import at_least
-from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.corpus import Sequences
+from gluon_mp.data.streaming import in_chunks
 from gluon_mp.encoders.model import Model, log_softmax
 from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.reading import Question, is_usable

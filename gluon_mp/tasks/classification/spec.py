@@ -7,10 +7,10 @@ from typing import Any
 
 from gluon_mp.base.console import Progress, log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.flags import OutputFlags, TableFlags, listed
 from gluon_mp.data.output import chosen_format, write_table
 from gluon_mp.data.sample import Row
+from gluon_mp.data.streaming import in_chunks
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.card import match_labels

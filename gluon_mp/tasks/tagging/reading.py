@@ -8,7 +8,6 @@ from typing import Literal
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.arrivals import is_stream, until
 from gluon_mp.data.flags import CellFlags, TableFlags, listed
 from gluon_mp.data.formats import (
     CONLL,
@@ -27,6 +26,7 @@ from gluon_mp.data.formats import (
 from gluon_mp.data.headers import HEADER_WITHIN
 from gluon_mp.data.records import Record, as_text
 from gluon_mp.data.sample import Row, Sample, is_position
+from gluon_mp.data.streaming import is_stream, until
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import look_ahead
 from gluon_mp.tasks.tagging.columns import Columns

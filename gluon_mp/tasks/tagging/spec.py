@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gluon_mp.base.console import Progress, log
-from gluon_mp.data.arrivals import in_chunks
 from gluon_mp.data.flags import OutputFlags
 from gluon_mp.data.output import as_line, chosen_format, write_output, write_table
+from gluon_mp.data.streaming import in_chunks
 from gluon_mp.encoders.finetuning import finetuning
 from gluon_mp.encoders.flags import DEMO_MODEL, LengthFlags
 from gluon_mp.encoders.model import Model

@@ -8,9 +8,9 @@ from gluon_mp.base.console import Progress, log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import parse
-from gluon_mp.data.arrivals import as_they_arrive, is_stream
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.output import as_file, check_output, open_output
+from gluon_mp.data.streaming import as_they_arrive, is_stream
 from gluon_mp.data.text import is_text, read_lines
 from gluon_mp.tasks.translation.beam_search import SENTENCES_AT_ONCE
 from gluon_mp.tasks.translation.parallel import Pair, paired_lines

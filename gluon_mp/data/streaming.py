@@ -1,4 +1,4 @@
-"""Input from a pipe or a terminal, whose writer may be waiting for the answers so far."""
+"""Streaming input, from a pipe or a terminal, whose writer may be waiting for the answers."""
 
 import itertools
 import os
