@@ -14,7 +14,7 @@ from gluon_mp.core.update import StepResult
 
 if _typing.TYPE_CHECKING:
     from gluon_mp.loading import Loaded
-    from gluon_mp.training.judge import Result
+    from gluon_mp.training.evaluator import Result
 
 __all__ = [
     "BucketSampler",

@@ -22,8 +22,8 @@ from gluon_mp.config.given import from_mapping
 from gluon_mp.tasks.all import TRAINING
 from gluon_mp.training.command import run_training, shared_file, worker_command
 from gluon_mp.training.config import Config, resolve
+from gluon_mp.training.evaluator import Result
 from gluon_mp.training.history import Event
-from gluon_mp.training.judge import Result
 
 
 def train(name: str, on_event: Callable[[Event], Any] | None, flags: dict[str, Any]) -> Result:

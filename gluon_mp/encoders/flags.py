@@ -98,7 +98,9 @@ class FineTuningFlags:
     data: SplitFlags = SplitFlags()
     model: ModelFlags = ModelFlags()
     update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="bertadam", lr=5e-5)
-    run: RunFlags = RunFlags(save_dir=Path("output_dir"), epochs=3, log_interval=10)
+    run: RunFlags = RunFlags(
+        save_dir=Path("output_dir"), epochs=3, log_interval=10, keep_checkpoints=1
+    )
     validation: ScoringFlags = ScoringFlags()
     devices: DeviceFlags = DeviceFlags()
     gluonnlp: GluonNLPFlags = GluonNLPFlags()

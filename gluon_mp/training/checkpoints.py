@@ -16,7 +16,6 @@ from gluon_mp.base.storage import DamagedFile, Tensors, read_tensors, write_tens
 from gluon_mp.core.step_state import FORMAT
 from gluon_mp.training.formats import upgrade_progress
 
-KEPT = 3
 _NAME = r"update-([0-9]{8}|[1-9][0-9]{8,})\.safetensors"
 
 
@@ -57,14 +56,13 @@ class Checkpoints:
             )
         return None
 
-    def write(
-        self, updates: int, tensors: Tensors, record: dict[str, Any], keep: Collection[int] = ()
-    ) -> None:
-        """The newest few stay, and those of the updates in `keep`."""
+    def write(self, updates: int, tensors: Tensors, record: dict[str, Any]) -> None:
         write_tensors(self.path(updates), FORMAT, tensors, record)
-        # Only now, so that a full disk never costs the last good one.
-        for old in set(self.paths()[KEPT:]) - set(map(self.path, keep)):
-            old.unlink()
+
+    def prune(self, newest: int, also: Collection[int]) -> None:
+        """That many of the newest stay, and `also` those of some updates."""
+        for old in set(self.updates()[newest:]) - set(also):
+            self.path(old).unlink()
 
 
 def read_checkpoint(path: Path, run: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:

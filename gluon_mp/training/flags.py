@@ -119,12 +119,15 @@ class RunFlags:
     """Updates between log lines."""
     checkpoint_interval: int = 1000
     """Updates between checkpoints. One also follows each validation."""
+    keep_checkpoints: int = 3
+    """The checkpoints that a finished run keeps. Until then it keeps three, if that is more. With
+    0, a finished run cannot be resumed for more epochs."""
     reports: tuple[Literal["tensorboard", "plots"], ...] = ("tensorboard", "plots")
     """What to write beside metrics.jsonl. With no value, neither."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "valid_interval", "early_stop", "log_interval", "checkpoint_interval")
-        at_least(self, 0, "epochs", "max_updates")
+        at_least(self, 0, "epochs", "max_updates", "keep_checkpoints")
 
 
 class TrainingFlags(Protocol):

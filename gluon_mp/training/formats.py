@@ -60,7 +60,17 @@ def _settings_3(command: str, settings: dict[str, Any]) -> dict[str, Any]:
     return before | settings
 
 
-RUN = Format("run", [_run_2, _run_3])
+def _run_4(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
+    return tensors, run | {"settings": _settings_4(run["command"], run["settings"]), "files": None}
+
+
+def _settings_4(command: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """With what a run did before there was a flag for it. Checkpoints hold settings too."""
+    before: dict[str, Any] = {}
+    return before | settings
+
+
+RUN = Format("run", [_run_2, _run_3, _run_4])
 
 
 def model_format(run: dict[str, Any]) -> Format:
@@ -95,7 +105,11 @@ def progress_format(run: dict[str, Any]) -> Format:
         extra["may_lack_layout"] = run["command"] in ("train_gnmt", "train_transformer")
         return tensors, extra
 
-    return Format("progress", [to_2, to_3])
+    def to_4(tensors: Tensors, extra: dict[str, Any]) -> tuple[Tensors, Any]:
+        extra["settings"] = _settings_4(run["command"], extra["settings"])
+        return tensors, extra
+
+    return Format("progress", [to_2, to_3, to_4])
 
 
 def upgrade_digest(extra: dict[str, Any], splits: Splits) -> None:

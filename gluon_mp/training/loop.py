@@ -9,10 +9,10 @@ from gluon_mp.base.errors import is_out_of_memory
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.update import Updater
 from gluon_mp.training.config import Config
-from gluon_mp.training.judge import Judge, Result
+from gluon_mp.training.evaluator import Evaluator, Result
 from gluon_mp.training.pieces import Pieces
 from gluon_mp.training.plan import Plan, shares
-from gluon_mp.training.resuming import Keeper
+from gluon_mp.training.resuming import CheckpointManager
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import Position
 from gluon_mp.training.state import Sums
@@ -45,37 +45,42 @@ class Loop:
             in_order=True,
             lanes=self._pieces.lanes,
         )
-        self._keeper = Keeper(config, task, job, folder, self._updater, self._plan.updates)
-        self._state, self._judge = self._keeper.state, Judge(task, job, folder, self._keeper)
+        self._manager = CheckpointManager(
+            config, task, job, folder, self._updater, self._plan.updates
+        )
+        self._state, self._evaluator = (
+            self._manager.state,
+            Evaluator(task, job, folder, self._manager),
+        )
         plan = self._plan.describe(job, pieces) + self._pieces.describe()
         for line in [*plan, *task.description.notes, f"Run folder: {folder.path}"]:
             log.info(line)
 
     def train(self, asked_to_stop: Callable[[], bool]) -> bool:
         """Returns whether the run has ended. If not, it was asked to stop, and has saved."""
-        updater, keeper = self._updater, self._keeper
+        updater, manager = self._updater, self._manager
         progress = Progress("Training", "updates", self._plan.updates, done=updater.updates)
         with progress, self._pieces:
             while True:
                 if self._validation_is_due():
                     if self._job.workers.total([asked_to_stop()])[0]:  # It may take long.
                         break
-                    if not keeper.has_checkpoint:  # A folder with a model must have one.
-                        keeper.save()
-                    self._judge.validate()
-                    keeper.save()
+                    if not manager.has_checkpoint:  # A folder with a model must have one.
+                        manager.save()
+                    self._evaluator.validate()
+                    manager.save()
                 if self._has_ended():
                     return True
                 made = self.update(asked_to_stop(), progress)
                 if updater.stop_requested:
                     break
                 if made % self._run.checkpoint_interval == 0:
-                    keeper.save()
-        keeper.save()
+                    manager.save()
+        manager.save()
         return False
 
     def conclude(self) -> Result:
-        return self._judge.conclude(self._flags)
+        return self._evaluator.conclude(self._flags)
 
     def update(self, wants_stop: bool, progress: Progress) -> int:
         """Returns how many have been made."""
@@ -102,7 +107,7 @@ class Loop:
         if result.applied:
             sums.add(result, updater.term_means)
         else:
-            self._keeper.record("skip", {"loss_scale": updater.loss_scale})
+            self._manager.record("skip", {"loss_scale": updater.loss_scale})
         state.health.check(updater.updates, result)
         progress.advance(note=f"loss {result.loss:.3f}, {sums.tokens / sums.seconds:,.0f} tokens/s")
         if updater.updates % self._run.log_interval == 0:
@@ -136,7 +141,7 @@ class Loop:
         measured |= {"lr": rate, "tokens": sums.tokens, "seconds": sums.seconds}
         terms = sums.term_means()
         several = {f"{name}_loss": mean for name, mean in terms.items() if len(terms) > 1}
-        self._keeper.record("train", measured | several)
+        self._manager.record("train", measured | several)
         measured |= {"update": self._updater.updates, "updates": self._plan.updates, "terms": terms}
         measured["outputs"] = self._pieces.outputs()
         batches = len(self._plan.batches(epoch))

@@ -16,8 +16,10 @@ from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.state import State
 from gluon_mp.training.task import Task
 
+_KEPT_IN_TRAINING = 3
 
-class Keeper:
+
+class CheckpointManager:
     """It goes on from the folder's last checkpoint, if there is one."""
 
     def __init__(
@@ -26,6 +28,7 @@ class Keeper:
         self._task, self._job, self._folder, self._updater = task, job, folder, updater
         self._length, self._on_event = length, functools.partial(config.tell, "event")
         described, flags = task.description, config.flags
+        self._kept = flags.run.keep_checkpoints
         own = flags.update.sizes() | {"keeps_texts_apart": folder.keeps_texts_apart}
         settings = settings_of(flags) | own | described.settings
         described.settings = json.loads(json.dumps(settings))
@@ -50,12 +53,17 @@ class Keeper:
     def save(self) -> None:
         check_replicas(self._task.net, self._job)
         progress = {"settings": self._settings, "state": self.state.record()}
-        keep = self._task.description.averaging.choose(self.state.validations)
-        self._folder.save_checkpoint(
-            self._updater, progress | {"planned_updates": self._length}, keep
-        )
+        self._folder.save_checkpoint(self._updater, progress | {"planned_updates": self._length})
+        # Only now, so that a full disk never costs the last good one.
+        self._folder.prune_checkpoints(max(self._kept, _KEPT_IN_TRAINING), self._to_average())
         self._job.workers.gather("saved")  # Or another worker's exit would end the job mid-write.
         self.has_checkpoint = True
+
+    def finish(self) -> None:
+        self._folder.prune_checkpoints(self._kept, self._to_average() if self._kept else [])
+
+    def _to_average(self) -> list[int]:
+        return self._task.description.averaging.choose(self.state.validations)
 
     def _resume(self, tensors: Any, record: dict[str, Any]) -> State:
         saved, updater = record["extra"], self._updater

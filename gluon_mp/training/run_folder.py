@@ -98,12 +98,16 @@ class RunFolder:
         if self._history:
             on_event(self._history.add(event))
 
-    def save_checkpoint(self, updater: Updater, progress: dict[str, Any], keep: list[int]) -> None:
+    def save_checkpoint(self, updater: Updater, progress: dict[str, Any]) -> None:
         if self._history:
             self._history.sync()
             tensors, record = updater.capture()
             extra = progress_format(self._run).stamp() | progress
-            self._checkpoints.write(updater.updates, tensors, record | {"extra": extra}, keep)
+            self._checkpoints.write(updater.updates, tensors, record | {"extra": extra})
+
+    def prune_checkpoints(self, newest: int, also: list[int]) -> None:
+        if self._writes:
+            self._checkpoints.prune(newest, also)
 
     def stored_updates(self) -> list[int]:
         return self._workers.decide(self._checkpoints.updates)

@@ -1,4 +1,4 @@
-"""What the loop and the judge need from a task."""
+"""What the loop and the evaluator need from a task."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -113,6 +113,9 @@ class Task(ABC):
     splits: Splits
     sizes: Sequence[int]  # How many of the training rows, in turn, are from each --train.
     description: Description
+    # What `review`, `epoch_files` and `best_files` may write, as names or regular expressions. A
+    # user's file under such a name stops the run before it begins.
+    outputs: Sequence[str] = ()
 
     @abstractmethod
     def score(self, rows: Any) -> Scored:
@@ -147,6 +150,10 @@ class Task(ABC):
     def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         """`part` is valid or test."""
         return f"Epoch {epoch + 1}, validation: {in_words(metrics)}"
+
+    def gluonnlp_line(self, part: str, epoch: int, metrics: Metrics) -> str | None:
+        """For programs that read the log file of GluonNLP's script. `part` may also be best."""
+        return None
 
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         start = "Test" if part == "test" else f"Best model, of epoch {epoch + 1}. Validation"

@@ -122,7 +122,7 @@ class Flags:
     start: ModelFlags = ModelFlags()
     scratch: ScratchFlags = ScratchFlags()
     update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="adamw", lr=1e-4)
-    run: RunFlags = RunFlags(save_dir=Path("ckpt_dir"))
+    run: RunFlags = RunFlags(save_dir=Path("ckpt_dir"), keep_checkpoints=1)
     devices: DeviceFlags = DeviceFlags()
     params: ParamsFlags = ParamsFlags()
     gluonnlp: Free[GluonNLPFlags] = GluonNLPFlags()

@@ -11,7 +11,7 @@ from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.training.checkpoints import mean_weights
 from gluon_mp.training.flags import TrainingFlags
 from gluon_mp.training.health import check_replicas
-from gluon_mp.training.resuming import Keeper
+from gluon_mp.training.resuming import CheckpointManager
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Metrics, Scored, Task
 
@@ -23,12 +23,12 @@ class Result(NamedTuple):
     test: Metrics  # Empty without a labelled test set.
 
 
-class Judge:
-    def __init__(self, task: Task, job: Job, folder: RunFolder, keeper: Keeper) -> None:
-        self._task, self._job, self._folder, self._keeper = task, job, folder, keeper
+class Evaluator:
+    def __init__(self, task: Task, job: Job, folder: RunFolder, manager: CheckpointManager) -> None:
+        self._task, self._job, self._folder, self._manager = task, job, folder, manager
 
     def validate(self) -> None:
-        task, state = self._task, self._keeper.state
+        task, state = self._task, self._manager.state
         check_replicas(task.net, self._job)
         scored = self._score(task.splits.valid)
         self._publish("valid", scored)
@@ -40,7 +40,7 @@ class Judge:
                 "The validation loss is NaN, so these weights were not kept as the model. Lower "
                 "--lr or set --clip, in a new run folder."
             )
-        state.validated_at = self._keeper.place["update"]
+        state.validated_at = self._manager.place["update"]
         state.validations.append([state.validated_at, *rank])
         # A lower loss breaks a tie for the best model, but is no reason to go on.
         state.since_best = state.since_best + 1 if state.best and rank[0] <= state.best[0] else 0
@@ -50,7 +50,7 @@ class Judge:
         task, folder = self._task, self._folder
         self._try_average()
         weights, best = folder.load_model()
-        if self._keeper.place["update"] and not best["update"]:
+        if self._manager.place["update"] and not best["update"]:
             log.warning("No validation beat the starting model, so it is kept. Try a lower --lr.")
         task.take_saved(weights)
         log.info(f"The model of update {best['update']} is kept, for its {task.description.score}.")
@@ -60,8 +60,9 @@ class Judge:
         tested = self._score(task.splits.test)
         folder.write({name: scored.predictions() for name, scored in tested.items()})
         if test := _joined(tested):
-            self._keeper.record("test", {"epoch": best["epoch"]} | test)
+            self._manager.record("test", {"epoch": best["epoch"]} | test)
             print_result(task.result_line("test", best["epoch"], test))
+        self._manager.finish()
         return Result(folder.path, best["update"], best["valid"], test)
 
     def _score(self, sets: dict[str, Any]) -> dict[str, Scored]:
@@ -74,25 +75,25 @@ class Judge:
         return self._job.workers.decide(lambda: rank)
 
     def _publish(self, part: str, scored: dict[str, Scored]) -> None:
-        task, epoch = self._task, self._keeper.state.cursor.epoch
+        task, epoch = self._task, self._manager.state.cursor.epoch
         self._folder.write(task.epoch_files(part, epoch, next(iter(scored.values()))))
-        self._keeper.record(part, _joined(scored))
+        self._manager.record(part, _joined(scored))
         for name, (metrics, _, lines) in scored.items():
             log.info(task.epoch_line(part, epoch, metrics) + f" ({name})" * (len(scored) > 1))
             for line in lines:
                 log.info(line)
 
     def _keep_if_best(self, scored: dict[str, Scored], rank: list[float]) -> bool:
-        state, task = self._keeper.state, self._task
+        state, task = self._manager.state, self._task
         if state.best is not None and not rank > state.best:
             return False
-        state.best, record = rank, self._keeper.place | {"valid": _joined(scored)}
+        state.best, record = rank, self._manager.place | {"valid": _joined(scored)}
         self._folder.save_model(task.weights_to_save, record)
         self._folder.write(task.best_files(next(iter(scored.values()))))
         return True
 
     def _try_average(self) -> None:
-        state, task, folder = self._keeper.state, self._task, self._folder
+        state, task, folder = self._manager.state, self._task, self._folder
         stored = folder.stored_updates()
         chosen = task.description.averaging.choose([v for v in state.validations if v[0] in stored])
         if chosen == state.averaged:
@@ -103,7 +104,7 @@ class Judge:
         trained = get_weights(task.net)
         set_weights(task.net, mean_weights(map(folder.weights_at, updates)))
         scored, name = self._score(task.splits.valid), task.description.score
-        self._keeper.record("average", _joined(scored))
+        self._manager.record("average", _joined(scored))
         kept = self._keep_if_best(scored, self._rank(scored))
         log.info(
             f"The average of updates {', '.join(map(str, updates))} has a validation {name} of "
@@ -111,7 +112,7 @@ class Judge:
         )
         set_weights(task.net, trained)  # A longer run goes on from these.
         state.averaged = chosen
-        self._keeper.save()
+        self._manager.save()
 
     def _review(self, flags: TrainingFlags, metrics: Metrics) -> None:
         review = self._task.review(self._task.splits.chooser, metrics)
