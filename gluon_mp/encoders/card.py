@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from gluon_mp.interop.bert_config import Config, architecture
-from gluon_mp.models.bert import Architecture, Dropout
-from gluon_mp.models.bert_heads import (
-    NO_DROPOUT,
-    Classifier,
+from gluon_mp.interop.heads import (
+    MASKED_LM,
+    MULTI_LABEL,
+    REGRESSION,
+    SINGLE_LABEL,
+    SPANS,
+    TAGS,
     Head,
-    Headed,
-    Pretrainer,
-    TokenClassifier,
 )
+from gluon_mp.models.bert import Architecture, Dropout
+from gluon_mp.models.bert_heads import NO_DROPOUT, Headed
 from gluon_mp.ops.kernels import Kernels
+
+_ALL = (SINGLE_LABEL, MULTI_LABEL, REGRESSION, TAGS, SPANS, MASKED_LM)
+HEADS: dict[str, Head] = {head.name: head for head in _ALL}
 
 
 @dataclass(frozen=True)
@@ -34,22 +39,19 @@ class Card:
 
     @property
     def outputs(self) -> int:
-        return len(self.classes) if self.classes else 2 if self.head == "answers" else 1
+        return len(self.classes) if self.classes else self.head.outputs
 
     def network(self, ops: Kernels, dropout: Dropout = NO_DROPOUT) -> Headed:
-        if self.head == "words":
-            return Pretrainer(ops, self.shape, self.own.get("pairs", False), dropout)
-        kind = TokenClassifier if self.head in ("tags", "answers") else Classifier
-        return kind(ops, self.shape, self.outputs, dropout)
+        return self.head.network(ops, self.shape, self.outputs, self.own, dropout)
 
     def record(self) -> dict[str, Any]:
         """The "model" of run.json."""
-        shared = json.loads(json.dumps(asdict(self)))
+        shared = json.loads(json.dumps(vars(self) | {"head": self.head.name}))
         return shared.pop("own") | shared
 
     @classmethod
     def read(cls, record: dict[str, Any]) -> "Card":
-        own = dict(record)
+        own = record | {"head": HEADS[record["head"]]}
         shared = {key.name: own.pop(key.name) for key in fields(cls) if key.name != "own"}
         return cls(**shared, own=own)
 

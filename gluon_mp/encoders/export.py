@@ -19,7 +19,6 @@ from gluon_mp.interop.bert_params import GLUONNLP_FILE, export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, tokens_by_id, vocabulary_json
 from gluon_mp.interop.hub import PARAMS_FILE, WEIGHTS_FILE
 from gluon_mp.interop.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
-from gluon_mp.models.bert_heads import Pretrainer
 from gluon_mp.models.weights import write_params
 from gluon_mp.ops.kernels import PLAIN
 
@@ -48,7 +47,7 @@ def export(stored: Stored, form: Form, folder: Path) -> None:
     write_bytes(folder / TOKENIZER_FILE, tokenizer.to_str().encode())
     random = {RANDOM_HEAD: head_checksum(weights)} if card.new_head else {}
     config = with_head(card.config, card.head, card.classes)
-    config[OWN_KEY] = {card.head: card.own, **random}
+    config[OWN_KEY] = {card.head.name: card.own, **random}
     settings = card.tokenizer_config | {"model_max_length": card.max_len}
     for name, content in ((SETTINGS_FILE, settings), ("config.json", config)):
         write_bytes(folder / name, json.dumps(content, indent=1).encode())
@@ -68,7 +67,7 @@ def _for_onnx(card: Card, ours: Tensors, folder: Path) -> None:
         from gluon_mp.interop.bert_onnx import write_onnx
     except ImportError as error:  # Installed alone, it may bring a NumPy that MXNet cannot use.
         raise UserError("ONNX needs `pip install '.[onnx]'` in gluon_mp's folder.") from error
-    write_onnx(folder / ONNX_FILE, ours, card.shape, card.head)
+    write_onnx(folder / ONNX_FILE, ours, card.shape, card.head, card.own)
 
 
 def _for_mxnet(card: Card, ours: Tensors, folder: Path) -> None:
@@ -87,7 +86,4 @@ def _trace(card: Card) -> mx.sym.Symbol:
     ids, types, lengths = (mx.sym.cast(mx.sym.var(name), "int32") for name in INPUTS)
     if not card.shape.token_types:
         ids = ids + mx.sym.zeros_like(types)  # SymbolBlock refuses an input that is not used.
-    found = net(ids, types, lengths)
-    if isinstance(net, Pretrainer):
-        return net.output(net.transform_norm(net.transform(found)))
-    return found
+    return net.outputs(ids, types, lengths)

@@ -54,7 +54,7 @@ class FineTuningTask(Task):
     def _load_corpus(self, tokenise: Tokenise, *settings: Any) -> None:
         """`settings` are what else the training rows' ids depend on."""
         card, tokenizer = self._model.card, digest(self._start.definition.tokenizer)
-        key = [self.splits.digests["train"], tokenizer, card.head, card.max_len, *settings]
+        key = [self.splits.digests["train"], tokenizer, card.head.name, card.max_len, *settings]
         self._corpus = cached_corpus(key, self.splits.train, tokenise)
         self.lengths, self.sizes = self._corpus.first.lengths, self._corpus.sizes
 

@@ -10,17 +10,6 @@ from gluon_mp.interop.bert_params import GLUONNLP_FILE
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 
-_OUTPUTS = {
-    "classes": "(rows, labels). A softmax gives the probabilities.",
-    "multi": "(rows, labels). A sigmoid gives each label's probability.",
-    "score": "(rows, 1): the score.",
-    "tags": "(rows, tokens, labels). A word's tag is its first token's. The weights' names are "
-    "those of BERTTagger, in GluonNLP's scripts.",
-    "answers": "(rows, tokens, 2): of the answer's start and end, in a pair of question and "
-    "context. The weights' names are those of BertForQA, in GluonNLP's scripts.",
-    "words": "(rows, places, vocabulary), for the tokens at `places`.",
-}
-
 
 def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> str:
     kind = "Vocab" if card.shape.family == "roberta" else "vocab.BERTVocab"
@@ -48,48 +37,30 @@ def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> 
         "# A model for GluonNLP 0.10\n\n"
         f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own may give "
         f"the tokens other ids.\n\n```python\n{code}\n```\n\n"
-        f"`logits` takes a text or a pair, and gives {_OUTPUTS[card.head]}\n"
+        f"`logits` takes a text or a pair, and gives {card.head.result}\n"
     )
 
 
 def _network(card: Card) -> tuple[list[str], list[str]]:
     """The lines that build `net`, and those that call it."""
-    shape, head, outputs = card.shape, card.head, card.outputs
+    shape = card.shape
     units, is_bert = shape.units, shape.family == "bert"
-    pairs, decoder = head == "words" and card.own.get("pairs", False), head == "words"
-    pooler = pairs or head in ("classes", "multi", "score")
+    inputs = "ids, types, lengths" if is_bert else "ids, lengths"
+    code = card.head.gluonnlp_code(shape, card.outputs, card.own, inputs)
     lines = [
         "encoder = nlp.model.BERTEncoder(",
         f"    num_layers={shape.layers}, units={units}, hidden_size={shape.hidden_units}, "
         f"num_heads={shape.heads}, max_length={shape.room}, layer_norm_eps={shape.epsilon:g}",
         ")",
         f"bert = nlp.model.{'BERTModel' if is_bert else 'RoBERTaModel'}(",
-        f"    encoder, len(vocab), {shape.token_types}, {units}, {units}, use_pooler={pooler}, "
-        f"use_decoder={decoder}, use_classifier={pairs}"
+        f"    encoder, len(vocab), {shape.token_types}, {units}, {units}, "
+        f"use_pooler={code.pooler}, use_decoder={code.decoder}, "
+        f"use_classifier={code.next_sentence}"
         if is_bert
-        else f"    encoder, len(vocab), {units}, {units}, use_decoder={decoder}  # No token types.",
+        else f"    encoder, len(vocab), {units}, {units}, use_decoder={code.decoder}",
         ")",
     ]
-    inputs = "ids, types, lengths" if is_bert else "ids, lengths"
-    if head == "words":
-        places = "places = mx.nd.arange(ids.size).reshape(1, -1)"
-        return [*lines, "net = bert"], [places, f"return net({inputs}, places)[-1]"]
-    if head in ("tags", "answers"):
-        inner, last = ("bert_model", "tag") if head == "tags" else ("bert", "span")
-        lines += ["net = mx.gluon.Block()", f"net.{inner} = bert"]
-        lines.append(f"net.{last}_classifier = mx.gluon.nn.Dense({outputs}, flatten=False)")
-        return lines, [f"return net.{last}_classifier(bert({inputs}))"]
-    if shape.family == "distilbert":  # GluonNLP has no class for it.
-        lines += ["net = mx.gluon.Block()", "net.distilbert = bert"]
-        lines.append("net.classifier = mx.gluon.nn.Sequential()")
-        layers = f'mx.gluon.nn.Dense({units}, "relu"), mx.gluon.nn.Dense({outputs})'
-        return [*lines, f"net.classifier.add({layers})"], [
-            f"return net.classifier(bert({inputs})[:, 0])"
-        ]
-    # The dropout of GluonNLP's script, on which the weights' names depend.
-    kind, dropout = ("BERT", 0.1) if is_bert else ("RoBERTa", 0.0)
-    lines.append(f"net = nlp.model.{kind}Classifier(bert, {outputs}, dropout={dropout})")
-    return lines, [f"return net({inputs})"]
+    return lines + code.build, code.call
 
 
 def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> tuple[str, list[str]]:

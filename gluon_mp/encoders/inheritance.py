@@ -6,15 +6,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.storage import Tensors
 from gluon_mp.encoders.card import Card, known_rows
 from gluon_mp.encoders.source import Stored
-
-_PURPOSES = {
-    "classes": "one class per row",
-    "multi": "several labels per row",
-    "score": "a score",
-    "tags": "tags",
-    "answers": "answers",
-    "words": "masked words",
-}
+from gluon_mp.interop.heads import MASKED_LM, Head
 
 
 def with_known(ours: Sequence[str], known: Sequence[str]) -> list[str]:
@@ -29,7 +21,7 @@ def with_known(ours: Sequence[str], known: Sequence[str]) -> list[str]:
     return [spelling.get(row, label) for row, label in enumerate(known)] + new
 
 
-def inherited_classes(stored: Stored, head: str, ours: Sequence[str]) -> list[str]:
+def inherited_classes(stored: Stored, head: Head, ours: Sequence[str]) -> list[str]:
     """A head that knows none of our labels was trained for something else."""
     theirs = stored.card
     known = theirs.classes if theirs and theirs.head == head and not theirs.new_head else None
@@ -44,10 +36,14 @@ def inherit(stored: Stored, ours: Card, drawn: Tensors) -> tuple[Tensors, bool]:
             log.info(f"{name} has no {layer} layer, so that starts at random.")
     last = {key: values for key, values in stored.weights.items() if key.startswith("head.")}
     weights = drawn | {key: values for key, values in stored.weights.items() if key not in last}
-    if theirs is None or theirs.new_head or (theirs.head == "words" and ours.head != "words"):
+    if (
+        theirs is None
+        or theirs.new_head
+        or (theirs.head is MASKED_LM and ours.head is not MASKED_LM)
+    ):
         reason = f"{name} has no trained head for this task"
     elif theirs.head != ours.head:
-        reason = f"{name} gives {_PURPOSES[theirs.head]}, not {_PURPOSES[ours.head]}"
+        reason = f"{name} gives {theirs.head.purpose}, not {ours.head.purpose}"
     elif not (ours.classes and theirs.classes):
         log.info(f"The trained head of {name} is kept.")
         return weights | last, False

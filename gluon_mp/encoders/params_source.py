@@ -22,8 +22,8 @@ from gluon_mp.interop import gluonnlp_vocabulary
 from gluon_mp.interop.bert_config import architecture
 from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, read_saved
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, Vocabulary, find_vocabulary
+from gluon_mp.interop.heads import MULTI_LABEL, TAGS, Head, RowHead
 from gluon_mp.interop.hub import gluonnlp_dataset, hub_name
-from gluon_mp.models.bert_heads import Head
 from gluon_mp.training.saved_model import read_run
 
 _ROBERTA = "roberta_12_768_12"
@@ -64,16 +64,16 @@ def open_params(
             + _AS_ENCODER
         )
     stored = _open(saved, told)
-    head = "multi" if wanted == "multi" and saved.head in ("classes", "score") else saved.head
+    head = wanted if wanted is MULTI_LABEL and isinstance(saved.head, RowHead) else saved.head
     if head is None or stored.card and not told.labels:
         return stored
     classes = None
-    if head in ("classes", "multi", "tags"):
+    if head.has_labels:
         classes = _labels(saved, told, evident) if wanted in (None, head) else None
     elif told.labels and wanted in (None, head):
         raise UserError(f"{path} has no classes or tags, so drop --labels.")
     config, _, settings = stored.definition
-    own = {"pairs": "next_sentence.bias" in stored.weights} if head == "words" else {}
+    own = head.own_of(stored.weights)
     card = stored.card or Card(config, settings, head, None, architecture(config).room, own)
     return stored._replace(card=replace(card, classes=classes))
 
@@ -115,7 +115,7 @@ def _define(
     saved: Saved, vocabulary: Vocabulary, told: Told, like: Definition | None, tells_size: bool
 ) -> Definition:
     """`like` is --bert_model, or for RoBERTa's merges the hub's."""
-    if saved.head in ("classes", "score") and not saved.has_types and saved.prefix != "roberta.":
+    if isinstance(saved.head, RowHead) and not saved.has_types and saved.prefix != "roberta.":
         raise UserError(f"{saved.path} does not say what its classifier computes. {_AS_ENCODER}")
     config = saved.sizes()
     config["model_type"] = "roberta" if vocabulary.is_bpe else "bert"
@@ -164,7 +164,7 @@ def _is_cased(vocabulary: Vocabulary, told: Told, like: Definition | None) -> bo
 
 
 def _labels(saved: Saved, told: Told, evident: Sequence[str]) -> list[str]:
-    labels, kind = list(told.labels), "tags" if saved.head == "tags" else "classes"
+    labels, kind = list(told.labels), "tags" if saved.head is TAGS else "classes"
     if not labels and len(evident) == saved.outputs:
         return list(evident)
     if len(labels) != saved.outputs:

@@ -16,6 +16,7 @@ from gluon_mp.interop.bert_config import Config, architecture, find_head
 from gluon_mp.interop.bert_names import from_transformers, to_transformers
 from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, import_params, read_saved
 from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
+from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, read_tokenizer
 from gluon_mp.models.weights import place_weights
@@ -121,7 +122,7 @@ def open_stored(name: str) -> Stored:
     if is_gluonnlp_export(Path(name)):  # Under Transformers' names, all folders open in one way.
         saved = read_saved(Path(name, GLUONNLP_FILE))
         ours = definition.weights_of(saved, find_vocabulary(saved.path, None, None).tokens)
-        theirs = to_transformers(ours, shape, saved.head or "words")
+        theirs = to_transformers(ours, shape, saved.head or MASKED_LM)
     else:
         theirs = pretrained.weights()
     head, classes = find_head(definition.config, {key: v.shape for key, v in theirs.items()})
@@ -130,10 +131,8 @@ def open_stored(name: str) -> Stored:
     config, _, settings = definition
     max_len = int(min(settings.get("model_max_length") or shape.room, shape.room))
     exported = pretrained.config().get(OWN_KEY, {})
-    card = Card(config, settings, head, classes, max_len, exported.get(head, {}))
+    card = Card(config, settings, head, classes, max_len, exported.get(head.name, {}))
     weights = from_transformers(theirs, shape, name, head, card.outputs)
     card = replace(card, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights))
-    if head == "words":
-        pairs = {"next_sentence.weight", "pooler.weight"} <= weights.keys()
-        card = replace(card, own=card.own | {"pairs": pairs})
+    card = replace(card, own=card.own | head.own_of(weights))
     return Stored(name, definition, card, weights)

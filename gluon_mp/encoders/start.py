@@ -21,9 +21,9 @@ from gluon_mp.encoders.source import PINNED_KEY, Definition, Stored, definition_
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import architecture, dropout
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, read_vocabulary, tokens_by_id
+from gluon_mp.interop.heads import REGRESSION, SINGLE_LABEL, Head
 from gluon_mp.interop.hub import NOT_ON_THE_HUB, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
-from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import place_weights, set_weights, weight_shapes
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import linear_fall, scaled, warm_up
@@ -129,7 +129,7 @@ class Start:
     ) -> tuple[Definition, list[str]]:
         """A resume takes all from the run folder, and so needs no network and no other file."""
         if run := self._folder.resumed():
-            known = run["model"]["classes"] if run["model"]["head"] == head else None
+            known = run["model"]["classes"] if run["model"]["head"] == head.name else None
             classes = with_known(classes, known) if known and not fixed else classes
             if (self._folder.path / TOKENIZER_FILE).exists():
                 return definition_of_run(self._folder.path, run), classes
@@ -138,8 +138,8 @@ class Start:
         numbers = [str(number) for number in range(len(classes))]
         stored = self._open(head, classes if glue else numbers * (set(numbers) == set(classes)))
         self._stored = None if run else stored
-        is_regressor = self._whole and stored.card and stored.card.head == "score"
-        if is_regressor and head == "classes" and not (fixed or self._values["label_type"]):
+        is_regressor = self._whole and stored.card and stored.card.head is REGRESSION
+        if is_regressor and head is SINGLE_LABEL and not (fixed or self._values["label_type"]):
             raise UserError(
                 f"{self.name} gives a score, and the labels look like classes. To keep its head, "
                 "give --label_type score; for a new one, --label_type class."

@@ -3,8 +3,16 @@
 from typing import Any
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.interop.heads import (
+    MASKED_LM,
+    MULTI_LABEL,
+    REGRESSION,
+    SINGLE_LABEL,
+    SPANS,
+    TAGS,
+    Head,
+)
 from gluon_mp.models.bert import Architecture, Dropout
-from gluon_mp.models.bert_heads import Head
 
 Config = dict[str, Any]
 # Each model_type's family, and how its classes' names begin.
@@ -26,19 +34,6 @@ _DISTILBERT_KEYS = {
     "intermediate_size": "hidden_dim",
     "num_hidden_layers": "n_layers",
     "num_attention_heads": "n_heads",
-}
-_CLASSES: dict[Head, str] = {
-    "classes": "ForSequenceClassification",
-    "multi": "ForSequenceClassification",
-    "score": "ForSequenceClassification",
-    "tags": "ForTokenClassification",
-    "answers": "ForQuestionAnswering",
-    "words": "ForMaskedLM",
-}
-_PROBLEMS = {
-    "classes": "single_label_classification",
-    "multi": "multi_label_classification",
-    "score": "regression",
 }
 _OF_THE_OLD_MODEL = {"_name_or_path", "transformers_version", "torch_dtype", "problem_type"}
 _OF_THE_OLD_MODEL |= {"_num_labels", "num_labels", "id2label", "label2id"}
@@ -101,11 +96,10 @@ def dropout(config: Config, head: Head, rate: float | None = None) -> Dropout:
         return stated if rate is None else rate
 
     if config["model_type"] == "distilbert":
-        heads = {"tags": of("dropout"), "answers": of("qa_dropout"), "words": 0.0}
-        last = heads.get(head, of("seq_classif_dropout", 0.2))
+        last = of(*head.distilbert_dropout) if head.distilbert_dropout else 0.0
         return Dropout(of("dropout"), of("attention_dropout"), last)
     hidden = of("hidden_dropout_prob")
-    last = 0.0 if head in ("answers", "words") else of("classifier_dropout", hidden)
+    last = of(head.dropout, hidden) if head.dropout else 0.0
     return Dropout(hidden, of("attention_probs_dropout_prob"), last)
 
 
@@ -118,36 +112,31 @@ def find_head(
     """
     written_by = " ".join(config.get("architectures") or [])
     last = shapes.get("classifier.out_proj.bias") or shapes.get("classifier.bias")
-    if "qa_outputs.bias" in shapes:
-        return "answers", None
+    if f"{SPANS.transformers_layer}.bias" in shapes:
+        return SPANS, None
     if not last:
         inner = ("cls.predictions.transform.dense", "lm_head.dense", "vocab_transform")
         masked = any(f"{name}.bias" in shapes for name in inner)
-        return "words" if masked and config.get("tie_word_embeddings", True) else None, None
+        return MASKED_LM if masked and config.get("tie_word_embeddings", True) else None, None
     named = config.get("id2label") or {}
     labels = [str(named.get(str(index), f"LABEL_{index}")) for index in range(last[0])]
-    if _CLASSES["tags"] in written_by:
-        return "tags", labels
-    if _CLASSES["classes"] not in written_by:
+    if TAGS.transformers_class in written_by:
+        return TAGS, labels
+    if SINGLE_LABEL.transformers_class not in written_by:
         return None, None
-    if config.get("problem_type") == _PROBLEMS["multi"]:
-        return "multi", labels
+    if config.get("problem_type") == MULTI_LABEL.problem_type:
+        return MULTI_LABEL, labels
     if len(labels) == 1:
-        return "score", None
-    return (None, None) if config.get("problem_type") == _PROBLEMS["score"] else ("classes", labels)
+        return REGRESSION, None
+    if config.get("problem_type") == REGRESSION.problem_type:  # Of several scores.
+        return None, None
+    return SINGLE_LABEL, labels
 
 
 def with_head(config: Config, head: Head, classes: list[str] | None) -> Config:
     """The config from which Transformers builds the same model."""
     config = {key: value for key, value in config.items() if key not in _OF_THE_OLD_MODEL}
     _, prefix = _TYPES[config["model_type"]]
-    config["architectures"] = [prefix + _CLASSES[head]]
+    config["architectures"] = [prefix + head.transformers_class]
     config["dtype"] = "float32"
-    if labels := ["score"] if head == "score" else classes:
-        config["id2label"] = dict(enumerate(labels))
-        config["label2id"] = {label: index for index, label in enumerate(labels)}
-    if head in _PROBLEMS:
-        config["problem_type"] = _PROBLEMS[head]
-    if head == "words":
-        config["tie_word_embeddings"] = True
-    return config
+    return config | head.transformers_config(classes)

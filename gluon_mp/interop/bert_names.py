@@ -1,11 +1,11 @@
 """Our weights under the names of Transformers and of GluonNLP."""
 
 import re
-from typing import NamedTuple
 
 from gluon_mp.base.storage import Tensors
+from gluon_mp.interop.heads import Head, next_sentence_names
+from gluon_mp.interop.layer_names import Names, layer_names
 from gluon_mp.models.bert import Architecture
-from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes
 
 # Each layer's name here, in Transformers and in GluonNLP.
@@ -31,34 +31,6 @@ _DISTILBERT = {
     "output.dense": "ffn.lin2",
     "output.LayerNorm": "output_layer_norm",
 }
-# By family: the pooler and last layer of a classifier, and the layers of a masked language model.
-_CLASSIFIER = {
-    "bert": ("bert.pooler.dense", "classifier"),
-    "roberta": ("classifier.dense", "classifier.out_proj"),
-    "distilbert": ("pre_classifier", "classifier"),
-}
-_OF_TOKENS = {
-    "tags": ("classifier", "tag_classifier"),
-    "answers": ("qa_outputs", "span_classifier"),
-}
-_MASKED = {
-    "bert": (
-        "cls.predictions.transform.dense",
-        "cls.predictions.transform.LayerNorm",
-        "cls.predictions",
-    ),
-    "roberta": ("lm_head.dense", "lm_head.layer_norm", "lm_head"),
-    "distilbert": ("vocab_transform", "vocab_layer_norm", "vocab_projector"),
-}
-
-
-class Names(NamedTuple):
-    """One weight's name here, and in the two libraries (without the encoder's prefix)."""
-
-    ours: str
-    transformers: str
-    gluonnlp: str
-    shape: tuple[int, ...]
 
 
 def encoder_names(shape: Architecture) -> list[Names]:
@@ -73,52 +45,15 @@ def encoder_names(shape: Architecture) -> list[Names]:
         for ours, kind, old, rows in tables
         if rows
     ]
-    names += _layer("encoder.norm", "embeddings.LayerNorm", "encoder.layer_norm", (units,))
+    names += layer_names("encoder.norm", "embeddings.LayerNorm", "encoder.layer_norm", (units,))
     sizes = [*[(units, units)] * 4, (units,), (hidden, units), (units, hidden), (units,)]
     for index in range(shape.layers):
         for parts, size in zip(_CELL, sizes):
             ours, theirs, old = (f"{cells}.{index}.{part}" for cells, part in zip(_CELLS, parts))
             if shape.family == "distilbert":
                 theirs = re.sub("|".join(_DISTILBERT), lambda part: _DISTILBERT[part[0]], theirs)
-            names += _layer(ours, theirs, old, size)
+            names += layer_names(ours, theirs, old, size)
     return names
-
-
-def head_names(shape: Architecture, head: Head | None, outputs: int) -> list[Names]:
-    """The weights that such a head must have."""
-    units = shape.units
-    if head is None:
-        return []
-    if head in ("tags", "answers"):
-        return _layer("head", *_OF_TOKENS[head], (outputs, units))
-    if head == "words":
-        transform, norm, output = _MASKED[shape.family]
-        return [
-            *_layer("transform", transform, "decoder.0", (units, units)),
-            *_layer("transform_norm", norm, "decoder.2", (units,)),
-            Names("output.bias", f"{output}.bias", "decoder.3.bias", (shape.words,)),
-        ]
-    last = _CLASSIFIER[shape.family][1]
-    return _pooler(shape) + _layer("head", last, "classifier.1", (outputs, units))
-
-
-def optional_names(shape: Architecture) -> list[Names]:
-    """What BERT is pre-trained with besides, and not every file keeps."""
-    next_sentence = _layer("next_sentence", "cls.seq_relationship", "classifier", (2, shape.units))
-    return _pooler(shape) + next_sentence if shape.family == "bert" else []
-
-
-def _pooler(shape: Architecture) -> list[Names]:
-    return _layer("pooler", _CLASSIFIER[shape.family][0], "pooler", (shape.units, shape.units))
-
-
-def _layer(ours: str, transformers: str, gluonnlp: str, size: tuple[int, ...]) -> list[Names]:
-    """A dense one, or with one axis a LayerNorm."""
-    weight, bias = ("gamma", "beta") if len(size) == 1 else ("weight", "bias")
-    return [
-        Names(f"{ours}.weight", f"{transformers}.weight", f"{gluonnlp}.{weight}", size),
-        Names(f"{ours}.bias", f"{transformers}.bias", f"{gluonnlp}.{bias}", size[:1]),
-    ]
 
 
 def from_transformers(
@@ -131,8 +66,8 @@ def from_transformers(
         return name.removeprefix(f"{shape.family}.").replace(".decoder.bias", ".bias")
 
     found = {plain(name): values for name, values in theirs.items()}
-    names = encoder_names(shape) + head_names(shape, head, outputs)
-    names += [name for name in optional_names(shape) if plain(name.transformers) in found]
+    names = encoder_names(shape) + (head.names(shape, outputs) if head else [])
+    names += [name for name in next_sentence_names(shape) if plain(name.transformers) in found]
     check_shapes(found, {plain(name.transformers): name.shape for name in names}, source)
     return {name.ours: found[plain(name.transformers)] for name in names}
 
@@ -140,8 +75,9 @@ def from_transformers(
 def transformers_names(shape: Architecture, head: Head) -> dict[str, str]:
     """By our names, of all that such a model may have."""
     names = {n.ours: f"{shape.family}.{n.transformers}" for n in encoder_names(shape)}
-    optional = optional_names(shape) if head == "words" else []
-    return names | {n.ours: n.transformers for n in head_names(shape, head, 0) + optional}
+    return names | {
+        n.ours: n.transformers for n in head.names(shape, 0) + head.optional_names(shape)
+    }
 
 
 def to_transformers(ours: Tensors, shape: Architecture, head: Head) -> Tensors:

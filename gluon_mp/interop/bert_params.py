@@ -9,21 +9,24 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.bert_config import Config
-from gluon_mp.interop.bert_names import encoder_names, head_names, optional_names
+from gluon_mp.interop.bert_names import encoder_names
+from gluon_mp.interop.heads import (
+    GLUONNLP_TIED,
+    GLUONNLP_WORDS,
+    MASKED_LM,
+    REGRESSION,
+    SINGLE_LABEL,
+    SPANS,
+    TAGS,
+    Head,
+    next_sentence_names,
+)
 from gluon_mp.models.bert import Architecture
-from gluon_mp.models.bert_heads import Head
 from gluon_mp.models.weights import check_shapes, read_params
 
 GLUONNLP_FILE = "model.params"
-_WORDS, _TIED = "word_embed.0.weight", "decoder.3.weight"
 _POSITIONS, _TYPES = "encoder.position_weight", "token_type_embed.0.weight"
-# A weight that only this head has, and whose length is its number of outputs.
-_MARKS: dict[Head, str] = {
-    "classes": "classifier.1.bias",
-    "tags": "tag_classifier.bias",
-    "answers": "span_classifier.bias",
-    "words": "decoder.3.bias",
-}
+_KNOWN = (SINGLE_LABEL, TAGS, SPANS, MASKED_LM)  # Each is told by the name of its last layer.
 # The attention heads of GluonNLP's named models, by their layers, units and hidden units.
 _NAMED_SIZES = {(12, 768, 3072): 12, (24, 1024, 4096): 16}
 _DISTILBERT_SIZE = {(6, 768, 3072): 12}
@@ -34,11 +37,8 @@ class Saved(NamedTuple):
     prefix: str  # Of the encoder's names.
     weights: Tensors  # Under GluonNLP's names, as if the head were a part of the encoder.
     head: Head | None
+    outputs: int
     strangers: list[str]  # The weights of a head that is not of GluonNLP's scripts.
-
-    @property
-    def outputs(self) -> int:
-        return len(self.weights[_MARKS.get(self.head, _MARKS["classes"])]) if self.head else 0
 
     @property
     def has_types(self) -> bool:
@@ -48,7 +48,7 @@ class Saved(NamedTuple):
         """What the shapes say of a config. The attention heads are None but for a named model."""
         cells = (re.match(r"encoder\.transformer_cells\.(\d+)\.", name) for name in self.weights)
         layers = 1 + max((int(cell[1]) for cell in cells if cell), default=0)
-        words, units = self._shape(_WORDS)
+        words, units = self._shape(GLUONNLP_WORDS)
         hidden_units = self._shape("encoder.transformer_cells.0.ffn.ffn_1.weight")[0]
         named = _NAMED_SIZES | ({} if self.has_types else _DISTILBERT_SIZE)
         positions = self._shape(_POSITIONS)[0]
@@ -79,25 +79,28 @@ def read_saved(path: Path) -> Saved:
             "gives. If it is from export(), load it in GluonNLP and call save_parameters."
         )
     weights = {name.removeprefix(prefixes[0]): values for name, values in found.items()}
-    if _WORDS not in weights and _TIED in weights:  # Saved with deduplicate=True.
-        weights[_WORDS] = weights[_TIED]
+    if GLUONNLP_WORDS not in weights and GLUONNLP_TIED in weights:  # Saved with deduplicate=True.
+        weights[GLUONNLP_WORDS] = weights[GLUONNLP_TIED]
     outside = {name for name in found if not name.startswith(prefixes[0])}
     # Dropout layers take numbers too. RoBERTa's pooler is the first layer of its classifier.
     numbered = (re.fullmatch(r"((?:classifier|regression)\.\d)\.bias", name) for name in outside)
     layers = sorted(match[1] for match in numbered if match)
-    known = {"tag_classifier": "tag_classifier", "span_classifier": "span_classifier"}
+    known = {head.gluonnlp_layer: head.gluonnlp_layer for head in (TAGS, SPANS)}
     if "pooler.bias" in weights and len(layers) == 1:
-        known[layers[0]] = "classifier.1"
+        known[layers[0]] = SINGLE_LABEL.gluonnlp_layer
     elif _TYPES not in weights and len(layers) == 2:
-        known |= {layers[0]: "pooler", layers[1]: "classifier.1"}
+        known |= {layers[0]: "pooler", layers[1]: SINGLE_LABEL.gluonnlp_layer}
     parts = {name: name.rpartition(".") for name in outside}
     weights = {name: values for name, values in weights.items() if name not in outside}
     weights |= {f"{known[a]}.{b}": found[name] for name, (a, _, b) in parts.items() if a in known}
     strangers = sorted(name for name, (layer, _, _) in parts.items() if layer not in known)
-    head = next((head for head, mark in _MARKS.items() if mark in weights), None)
-    if head == "classes" and len(weights[_MARKS[head]]) == 1:
-        head = "score"
-    return Saved(path, prefixes[0], weights, None if strangers else head, strangers)
+    for head in _KNOWN:
+        if (bias := weights.get(f"{head.gluonnlp_layer}.bias")) is not None and not strangers:
+            is_score = head is SINGLE_LABEL and len(bias) == 1
+            return Saved(
+                path, prefixes[0], weights, REGRESSION if is_score else head, len(bias), []
+            )
+    return Saved(path, prefixes[0], weights, None, 0, strangers)
 
 
 def import_params(
@@ -105,18 +108,18 @@ def import_params(
 ) -> Tensors:
     """Under our names. `tokens` is the file's vocabulary, and `ids` the tokenizer's."""
     theirs = {_TYPES: np.zeros((shape.token_types, shape.units), np.float32)} | saved.weights
-    if len(theirs[_WORDS]) != len(tokens):
+    if len(theirs[GLUONNLP_WORDS]) != len(tokens):
         raise UserError(
-            f"{saved.path} has embeddings for {len(theirs[_WORDS]):,} tokens, and its vocabulary "
-            f"{len(tokens):,}. Give the one that it was trained with as --bert_vocab."
+            f"{saved.path} has embeddings for {len(theirs[GLUONNLP_WORDS]):,} tokens, and its "
+            f"vocabulary {len(tokens):,}. Give the one that it was trained with as --bert_vocab."
         )
     if moved := {at: token for token, at in ids.items() if tokens[at : at + 1] != [token]}:
         rows = {token: row for row, token in enumerate(tokens)}
         order = [rows[moved[at]] if at in moved else at % len(tokens) for at in range(shape.words)]
-        theirs[_WORDS] = theirs[_WORDS][order]
+        theirs[GLUONNLP_WORDS] = theirs[GLUONNLP_WORDS][order]
     theirs[_POSITIONS] = np.pad(theirs[_POSITIONS], ((shape.first_position, 0), (0, 0)))
-    names = encoder_names(shape) + head_names(shape, saved.head, saved.outputs)
-    names += [name for name in optional_names(shape) if name.gluonnlp in theirs]
+    names = encoder_names(shape) + (saved.head.names(shape, saved.outputs) if saved.head else [])
+    names += [name for name in next_sentence_names(shape) if name.gluonnlp in theirs]
     check_shapes(theirs, {name.gluonnlp: name.shape for name in names}, saved.path)
     return {name.ours: theirs[name.gluonnlp] for name in names}
 
@@ -126,19 +129,13 @@ def export_params(
     shape: Architecture,
     tokens: list[str],
     ids: dict[str, int],
-    head: Head = "classes",
+    head: Head = SINGLE_LABEL,
 ) -> Tensors:
     """Under the names of BERTClassifier, RoBERTaClassifier, BERTTagger, BertForQA or BERTModel."""
-    names = encoder_names(shape) + head_names(shape, head, 0)
-    names += optional_names(shape) if head == "words" else []
+    names = encoder_names(shape) + head.names(shape, 0) + head.optional_names(shape)
     theirs = {name.gluonnlp: ours[name.ours] for name in names if name.ours in ours}
     order = [ids.get(token, at % shape.words) for at, token in enumerate(tokens)]
-    theirs[_WORDS] = theirs[_WORDS][order]
+    theirs[GLUONNLP_WORDS] = theirs[GLUONNLP_WORDS][order]
     if shape.family == "roberta":  # GluonNLP's has no token types, and no unused positions.
         theirs[_POSITIONS] = theirs[_POSITIONS][shape.first_position :] + theirs.pop(_TYPES)[0]
-    if head == "words":
-        return theirs | {_TIED: theirs[_WORDS]}
-    prefix = {"tags": "bert_model", "answers": "bert"}.get(head, shape.family)
-    if prefix in ("roberta", "distilbert"):
-        theirs = {name.replace("pooler", "classifier.0"): v for name, v in theirs.items()}
-    return {name if "classifier" in name else f"{prefix}.{name}": v for name, v in theirs.items()}
+    return head.nested_for_gluonnlp(theirs, shape)

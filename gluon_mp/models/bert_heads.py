@@ -3,7 +3,7 @@
 Ids and token types are (rows, time), in int32. Logits are float32.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 from mxnet import gluon
 
@@ -14,8 +14,6 @@ from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.ops.kernels import Kernels
 
 NO_DROPOUT = Dropout()
-# One class per row, several, a number; a tag per token; an answer's start and end; masked words.
-Head = Literal["classes", "multi", "score", "tags", "answers", "words"]
 
 
 class Headed(gluon.HybridBlock):
@@ -23,6 +21,10 @@ class Headed(gluon.HybridBlock):
         super().__init__()
         self.shape, self._ops, self._rate = shape, ops, dropout.head
         self.encoder = Encoder(ops, shape, dropout)
+
+    def outputs(self, ids: Array, types: Array, lengths: Array) -> Array:
+        """What an export gives."""
+        return self(ids, types, lengths)
 
     def _drop(self, tokens: Array, noise: Noise) -> Array:
         return self._ops.drop_and_add(tokens, noise.mask(self._rate, self.shape.units))
@@ -85,6 +87,9 @@ class Pretrainer(Headed):
         """The encoder's tokens, for the two methods below."""
         return self.encoder(ids, types, lengths, noise)
 
+    def outputs(self, ids: Array, types: Array, lengths: Array) -> Array:
+        return self.output(self.transform_norm(self.transform(self(ids, types, lengths))))
+
     def masked(self, tokens: Array, places: Array) -> Array:
         """What `output` reads, for the tokens at `row x time + step`."""
         return self.transform_norm(self.transform(tokens_at(tokens, places)))
@@ -92,6 +97,21 @@ class Pretrainer(Headed):
     def next_sentence_logits(self, tokens: Array) -> Array:
         logits = self.next_sentence(self.pooler(first_step(tokens)))
         return namespace(tokens).reshape(self._ops.precision.widen(logits), shape=(0, -1))
+
+
+def mean_of_tokens(tokens: Array, lengths: Array) -> Array:
+    """From float32 (rows, time, units) to (rows, units), without the padding."""
+    F = namespace(tokens)
+    counts = F.stop_gradient(F.cast(lengths, "float32"))
+    total = F.sum(F.SequenceMask(tokens, counts, True, axis=1), axis=1)
+    return F.broadcast_div(total, F.expand_dims(counts, 1))
+
+
+def unit_length(vectors: Array) -> Array:
+    """Along the last axis. A vector of zeros stays as it is."""
+    F = namespace(vectors)
+    squares = F.sum(F.square(vectors), axis=-1, keepdims=True)
+    return F.broadcast_div(vectors, F.sqrt(F.maximum(squares, 1e-24)))
 
 
 def cross_entropy(logits: Array, labels: Array) -> Array:

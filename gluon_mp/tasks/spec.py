@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.source import no_trained_head, open_stored
+from gluon_mp.interop.heads import Head
 from gluon_mp.training.config import Command
 from gluon_mp.training.predictor import Predictor
 
@@ -31,7 +32,7 @@ class Opening:
 Opener = Callable[[Opening, int | None], Predictor | None]
 
 
-def with_heads(heads: Sequence[str], predictor: Callable[[Model], Predictor]) -> Opener:
+def with_heads(heads: Sequence[Head], predictor: Callable[[Model], Predictor]) -> Opener:
     """For a task whose models are encoders."""
 
     def open_encoder(model: Opening, max_len: int | None) -> Predictor | None:

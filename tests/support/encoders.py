@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.corpus import Sequences
+from gluon_mp.encoders.card import HEADS as NAMED_HEADS
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import encoder_inputs
 from gluon_mp.encoders.source import open_stored
@@ -43,20 +44,20 @@ def write_definition(folder, model_type, head="classes", classes=None, spare_wor
     else:
         config |= {"hidden_size": 8, "intermediate_size": 16, "num_hidden_layers": 2}
         config |= {"num_attention_heads": 2, "type_vocab_size": 1 + (model_type == "bert")}
-    config = with_head(config, head, classes or CLASSES.get(head))
+    config = with_head(config, NAMED_HEADS[head], classes or CLASSES.get(head))
     write_json(folder / "config.json", config)
     return config
 
 
 def write_headed(folder, model_type="bert", head="classes", classes=None):
     config = write_definition(folder, model_type, head, classes)
-    card = Card(config, {}, head, classes or CLASSES.get(head), 128)
+    card = Card(config, {}, NAMED_HEADS[head], classes or CLASSES.get(head), 128)
     random = np.random.default_rng(0)
     weights = {
         name: random.normal("norm.weight" in name, 0.5, shape).astype("float32")
         for name, shape in weight_shapes(card.network(PLAIN)).items()
     }
-    save_file(to_transformers(weights, card.shape, head), folder / "model.safetensors")
+    save_file(to_transformers(weights, card.shape, card.head), folder / "model.safetensors")
     return folder
 
 

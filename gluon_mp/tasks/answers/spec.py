@@ -11,6 +11,7 @@ from gluon_mp.data.text import ending, input_name
 from gluon_mp.encoders.finetuning import finetuning
 from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
+from gluon_mp.interop.heads import SPANS
 from gluon_mp.tasks.answers.answerer import Answer, Answerer, Choosing, Found, as_json
 from gluon_mp.tasks.answers.flags import Flags, SpanFlags
 from gluon_mp.tasks.answers.reading import (
@@ -101,4 +102,4 @@ def _question(index: int, given: object) -> Question:
 _DEMO = {"bert_model": "cross-encoder/ms-marco-MiniLM-L6-v2", "batch_size": 12, "lr": 1e-4}
 _DEMO_DATA = "questions from model-written, model-labelled templates"
 _TRAIN = finetuning("finetune_squad", Flags, AnswersTask, _DEMO, _DEMO_DATA)
-ANSWERS = TaskSpec([_TRAIN], with_heads(["answers"], Predictor), EvaluateFlags, PredictFlags)
+ANSWERS = TaskSpec([_TRAIN], with_heads([SPANS], Predictor), EvaluateFlags, PredictFlags)

@@ -13,6 +13,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.encoders.start import Start
+from gluon_mp.interop.heads import SPANS
 from gluon_mp.models.bert_heads import span_loss
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -69,7 +70,7 @@ class AnswersTask(FineTuningTask):
         notes = _check(self.splits, name, data, choosing.version_2)
         own = {"windowing": asdict(windowing), "choosing": asdict(choosing)}
         start = Start(flags, job, folder)
-        start.open("answers")
+        start.open(SPANS)
         super().__init__(flags, start, folder, own)
         self._answerer = Answerer(self._model, windowing, choosing)
         self._load_corpus(self._tokenise, own["windowing"])

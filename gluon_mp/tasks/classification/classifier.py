@@ -10,6 +10,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model, log_softmax
+from gluon_mp.interop.heads import MULTI_LABEL
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.examples import Texts
 from gluon_mp.tasks.classification.labels import Labels
@@ -50,7 +51,7 @@ class Answer(NamedTuple):
 class Classifier:
     def __init__(self, model: Model) -> None:
         self.model, own = model, Own(**model.card.own)
-        self.labels = Labels(model.card.classes, model.card.head == "multi")
+        self.labels = Labels(model.card.classes, model.card.head is MULTI_LABEL)
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
         classes, named = self.labels.classes, own.positive_label
         self._positive = classes.index(named) if classes and named in classes else None

@@ -17,6 +17,7 @@ from gluon_mp.encoders.card import match_labels
 from gluon_mp.encoders.finetuning import finetuning
 from gluon_mp.encoders.flags import DEMO_MODEL, LengthFlags
 from gluon_mp.encoders.model import Model
+from gluon_mp.interop.heads import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from gluon_mp.tasks.classification import columns
 from gluon_mp.tasks.classification.classifier import Classifier, answer_columns, cells_of
 from gluon_mp.tasks.classification.columns import Columns
@@ -144,5 +145,5 @@ def _refuse_unread_prose(table: Table, read: list[int], labels: Labels) -> None:
 _DEMO = {"bert_model": DEMO_MODEL, "batch_size": 16, "lr": 1e-4, "epochs": 6, "log_interval": 4}
 _DEMO_DATA = "a small sample of model-written, model-labelled messages"
 _TRAIN = finetuning("finetune_bert", Flags, ClassificationTask, _DEMO, _DEMO_DATA)
-_HEADS = ["classes", "multi", "score"]
+_HEADS = [SINGLE_LABEL, MULTI_LABEL, REGRESSION]
 CLASSIFICATION = TaskSpec([_TRAIN], with_heads(_HEADS, Predictor), EvaluateFlags, PredictFlags)

@@ -15,7 +15,7 @@ from gluon_mp.encoders.model import encoder_inputs
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.bert_params import export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json
-from gluon_mp.models.bert_heads import Head
+from gluon_mp.interop.heads import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from gluon_mp.models.weights import get_weights, set_weights, write_params
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -35,7 +35,7 @@ class ClassificationTask(FineTuningTask):
         self._flags, self._job, reader = flags, job, TableReader(flags.data)
         self.splits = reader.splits(flags, folder.keeps_texts_apart)
         labels, columns, self._glue = reader.labels, reader.whole.columns, reader.task
-        head: Head = "multi" if labels.multi else "classes" if labels.classes else "score"
+        head = MULTI_LABEL if labels.multi else SINGLE_LABEL if labels.classes else REGRESSION
         start = Start(flags, job, folder)
         classes = start.open(head, labels.classes or (), glue=bool(self._glue))
         labels = labels._replace(classes=classes or None)

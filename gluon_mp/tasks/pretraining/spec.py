@@ -7,6 +7,7 @@ from pathlib import Path
 from gluon_mp.base.console import log
 from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
+from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
 from gluon_mp.tasks.pretraining.examples import Examples, Recipe
 from gluon_mp.tasks.pretraining.flags import FieldFlags, Flags, layers
@@ -42,4 +43,4 @@ class Predictor:
 
 _DEMO_LINE = "This is a demonstration, on a generated text. For your own, give --train FILE."
 _TRAIN = Command("pretrain_bert", Flags, layers, PretrainingTask, _DEMO_LINE)
-PRETRAINING = TaskSpec([_TRAIN], with_heads(["words"], Predictor), EvaluateFlags)
+PRETRAINING = TaskSpec([_TRAIN], with_heads([MASKED_LM], Predictor), EvaluateFlags)

@@ -12,6 +12,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.cache import digest
 from gluon_mp.encoders.start import Start
+from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining import learning
 from gluon_mp.tasks.pretraining.demo import demo_file
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
@@ -35,7 +36,7 @@ class PretrainingTask(Task):
         whole = replace(train[0], files=[path for part in train for path in part.files])
         scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
         start = Start(flags, job, folder, scratch)
-        start.open("words")
+        start.open(MASKED_LM)
         if recipe.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
             raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
         vocabulary = Vocabulary(start.tokenizer)

@@ -10,6 +10,7 @@ from gluon_mp.data.streaming import in_chunks
 from gluon_mp.encoders.finetuning import finetuning
 from gluon_mp.encoders.flags import DEMO_MODEL, LengthFlags
 from gluon_mp.encoders.model import Model
+from gluon_mp.interop.heads import TAGS
 from gluon_mp.tasks.spec import TaskSpec, with_heads
 from gluon_mp.tasks.tagging.flags import Flags, TagFlags, WordFlags
 from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
@@ -107,4 +108,4 @@ def _sentence(index: int, given: object) -> Sentence:
 _DEMO = {"bert_model": DEMO_MODEL, "batch_size": 16, "lr": 2e-4, "epochs": 2}
 _DEMO_DATA = "sentences from model-written, model-labelled templates"
 _TRAIN = finetuning("finetune_tagger", Flags, TaggingTask, _DEMO, _DEMO_DATA)
-TAGGING = TaskSpec([_TRAIN], with_heads(["tags"], Predictor), EvaluateFlags, PredictFlags)
+TAGGING = TaskSpec([_TRAIN], with_heads([TAGS], Predictor), EvaluateFlags, PredictFlags)

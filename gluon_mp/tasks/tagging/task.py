@@ -14,6 +14,7 @@ from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.encoders.start import Start
+from gluon_mp.interop.heads import TAGS
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
@@ -42,7 +43,7 @@ class SentenceReader(Reader):
 
     def learn_from(self, train: list[Sentences]) -> None:
         tags = find_tags(_joined(train), self._named)
-        self.tags = self._start.open("tags", tags, fixed=bool(self._named))
+        self.tags = self._start.open(TAGS, tags, fixed=bool(self._named))
         self.choice = self.choice._replace(width=train[0].width)
 
     def scored(self, path: Path, is_test: bool) -> Sentences:
