@@ -20,6 +20,7 @@ def write_ctranslate2(
     weights: Tensors,
     tokens: Sequence[list[str]],
     special: dict[str, int],  # The target's ids of bos, eos and unk, and of pad if it has one.
+    never: Sequence[int],  # Ids that no translation may have.
 ) -> None:
     try:
         from ctranslate2 import specs
@@ -70,8 +71,7 @@ def write_ctranslate2(
     model.encoder.embeddings[0].weight = weights.get("source_embedding.weight", table)
     model.decoder.embeddings.weight = output.weight = table
     output.bias = weights["output.bias"].copy()
-    if "pad" in special:
-        output.bias[special["pad"]] = _NEVER
+    output.bias[list(never)] = _NEVER
 
     config = model.config
     config.bos_token, config.eos_token, config.unk_token = (

@@ -136,6 +136,7 @@ def write_marian(
     weights: Tensors,
     tokens: Sequence[list[str]],
     special: dict[str, int],  # The target's ids of bos, eos and unk, and of pad if it has one.
+    never: Sequence[int],  # Ids that no translation may have.
     languages: Sequence[str] | None,
     beams: int,
 ) -> None:
@@ -164,10 +165,11 @@ def write_marian(
         "model_max_length": POSITIONS,
         **dict(zip(("source_lang", "target_lang"), languages or ())),
     }
+    banned = [[index] for index in sorted({pad, *never})]
     files = {
         "config.json": config,
         "generation_config.json": ids
-        | {"bad_words_ids": [[pad]], "num_beams": beams, "max_length": POSITIONS // 2},
+        | {"bad_words_ids": banned, "num_beams": beams, "max_length": POSITIONS // 2},
         "tokenizer_config.json": tokenizer,
     }
     for file, side in zip(_VOCABULARY_FILES[: 1 + separate], tokens):

@@ -83,8 +83,8 @@ def from_marian(theirs: Tensors, shape: Architecture, source: object, tied: bool
     """`tied` is false if the file may have an output layer of its own."""
     names, shapes = _marian_names(shape), weight_shapes(Transformer(PLAIN, shape))
     table = names["target_embedding.weight"]
-    # A file keeps any of the tied names.
-    for name in ("lm_head.weight", "model.decoder.embed_tokens.weight"):
+    # A file keeps any of the tied names. Some have a stale lm_head, which tying would replace.
+    for name in ("model.decoder.embed_tokens.weight", "lm_head.weight"):
         if name in theirs:
             theirs = {table: theirs[name]} | theirs
     bias = theirs.get("final_logits_bias", np.zeros((1, shape.target_words), np.float32))

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gluon_mp
+from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.tasks.translation.sentences import TextForm, join, split
 from gluon_mp.tasks.translation.spans import SPAN, LeftOut, Numbered, attempts
 
@@ -157,6 +158,21 @@ def test_pieces_are_joined_before_they_are_written_or_scored(run):
     assert written.splitlines() == references
     assert Path("run/val_gt.txt").read_text().splitlines() == references
     assert json.loads(run("evaluate --model run --input cut").out)["bleu"] == pytest.approx(100)
+
+
+def test_a_wide_beam_on_many_words_stays_within_the_int32_of_mxnets_topk(run, save, monkeypatch):
+    words = save("words", "".join(f"w{number}\n" for number in range(54_773)))
+    run.train("transformer", f"--tgt_vocab {words} --max_updates 0 --beam_size 1")
+    rows, advance = [], Stepper.advance
+
+    def counting(self, decoding, words, *others):
+        rows.append(len(words))
+        return advance(self, decoding, words, *others)
+
+    monkeypatch.setattr(Stepper, "advance", counting)
+    lines = save("in", "".join(f"red cat {number}\n" for number in range(128)))
+    out = run(f"translate --model run --input {lines} --beam_size 12 --max_length 2").out
+    assert len(out.splitlines()) == 128 and 2**30 < max(rows) * 54_776 * 28 < 2**31
 
 
 def test_threads_change_no_score(model, threads):

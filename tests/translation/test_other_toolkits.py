@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from gluonnlp.model.translation import NMTModel
 from mxnet import nd
+from safetensors.numpy import load_file, save_file
 
 import gluon_mp
 from gluon_mp.models.weights import place_weights
@@ -136,20 +137,39 @@ def test_a_marian_folder_serves_every_command(run, marian, corpus):
     assert outputs("r") == outputs(marian)
 
 
-def test_a_hub_id_is_a_model_too(run, marian, corpus, monkeypatch):
+@pytest.mark.parametrize("wanted", [None, "refs/pr/3"])
+def test_a_hub_id_is_a_model_too(run, marian, corpus, monkeypatch, wanted):
     snapshot = Path("marian").rename("0123abcd").absolute()
 
-    def download(repo_id, filename, **_):
-        assert repo_id == "owner/opus-mt-en-vi"
+    def download(repo_id, filename, revision, **_):
+        assert (repo_id, revision) == ("owner/opus-mt-en-vi", wanted)
         if not (snapshot / filename).exists():
             raise huggingface_hub.errors.EntryNotFoundError(filename)
         return str(snapshot / filename)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    name = "owner/opus-mt-en-vi"
+    name = "owner/opus-mt-en-vi" + (f"@{wanted}" if wanted else "")
     assert gluon_mp.load(name).translate(SOURCES) == gluon_mp.load(snapshot).translate(SOURCES)
     run(f"train_transformer --init_from {name} --valid {corpus}/valid --max_updates 0 --save_dir r")
     assert f'model_parameters = "{name}"' in Path("r/config.toml").read_text()
+
+
+def test_marians_decoder_table_wins_over_a_stale_output_layer(marian):
+    expected = gluon_mp.load("marian").translate(SOURCES, nbest=2)
+    weights = load_file("marian/model.safetensors")
+    table = weights["model.decoder.embed_tokens.weight"] = weights.pop("model.shared.weight")
+    save_file(weights | {"lm_head.weight": table[::-1].copy()}, "marian/model.safetensors")
+    assert gluon_mp.load("marian").translate(SOURCES, nbest=2) == expected
+
+
+def test_no_search_writes_the_unknown_token(run, marian):
+    expected = gluon_mp.load("marian").translate(SOURCES, beam_size=1)
+    weights = load_file("marian/model.safetensors")
+    weights["final_logits_bias"][0, 0] = 30
+    save_file(weights, "marian/model.safetensors")
+    assert gluon_mp.load("marian").translate(SOURCES, beam_size=1) == expected
+    assert [0] in json.loads(Path("marian/generation_config.json").read_text())["bad_words_ids"]
+    assert_ctranslate2_agrees(run, "marian", SOURCES)
 
 
 @pytest.mark.parametrize(

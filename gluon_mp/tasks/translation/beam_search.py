@@ -1,6 +1,6 @@
 """Batched beam search with GluonNLP's scores. A hypothesis leaves the batch as it ends."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -48,7 +48,7 @@ def beam_search(
     search: Search,
     bos: int,
     eos: int,
-    never: int | None = None,  # A word that is not written.
+    never: Sequence[int] = (),  # Words that are not written.
     count: int | None = None,  # Of each sentence's hypotheses, if not all are wanted.
 ) -> Generator[None, None, list[list[Hypothesis]]]:
     """Returns each sentence's hypotheses, the best first. Yields before each wait."""
@@ -64,14 +64,16 @@ def beam_search(
     history = np.full((len(limits), 1, 1), bos, np.int32)
     while True:
         step = history.shape[2]
-        *top, decoding = model.advance(decoding, history[alive, -1], beams + (never is not None))
+        *top, decoding = model.advance(decoding, history[alive, -1], beams + len(never))
         yield
         rows_of = alive.cumsum().reshape(alive.shape) - 1  # The model has the living beams alone.
         top_p, top_words = (part.asnumpy()[rows_of] for part in top)
         choices = top_p.shape[2]
 
         # The candidates are each living beam's extensions, and then each finished beam itself.
-        possible = alive[:, :, None] & (top_words != never)
+        possible = alive[:, :, None]
+        for word in never:
+            possible = possible & (top_words != word)
         extended = np.where(possible, totals[:, :, None] + top_p, -np.inf)
         extended = extended.reshape(len(sentences), -1)
         candidates = np.hstack([extended / search.penalty(step), np.where(alive, -np.inf, scores)])

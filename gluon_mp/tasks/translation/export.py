@@ -86,9 +86,9 @@ def main(argv: Sequence[str]) -> None:
             "holds it."
         )
     target, tokens = sides[1], [words.tokens for words in sides]
-    roles = {"bos": target.bos, "eos": target.eos, "unk": target.unknown, "pad": target.never}
+    roles = {"bos": target.bos, "eos": target.eos, "unk": target.unknown, "pad": target.pad}
     special = {role: index for role, index in roles.items() if index is not None}
-    contents = flags.output, shape, model.weights(flags.checkpoint), tokens, special
+    contents = flags.output, shape, model.weights(flags.checkpoint), tokens, special, target.never
     flags.output.mkdir(parents=True, exist_ok=True)
     if flags.format == "transformers":
         write_marian(*contents, model.languages, model.search.beam_size)

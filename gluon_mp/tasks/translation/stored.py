@@ -52,7 +52,9 @@ def run_around(path: Path) -> Path | None:
 
 
 def may_be_on_the_hub(path: Path) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/[^/]+", str(path))) and not path.parent.exists()
+    """OWNER/NAME, perhaps with a revision, which may have slashes: `@refs/pr/3`."""
+    is_id = re.fullmatch(r"\w[\w.-]*/[^/@]+(@.+)?", str(path))
+    return bool(is_id) and not Path(path.parts[0]).exists()
 
 
 def is_translation_model(path: Path) -> bool:

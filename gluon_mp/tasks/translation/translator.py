@@ -12,6 +12,7 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.models.graph import Graph
@@ -30,6 +31,8 @@ from gluon_mp.training.inference import Computation, infer
 
 MAX_TOKENS = 1000  # Of a sentence that is translated or scored. The rest is cut, with a warning.
 _MOST_HYPOTHESES = 4096  # On a device at once, so that a wide beam needs no more memory.
+# Hypotheses x words. MXNet's topk takes 28 bytes for each, and counts those bytes in an int32.
+_MOST_LOGITS = 2**26
 _MOST_SCORED = 64  # Pairs at once. All their logits are in memory together.
 _LONG = f"A sentence has over {MAX_TOKENS} tokens. Only those first tokens are read."
 _CUT = "The translation is cut at the limit of length, and its score lacks the end mark."
@@ -147,7 +150,13 @@ class Translator:
             source, lengths = sources.padded(rows)
             return beam_search(self._stepper, source, lengths, context, search, *ends, never, count)
 
-        batch_size = min(batch_size, _MOST_HYPOTHESES // search.beam_size or 1)
+        hypotheses = min(_MOST_HYPOTHESES, _MOST_LOGITS // target.size)
+        if search.beam_size > hypotheses:
+            raise UserError(
+                f"With a target vocabulary of {target.size:,} tokens, --beam_size can be at most "
+                f"{hypotheses}, not {search.beam_size}."
+            )
+        batch_size = min(batch_size, hypotheses // search.beam_size)
         found = dict(zip(filled, infer(job, sources.lengths, batch_size, compute, label, True)))
         return [
             [

@@ -27,7 +27,8 @@ class Words:
     """Tokens between spaces. `data` is the JSON of a `gluonnlp.Vocab`."""
 
     suffix = "json"
-    never, tags = None, dict[str, int]()
+    pad, tags = None, dict[str, int]()
+    never: Sequence[int] = ()  # <unk> is a word here, which GluonNLP's models are trained to write.
 
     def __init__(self, data: bytes) -> None:
         text = data.decode("utf-8-sig")
@@ -63,7 +64,9 @@ class Subwords:
         self.unknown = self._model.unk_id()
         if min(self.bos, self.eos) < 0:
             raise ValueError("it has no begin or end token")
-        self.never = self._model.pad_id() if self._model.pad_id() >= 0 else None  # To be written.
+        self.pad = self._model.pad_id() if self._model.pad_id() >= 0 else None
+        # No translation has these.
+        self.never = [self.unknown] if self.pad is None else [self.pad, self.unknown]
         self.tokens: list[str] = self._model.id_to_piece(list(range(self.size)))
         self.tags = {token: at for at, token in enumerate(self.tokens) if TAG.fullmatch(token)}
 
