@@ -31,6 +31,7 @@ def native_kernels():
     folder, sources = Path(mxnet.origin).parent, Path("gluon_mp/ops/native/src")
     flags = ["-std=c++17", "-O3", "-g0", "-fopenmp", "-fvisibility=hidden", "-Wall", "-Wextra"]
     flags += ["-fno-math-errno", "-fno-trapping-math"]  # Loops vectorize, and no value changes.
+    flags += ["-ffp-contract=off"]  # Or the compiler and the CPU would decide what is rounded.
     flags += [f"-isystem{folder / part}" for part in ("include", "src")]
     # MXNet's wheels have the old std::string. Its headers must not ask for other libraries.
     off = [

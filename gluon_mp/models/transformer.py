@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mxnet import gluon
 
+from gluon_mp.base import portable
 from gluon_mp.base.storage import Tensors
 from gluon_mp.models.layers import Attention, Embedding, FeedForward, LayerNorm, WordOutput
 from gluon_mp.models.seq2seq import Arrays, Decoding, Seq2Seq
@@ -171,7 +172,10 @@ class Transformer(Seq2Seq):
         known = constant_for(words, sinusoids, units, self.shape.paired_positions)
         rates, phases = F.split(known, num_outputs=2, axis=0)
         angles = F.broadcast_add(F.broadcast_mul(F.reshape(steps, shape=(-1, 1)), rates), phases)
-        waves = F.expand_dims(self._ops.precision.lower(F.sin(angles)), 0)
+        # C libraries differ in a sine's last bit, which is then rounded away.
+        waves = F.expand_dims(
+            F.cast(F.sin(F.cast(angles, "float64")), self._ops.precision.dtype), 0
+        )
         tokens = table(words) * math.sqrt(units)
         places = F.broadcast_like(waves, F.stop_gradient(tokens))
         tokens = self._ops.drop_and_add(tokens, None, F.stop_gradient(places))
@@ -181,7 +185,7 @@ class Transformer(Seq2Seq):
 def sinusoids(units: int, paired: bool) -> np.ndarray:
     """Each channel's angle per step, and its phase: sines and cosines take turns."""
     pair, is_cosine = np.divmod(channels := np.arange(units), 2)
-    rates = 10000.0 ** (-2 * (pair if paired else channels) / units)
+    rates = portable.exp(-2 * (pair if paired else channels) / units * portable.log(10000))
     return np.stack([rates, is_cosine * np.pi / 2])
 
 
@@ -193,7 +197,7 @@ def draw(net: Transformer, seed: int) -> Tensors:
             weights[name] = np.full(shape, name.endswith("weight"), np.float32)
         else:
             variance = 0.4 / units if name.startswith(("encoder.", "decoder.")) else 1 / units
-            weights[name] = random.standard_normal(shape, np.float32) * math.sqrt(variance)
+            weights[name] = random.normal(0, math.sqrt(variance), shape).astype(np.float32)
     return weights
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gluon_mp.base import portable
+
 
 class Position(NamedTuple):
     """Where a run is. Both count from 0."""
@@ -49,4 +51,4 @@ def lower_for_long_epochs(batches: int | None) -> Schedule:
 
 def fall_by_epoch(factor: float) -> Schedule:
     """GluonNLP's: by a factor after each epoch of the last third."""
-    return lambda at: factor ** max(0, at.epoch + 1 - max(1, 2 * at.epochs // 3))
+    return lambda at: portable.power(factor, max(0, at.epoch + 1 - max(1, 2 * at.epochs // 3)))

@@ -61,8 +61,19 @@ def test_only_code_that_the_loader_picks_needs_a_newer_cpu():
     with_avx, with_avx512 = using(r"\tv\w+ +\S*%[xyz]mm"), using("%zmm")
     assert set(with_avx) > set(with_avx512) > set()
     # The tiles of products are picked by tile.cc, and have their CPU's name in their own.
-    assert [name for name in with_avx if not re.search(r"\.(arch_x86_64_v|avx)|Avx", name)] == []
-    assert [name for name in with_avx512 if not re.search(r"_v4|\.avx512|Avx512", name)] == []
+    assert [name for name in with_avx if not re.search("with_avx|Avx", name)] == []
+    assert [name for name in with_avx512 if not re.search("[aA]vx512", name)] == []
+    # Only those tiles may fuse a product with a sum.
+    assert {"Avx" in name for name in using(r"\tvfn?m(add|sub)")} == {True}
+
+
+def test_no_value_comes_from_the_c_library():
+    def symbols(*arguments):
+        return {line.split()[-1].partition("@")[0] for line in output(*arguments).splitlines()}
+
+    maths = symbols("nm", "-D", "--defined-only", output("g++", "-print-file-name=libm.so.6")[:-1])
+    assert "expf" in maths
+    assert symbols("nm", "-Du", library.LIBRARY) & maths <= {"frexpf"}  # That one is exact.
 
 
 @pytest.mark.slow
@@ -70,8 +81,7 @@ def test_the_kernels_pass_their_tests_under_the_sanitizers(tmp_path):
     """They are built for the oldest CPUs, whose code no other test runs."""
     flags = "-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
     build = ROOT / "tests/programs/build_kernels.py"
-    oldest = "-Dtarget_clones(...)=hot", "-D__builtin_cpu_supports(feature)=0"
-    output(sys.executable, build, tmp_path, *flags, *oldest)
+    output(sys.executable, build, tmp_path, *flags, "-D__builtin_cpu_supports(feature)=0")
     (built,) = tmp_path.rglob("*.so")
     assert b"__asan_report_load4" in built.read_bytes()
     program = (

@@ -18,7 +18,7 @@ def row_losses(labels: Labels, outputs: Array, targets: Array, weights: Array) -
     """A row counts as one token whatever its weight, so no cut of a batch changes its share."""
     F = namespace(outputs)
     if labels.multi:
-        terms = F.Activation(F.where(targets, -outputs, outputs), act_type="softrelu")
+        terms = cross_entropy(F.stack(F.zeros_like(outputs), outputs, axis=-1), targets)
         return F.mean(terms * weights, axis=1)
     if labels.classes:
         return cross_entropy(outputs, targets) * weights

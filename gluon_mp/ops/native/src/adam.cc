@@ -11,16 +11,16 @@ struct Coefficients {
   float rate, epsilon, shrink, penalty, rescale, beta1, beta2;
 };
 
-VECTORIZED void update(Coefficients c, float* weight, const float* grad, float* mean,
-                       float* variance, Range range) {
-#pragma omp simd
-  for (Size i = range.first; i < range.last; ++i) {
+void update(Coefficients c, float* weight, const float* grad, float* mean, float* variance,
+            Range range) {
+  for_each_place(range.size(), [=](Size place) {
+    Size i = range.first + place;
     float g = c.rescale * grad[i] + c.penalty * weight[i];
     mean[i] = c.beta1 * mean[i] + (1 - c.beta1) * g;
     variance[i] = c.beta2 * variance[i] + (1 - c.beta2) * g * g;
     weight[i] =
         (1 - c.shrink) * weight[i] - c.rate * mean[i] / (std::sqrt(variance[i]) + c.epsilon);
-  }
+  });
 }
 
 class Adam : public Operator {

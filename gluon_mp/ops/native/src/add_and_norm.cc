@@ -9,22 +9,19 @@ namespace {
 constexpr Size kRowsInPart = 32;  // Of the sums over rows.
 
 // In place. Returns one over the standard deviation.
-VECTORIZED float normalize(float* values, float epsilon, Size units) {
+float normalize(float* values, float epsilon, Size units) {
   float mean = sum(values, units) / units;
-#pragma omp simd
-  for (Size i = 0; i < units; ++i) values[i] -= mean;
+  for_each_place(units, [=](Size i) { values[i] -= mean; });
   float scale = 1 / std::sqrt(dot(values, values, units) / units + epsilon);
   scaled(values, values, scale, units);
   return scale;
 }
 
 // In place, from the gradient of the normalized values to that of the values.
-VECTORIZED void normalize_backward(float* gradient, const float* normalized, float scale,
-                                   Size units) {
+void normalize_backward(float* gradient, const float* normalized, float scale, Size units) {
   float mean = sum(gradient, units) / units, along = dot(gradient, normalized, units) / units;
-#pragma omp simd
-  for (Size i = 0; i < units; ++i)
-    gradient[i] = scale * (gradient[i] - mean - along * normalized[i]);
+  for_each_place(
+      units, [=](Size i) { gradient[i] = scale * (gradient[i] - mean - along * normalized[i]); });
 }
 
 class AddAndNorm : public Operator {

@@ -7,22 +7,23 @@
 namespace {
 
 // Every head's product with one key. A head's scores are a row.
-VECTORIZED void compare(Matrix scores, Size place, const float* query, const float* key,
-                        Size units) {
-  for (Size head = 0; head < scores.rows; ++head, query += units, key += units) {
-    float total = 0;
-#pragma omp simd reduction(+ : total)
-    for (Size i = 0; i < units; ++i) total += query[i] * key[i];
-    scores[head][place] = total;
-  }
+void compare(Matrix scores, Size place, const float* query, const float* key, Size units) {
+  vectorized([=] {
+    for (Size head : Range{0, scores.rows}) {
+      const float *left = query + head * units, *right = key + head * units;
+      scores[head][place] = sum_in_lanes(units, [=](Size i) { return left[i] * right[i]; });
+    }
+  });
 }
 
-VECTORIZED void mix(float* sums, Matrix weights, Size place, const float* value, Size units) {
-  for (Size head = 0; head < weights.rows; ++head, sums += units, value += units) {
-    float weight = weights[head][place];
+void mix(float* sums, Matrix weights, Size place, const float* value, Size units) {
+  vectorized([=] {
+    for (Size head : Range{0, weights.rows}) {
+      float weight = weights[head][place];
 #pragma omp simd
-    for (Size i = 0; i < units; ++i) sums[i] += weight * value[i];
-  }
+      for (Size i = head * units; i < (head + 1) * units; ++i) sums[i] += weight * value[i];
+    }
+  });
 }
 
 class AttentionAt : public Operator {

@@ -33,7 +33,7 @@ class BestWords : public Operator {
     Size words = call.length("weight", 0), count = best.columns;
     for_each_token(call, {}, [&](Size token, float* logits) {
       select(logits, words, best[token], ids + token * count, count);
-      float most = best[token][0], log_total = std::log(exponentials(logits, logits, most, words));
+      float most = best[token][0], log_total = logarithm(exponentials(logits, logits, most, words));
       for (Size i : Range{0, count}) best[token][i] = best[token][i] - most - log_total;
     });
   }

@@ -23,15 +23,14 @@ inline Point gelu(float x) {
 
 template <typename Function>
 void apply(Function function, float* values, float* slopes, Size count) {
-#pragma omp simd
-  for (Size i = 0; i < count; ++i) {
+  for_each_place(count, [=](Size i) {
     auto [value, slope] = function(values[i]);
     values[i] = value;
     slopes[i] = slope;
-  }
+  });
 }
 
-VECTORIZED void activate(int activation, float* values, float* slopes, Size count) {
+void activate(int activation, float* values, float* slopes, Size count) {
   auto relu = [](float x) { return Point{x < 0 ? 0 : x, x > 0 ? 1.f : 0.f}; };
   auto tanh = [](float x) {
     float y = hyperbolic_tangent(x);

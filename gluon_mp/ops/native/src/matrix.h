@@ -27,7 +27,7 @@ struct Matrix {
   }
 };
 
-// Floats without values. They start on a cache line, so rounding cannot depend on their address.
+// Floats without values. They start on a cache line.
 class Buffer {
  public:
   Buffer() = default;

@@ -3,11 +3,6 @@
 
 namespace {
 
-VECTORIZED void scale_and_shift(float* values, float scale, float shift, Size count) {
-#pragma omp simd
-  for (Size i = 0; i < count; ++i) values[i] = values[i] * scale + shift;
-}
-
 class OutputLoss : public Operator {
   void shapes(Call& call) const override {
     Size tokens = check_output_layer(call);
@@ -25,9 +20,10 @@ class OutputLoss : public Operator {
             wanted = (1 - smoothing) * (logits[labels[token]] - most);
       if (smoothing) wanted += smoothing * (sum(logits, words) / words - most);
       float total = exponentials(logits, logits, most, words);
-      losses[token] = std::log(total) - wanted;
+      losses[token] = logarithm(total) - wanted;
       if (!call.recording) return;
-      scale_and_shift(logits, 1 / total, -smoothing / words, words);
+      float scale = 1 / total, spread = smoothing / words;
+      for_each_place(words, [=](Size i) { logits[i] = logits[i] * scale - spread; });
       logits[labels[token]] -= 1 - smoothing;
     });
   }

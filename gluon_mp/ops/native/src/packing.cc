@@ -19,7 +19,7 @@ inline float pair_of(float first, float second) {
   return first;
 }
 
-VECTORIZED void pair_columns(Matrix from, Matrix to) {
+void pair_columns(Matrix from, Matrix to) {
   for (Size row : Range{0, from.rows}) {
     float *values = from[row], *cells = to[row];
 #pragma omp simd
@@ -29,7 +29,7 @@ VECTORIZED void pair_columns(Matrix from, Matrix to) {
   }
 }
 
-VECTORIZED void pair_rows(Matrix from, Matrix to) {
+void pair_rows(Matrix from, Matrix to) {
   for (Size row : Range{0, from.rows / 2}) {
     float *first = from[2 * row], *second = from[2 * row + 1], *cells = to[row];
 #pragma omp simd
@@ -62,7 +62,7 @@ inline void turn_square(const float* from, Size stride, float* to) {
   }
 }
 
-VECTORIZED void panels_of_rows(Matrix from, float* panels) {
+void panels_of_rows(Matrix from, float* panels) {
   Size steps = from.columns;
   for (Size first = 0; first < whole_lines(from.rows); first += 8) {
     float* to = panels + first / kLine * panel_size(steps) + first % kLine;
@@ -100,22 +100,21 @@ void cut_columns(Matrix from, float* groups, Size size) {
   }
 }
 
-VECTORIZED void panels_of_columns(Matrix from, float* panels) {
-  cut_columns<kLine>(from, panels, panel_size(from.rows));
-}
-
 }  // namespace
 
 Factor in_pairs(Factor factor, float* room) {
   Matrix from = factor.stored, to = {room, from.rows, from.columns};
   (factor.transposed ? to.columns : to.rows) = steps_in(factor.rows(), Precision::kBfloat16);
   to.stride = to.columns;
-  (factor.transposed ? pair_columns : pair_rows)(from, to);
+  vectorized([=] { factor.transposed ? pair_columns(from, to) : pair_rows(from, to); });
   return {to, factor.transposed};
 }
 
 void pack_panels(Factor right, float* panels) {
-  (right.transposed ? panels_of_rows : panels_of_columns)(right.stored, panels);
+  vectorized([=] {
+    if (right.transposed) return panels_of_rows(right.stored, panels);
+    cut_columns<kLine>(right.stored, panels, panel_size(right.rows()));
+  });
 }
 
 void pack_strips(Matrix left, float* strips) {

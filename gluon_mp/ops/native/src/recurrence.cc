@@ -7,10 +7,9 @@
 namespace {
 
 // The gates come with the inputs' part, and are left with their activations.
-VECTORIZED void cell_forward(float* gates, const float* recurrent, const float* bias, float* hidden,
-                             float* cell, Size units) {
-#pragma omp simd
-  for (Size i = 0; i < units; ++i) {
+void cell_forward(float* gates, const float* recurrent, const float* bias, float* hidden,
+                  float* cell, Size units) {
+  for_each_place(units, [=](Size i) {
     auto total = [&](Size at) { return gates[at] + recurrent[at] + bias[at]; };
     float enter = gates[i] = sigmoid(total(i));
     float keep = gates[units + i] = sigmoid(total(units + i));
@@ -18,14 +17,13 @@ VECTORIZED void cell_forward(float* gates, const float* recurrent, const float* 
     float show = gates[3 * units + i] = sigmoid(total(3 * units + i));
     cell[i] = keep * cell[i] + enter * update;
     hidden[i] = show * hyperbolic_tangent(cell[i]);
-  }
+  });
 }
 
 // Leaves `d_hidden` at zero, for the recurrent product to add to.
-VECTORIZED void cell_backward(float* d_gates, float* d_hidden, float* d_cell, const float* d_output,
-                              const float* gates, const float* before, Size units) {
-#pragma omp simd
-  for (Size i = 0; i < units; ++i) {
+void cell_backward(float* d_gates, float* d_hidden, float* d_cell, const float* d_output,
+                   const float* gates, const float* before, Size units) {
+  for_each_place(units, [=](Size i) {
     float enter = gates[i], keep = gates[units + i];
     float update = gates[2 * units + i], show = gates[3 * units + i];
     float shown = hyperbolic_tangent(keep * before[i] + enter * update);
@@ -36,7 +34,7 @@ VECTORIZED void cell_backward(float* d_gates, float* d_hidden, float* d_cell, co
     d_gates[3 * units + i] = given * shown * show * (1 - show);
     d_cell[i] = inner * keep;
     d_hidden[i] = 0;
-  }
+  });
 }
 
 }  // namespace

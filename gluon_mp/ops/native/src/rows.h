@@ -4,30 +4,64 @@
 #include <cmath>
 #include <cstring>
 
+#include "cpu.h"
 #include "threads.h"
 
-// Compiles a function for AVX-512, for AVX2 and for any x86-64 CPU. The loader picks one.
-#if __GNUC__ >= 12
-#define VECTORIZED \
-  [[gnu::target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default"), gnu::flatten]]
-#else
-#define VECTORIZED [[gnu::target_clones("avx512f", "avx2", "default"), gnu::flatten]]
-#endif
+// Calls `use(i)` for each place below `count`. No call may depend on another.
+template <typename Use>
+void for_each_place(Size count, Use use) {
+  vectorized([=] {
+#pragma omp simd
+    for (Size i = 0; i < count; ++i) use(i);
+  });
+}
+
+// The sum of `term(i)` below `count`, in one order at any width of vector: each of kLine lanes
+// takes every kLine-th term, and then the upper half of the lanes is added to the lower.
+template <typename Term>
+auto sum_in_lanes(Size count, Term term) {
+  using Value = decltype(term(0));
+  Value lanes[kLine] = {};
+  Size first = 0;
+  for (; first + kLine <= count; first += kLine) {
+#pragma omp simd
+    for (int i = 0; i < kLine; ++i) lanes[i] += term(first + i);
+  }
+  Value eight[8], four[4];
+#pragma omp simd
+  for (int i = 0; i < 8; ++i) eight[i] = lanes[i] + lanes[i + 8];
+#pragma omp simd
+  for (int i = 0; i < 4; ++i) four[i] = eight[i] + eight[i + 4];
+  Value total = (four[0] + four[2]) + (four[1] + four[3]);
+  for (; first < count; ++first) total += term(first);
+  return total;
+}
 
 // The C library's functions take one value at a time. These are within 3e-7, and pass NaN on.
 inline float exponential(float x) {
   constexpr float kRound = 12582912 + 127;  // Leaves a whole number and its bias in the low bits.
   float within = x > 88 ? 88 : x, shifted = within * 1.44269504f + kRound, twos = shifted - kRound;
   float rest = within - twos * 0.693359375f + twos * 2.12194440e-4f;
-  float series = 1.f / 720;
-  for (float term : {1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f, 1.f})
-    series = series * rest + term;
+  float square = rest * rest;  // In pairs of terms, which need not wait for each other.
+  float upper = (1.f / 24 + rest * (1.f / 120)) + square * (1.f / 720);
+  float series = 1 + (rest + square * ((1.f / 2 + rest * (1.f / 6)) + square * upper));
   uint32_t bits;
   std::memcpy(&bits, &shifted, sizeof bits);
   bits <<= 23;
   float power;
   std::memcpy(&power, &bits, sizeof power);
   return x < -87 ? 0 : series * power;
+}
+
+// Of a positive number, as twice the inverse hyperbolic tangent of a small ratio.
+inline float logarithm(float x) {
+  if (!std::isfinite(x)) return x;
+  int twos;
+  double digits = std::frexp(x, &twos), series = 0;
+  if (digits < 0.7) digits *= 2, --twos;
+  double ratio = (digits - 1) / (digits + 1);
+  for (int order = 13; order > 0; order -= 2) series = series * ratio * ratio + 2.0 / order;
+  return twos * 0.6931471805599453 + ratio * series;
 }
 
 inline float sigmoid(float x) { return 1 / (1 + exponential(-x)); }

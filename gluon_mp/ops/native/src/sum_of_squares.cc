@@ -8,11 +8,9 @@
 
 namespace {
 
-VECTORIZED double squares(const float* values, Range range) {
-  double total = 0;
-#pragma omp simd reduction(+ : total)
-  for (Size i = range.first; i < range.last; ++i) total += double(values[i]) * values[i];
-  return total;
+double squares(const float* values, Range range) {
+  auto square = [own = values + range.first](Size i) { return double(own[i]) * own[i]; };
+  return vectorized([=] { return sum_in_lanes(range.size(), square); });
 }
 
 class SumOfSquares : public Operator {

@@ -1,6 +1,5 @@
 // No result may depend on the number of threads. So one thread makes a whole sum, or a sum has
-// parts that its size alone decides. Rows are cut at whole lines, as a loop rounds its last values
-// apart.
+// parts that its size alone decides.
 #pragma once
 
 #include <cstdint>

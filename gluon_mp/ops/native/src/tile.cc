@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "cpu.h"
+
 namespace {
 
 #define UNROLLED _Pragma("GCC unroll 8") for
@@ -75,7 +77,6 @@ struct AnyCpu : Registers<4, 2> {
   }
 };
 
-#define AVX2 gnu::target("avx2,fma")
 struct Avx2 : Registers<8, 1> {
   [[AVX2]] static void spread(Floats& all, const float* one) { all = _mm256_set1_ps(*one); }
   [[AVX2]] static void add_product(Floats& sums, const Floats& left, const Floats& right, int) {
@@ -87,7 +88,6 @@ struct Avx2 : Registers<8, 1> {
   }
 };
 
-#define AVX512 gnu::target("avx512f")
 struct Avx512 : Registers<16, 4> {
   [[AVX512]] static void spread(Floats& all, const float* one) { all = _mm512_set1_ps(*one); }
   [[AVX512]] static void add_product(Floats& sums, const Floats& left, const Floats& right, int) {
@@ -100,8 +100,8 @@ struct Avx512 : Registers<16, 4> {
 };
 
 #if __GNUC__ >= 10
-#define HAS_PAIRS __builtin_cpu_supports("avx512bf16")
-#define PAIRS gnu::target("avx512f,avx512bf16")
+#define HAS_PAIRS (has_avx512() && __builtin_cpu_supports("avx512bf16"))
+#define PAIRS gnu::target("avx2,fma,avx512f,avx512vl,avx512bw,avx512dq,avx512bf16")
 struct Avx512Pairs : Avx512 {
   [[PAIRS]] static void add_product(Floats& sums, const Floats& left, const Floats& right, int) {
     sums = _mm512_dpbf16_ps(sums, (__m512bh)left, (__m512bh)right);
@@ -149,11 +149,10 @@ TileKernel kernel_for() {
 extern "C" [[gnu::visibility("default")]] int has_bfloat16() { return bool(HAS_PAIRS); }
 
 TileKernel tile_kernel(Precision precision) {
-  bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   if (precision == Precision::kBfloat16) {
     if (has_bfloat16()) return kernel_for<Avx512Pairs>();
-    return avx2 ? kernel_for<ImitatedPairs<Avx2>>() : kernel_for<ImitatedPairs<AnyCpu>>();
+    return has_avx2() ? kernel_for<ImitatedPairs<Avx2>>() : kernel_for<ImitatedPairs<AnyCpu>>();
   }
-  if (__builtin_cpu_supports("avx512f")) return kernel_for<Avx512>();
-  return avx2 ? kernel_for<Avx2>() : kernel_for<AnyCpu>();
+  if (has_avx512()) return kernel_for<Avx512>();
+  return has_avx2() ? kernel_for<Avx2>() : kernel_for<AnyCpu>();
 }
