@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.annotations import Faults, Plain, Warn, from_label_studio, from_prodigy
-from gluon_mp.data.memories import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
 from gluon_mp.data.text import ending, input_name, read_pieces, whole_lines
+from gluon_mp.data.tmx_xliff import read_units
 
 
 class Format(NamedTuple):

@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,14 +12,16 @@ from hypothesis import strategies as st
 
 import gluon_mp
 from gluon_mp.models.seq2seq import Stepper
-from gluon_mp.tasks.translation.sentences import TextForm, join, split
+from gluon_mp.tasks.translation.sentences import join, split
 from gluon_mp.tasks.translation.spans import SPAN, LeftOut, Numbered, attempts
+from gluon_mp.tasks.translation.text_form import TextForm
 
 from support.commands import TAUGHT, finish, start
 from support.corpora import pairs, write_pairs
 
 SPANS = ["https://a.org/x_(y)?q=1.", "www.a.de", "a.b+c@d.org", "{name}", "{{ n }}", "${v}", "{}"]
 SPANS = [span.rstrip(".") for span in SPANS] + ["%s", "%1$d", "%(n)s", "%.2f"]
+SPANS += ["%count%", "__total__", "😀", "👩🏽‍💻", "🇩🇪", "1️⃣", "{\\an8}"]
 SPANS += ["<b>", "</b>", "<br/>", '<a href="https://a.org/?a=1. B">']
 
 
@@ -67,10 +70,11 @@ def test_splitting_loses_nothing(parts):
         ("A dog runs. It is red.", "Ein Hund rennt. Er ist rot.", TextForm(False, False)),
         ("a dog runs .", "ein hund rennt .", TextForm(False, False)),
         ("a dog run@@ s", "ein hu@@ nd rennt", TextForm(False, True)),
+        ("▁A ▁do g ▁runs .", "▁Ein ▁Hu nd ▁rennt .", TextForm(sentencepiece=True)),
     ],
 )
 def test_the_training_text_decides_the_form(source, target, form):
-    assert TextForm.of([(source, target)] * 3, "en") == form
+    assert TextForm.of([(source, target)] * 3, "en") == replace(form, letterless=False)
 
 
 def test_sentences_are_translated_one_by_one_and_their_scores_add_up(run, model, save):
@@ -102,7 +106,9 @@ def test_a_model_of_long_lines_gets_them_whole(run):
     assert run(line).out != run(f"{line} --split_sentences true").out
 
 
-@pytest.mark.parametrize("text", ["50% sure, 100%ig", "a < b and c > d", "{a b}", "x@@ y", "@me"])
+@pytest.mark.parametrize(
+    "text", ["50% sure, 100%ig", "a < b and c > d", "{a b}", "x@@ y", "@me", "5%ig%"]
+)
 def test_ordinary_text_has_no_span(text):
     assert not SPAN.search(text)
 
@@ -116,6 +122,7 @@ def test_ordinary_text_has_no_span(text):
         (LeftOut, "eins<br>zwei", "eins zwei", "one two", "one <br>two"),
         (Numbered, "%s hat {n} 101", "102 hat 103 101", "103 of 101: 102", "{n} of 101: %s"),
         (Numbered, "<i>An %s</i>", "An 101", "To 101", "<i>To %s</i>"),
+        (Numbered, "%count% Hunde 😀", "101 Hunde", "101 dogs", "%count% dogs 😀"),
         (Numbered, "An %s", "An 101", "To 1010", None),
     ],
 )

@@ -2,23 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Corpus, Ids, cached_corpus, chunks
+from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation import datasets, demo
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
+from gluon_mp.tasks.translation.languages import target_tags
 from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
-from gluon_mp.tasks.translation.sentences import TextForm
 from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.survey import survey
-from gluon_mp.tasks.translation.vocabulary import Vocabulary, Words, checksum_of
+from gluon_mp.tasks.translation.text_form import TextForm
+from gluon_mp.tasks.translation.vocabulary import Subwords, Vocabulary, Words, checksum_of
 from gluon_mp.tasks.translation.vocabulary_choice import choose_vocabularies
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import Reader, Splits, read_splits
@@ -75,21 +78,51 @@ def prepare(
     surveys = [survey(part, valid) for part in splits.train]
     trains = data.train != (_STAND_IN,)
     characters = [{c for each in surveys if trains for c in each.characters[s]} for s in (0, 1)]
-    source, target = choose_vocabularies(flags, text, offered, start, characters, workers, folder)
+    forms, resumed = [each.form for each in surveys], folder.resumed()
+    form = TextForm(
+        sentences=any(each.sentences for each in forms),
+        pieces=any(each.pieces for each in forms),
+        sentencepiece=any(each.sentencepiece for each in forms),
+        letterless=any(each.letterless for each in forms),
+    )
+    source, target = choose_vocabularies(
+        flags, text, form, offered, start, characters, workers, folder
+    )
+    in_words = isinstance(target, Words) or offered is not None
+    if resumed:  # Or its scores could not be compared with the best so far.
+        form = TextForm(**resumed["model"]["form"])
+    else:
+        form = replace(form, sentences=form.sentences and not in_words, tag=_tag(source, text))
     limits = [max(limit, 0) or None for limit in (data.src_max_len, data.tgt_max_len)]
     train = cached_corpus(
-        [text.digest, checksum_of(source), checksum_of(target), limits, cut],
+        [text.digest, checksum_of(source), checksum_of(target), limits, cut, astuple(form)],
         splits.train,
-        lambda part, counts: _tokenise(part, source, target, limits, cut, counts),
+        lambda part, counts: _tokenise(part, source, target, form, limits, cut, counts),
     )
     if not len(train.first.lengths):
         raise UserError(f"{text}: no pair is left to train on. {train.counts}")
-    tokenised, forms = isinstance(target, Words) or offered is not None, [s.form for s in surveys]
-    form = TextForm(any(f.sentences for f in forms) and not tokenised, any(f.pieces for f in forms))
-    if run := folder.resumed():  # Or its scores could not be compared with the best so far.
-        form = TextForm(**run["model"]["form"])
+    tokenised = in_words and not form.sentencepiece  # Joined, that is raw text again.
     report = [line for each in surveys if trains for line in each.report]
     return Data(source, target, train, splits, tokenised, form, report)
+
+
+def _tag(source: Vocabulary, text: Corpora) -> str:
+    """For the sources that have none, if the model has several target languages."""
+    if not isinstance(source, Subwords) or len(source.tags) < 2:
+        return ""
+    language = text.languages[1]
+    found = target_tags(language, source.tags)
+    tag = found[0] if len(found) == 1 else ""
+    untagged = sum(not source.tag_of(line) for line, _ in text)
+    if untagged and tag:
+        log.info(f"Sources with no tag get {tag}, as --tgt_lang is {language}.")
+    elif untagged:
+        log.warning(
+            f"{text}: {untagged:,} sources do not begin with a target language's tag, and "
+            f"--tgt_lang {language} names {'several' if found else 'none'} of the model's. Name "
+            f"one, or begin each source with one: {excerpt(' '.join(found or source.tags))}"
+        )
+    return tag
 
 
 def _find_text(flags: TranslationFlags) -> tuple[DataFlags, dict, list[bytes] | None]:
@@ -117,13 +150,14 @@ def _tokenise(
     text: ParallelText,
     source: Vocabulary,
     target: Vocabulary,
+    form: TextForm,
     limits: list[int | None],
     cut: bool,
     counts: Counter[str],
 ) -> Iterator[tuple[Ids, Ids]]:
     for pairs in chunks(text):
         sources, targets = [], []
-        encoded = (words.encode(list(lines)) for words, lines in zip((source, target), zip(*pairs)))
+        encoded = map(form.encode, (source, target), zip(*pairs), (True, False))
         for source_ids, target_ids in zip(*encoded):
             kept_source, kept_target = source_ids[: limits[0]], target_ids[: limits[1]]
             if not source_ids or not target_ids:

@@ -116,7 +116,11 @@ def _card(kind: str, model: Trained, sides: list[Vocabulary]) -> str:
         return bool(re.fullmatch(r"[\w+-]+", text))
 
     source, target = (isinstance(words, Subwords) for words in sides)
-    tag = min((tag for tag in sides[0].tags if plain(tag[2:-2])), default="")
+    tags = [model.form.tag] if model.form.tag else sides[0].tags
+    tag = min((tag for tag in tags if plain(tag[2:-2])), default="")
+    joined = 'text.replace("@@ ", "")' if model.form.pieces else "text"
+    if model.form.sentencepiece and not target:
+        joined += '.replace(" ", "").replace("▁", " ").strip()'
     tokens = [
         "import sentencepiece\n" * (source or target),
         f"cut = {_SPM.format(SPM_FILES[0])}.encode_as_pieces" if source else "cut = str.split",
@@ -125,7 +129,7 @@ def _card(kind: str, model: Trained, sides: list[Vocabulary]) -> str:
     program = (_TRANSFORMERS if kind == "transformers" else _CTRANSLATE2).format(
         tokens="\n".join(tokens),
         encoded='[text.split()[0], *cut(text.partition(" ")[2])]' if tag else "cut(text)",
-        joined='text.replace("@@ ", "")' if model.form.pieces else "text",
+        joined=joined,
         beams=int(model.search.beam_size),
         tag=f"{tag} " * bool(tag),
     )

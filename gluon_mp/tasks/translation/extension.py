@@ -17,7 +17,10 @@ def extended(
     # A target comes back as it was written, also where it used to be normalised, as ² is to 2.
     written = characters[1] - set(" \t\r\n")
     verbatim = {c for c in written if isinstance(target, Subwords) and not target.keeps(c)}
-    rows = [_unknown(source, characters[0]), _unknown(target, written - verbatim) | verbatim]
+    read = characters[0]
+    if isinstance(source, Subwords):  # It has learnt the ASCII forms, and a new row would be noise.
+        read = read - set(map(chr, source.ascii_forms))
+    rows = [_unknown(source, read), _unknown(target, written - verbatim) | verbatim]
     if shared:
         rows = [rows[0] | rows[1]] * 2
     of_source = verbatim if shared and source.data == target.data else set()

@@ -41,6 +41,8 @@ class DataFlags(TableFlags, SplitFlags):
     """A table's source and target as A,B: names, or positions from 0. Default: by language."""
     subwords: int = 8000
     """The most SentencePiece subwords in a vocabulary, besides 256 bytes. 0 splits on spaces."""
+    fit_subwords: Free[bool] = True
+    """Learn at most one for every 200 characters of text. Default: unless --subwords is given."""
     vocabulary: Literal["separate", "joint"] = "separate"
     """joint is one for both languages. A Transformer then has one embedding too."""
     min_freq: int = 1

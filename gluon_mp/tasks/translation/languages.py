@@ -1,8 +1,8 @@
-"""Which column of a table, or which text of a memory's unit, holds which language."""
+"""Which column of a table, or which text of a TMX or XLIFF unit, holds which language."""
 
 import functools
 import re
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import babel
@@ -103,20 +103,31 @@ def _one_each(found: list[list[int]]) -> tuple[int, int] | None:
 
 
 def pair_in(unit: Record, languages: tuple[str, str]) -> tuple[str, str]:
-    """`de` takes `DE-ch`, and `de-CH` takes `de`."""
+    """Its source and its target."""
     picked: list[str | None] = []
     for language, other, flag in zip(languages, languages[::-1], ("--src_lang", "--tgt_lang")):
-        wanted = _subtags(language)
-        tags = [tag for tag in unit.fields if _subtags(tag) != _subtags(other)]
-        found = [tag for tag in tags if _subtags(tag) == wanted] or [
-            tag for tag in tags if tag and all(a == b for a, b in zip(_subtags(tag), wanted))
-        ]
+        found = _matching(language, [t for t in unit.fields if _subtags(t) != _subtags(other)])
         if len(found) > 1:
             raise UserError(f"{unit.place} has {' and '.join(found)}. Choose one with {flag}.")
         picked.append(found[0] if found else None)
     # XLIFF need not state its target's language.
     source, target = (unit.fields.get(tag or "", "") if any(picked) else "" for tag in picked)
     return source, target
+
+
+def target_tags(language: str, tags: Iterable[str]) -> list[str]:
+    """Those of a multilingual model's tags that name the language, as >>por<< names `pt`."""
+    return [f">>{code}<<" for code in _matching(language, [tag[2:-2] for tag in tags])]
+
+
+def _matching(language: str, codes: list[str]) -> list[str]:
+    """The same code, or failing that all that agree: `de` takes `DE-ch`, and `de-CH` takes `de`."""
+    if language in codes:
+        return [language]
+    wanted = _subtags(language)
+    return [code for code in codes if _subtags(code) == wanted] or [
+        code for code in codes if code and all(a == b for a, b in zip(_subtags(code), wanted))
+    ]
 
 
 @functools.lru_cache(1024)

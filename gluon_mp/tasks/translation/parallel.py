@@ -61,7 +61,7 @@ class ParallelText:
         """Of all that decides the pairs."""
         columns = self.languages if len(self.paths) == 1 else None
         key: list[object] = [file_digest(*self.paths), columns, self.encoding, sorted(self.without)]
-        if columns and not self._is_memory:
+        if columns and not self._is_xml:
             table, source, target, _ = self._layout()
             key.append([source, target, table.header, table.separator, self.flags.quotes])
         return digest(key)
@@ -70,7 +70,7 @@ class ParallelText:
         """Lines that show how the text is understood."""
         places = [self.paths[0].name, self.paths[-1].name]
         title = f"First pair of {self}:"
-        if len(self.paths) == 1 and not self._is_memory:
+        if len(self.paths) == 1 and not self._is_xml:
             table, source, target, _ = self._layout()
             places = [f"column {table.name_of(position)}" for position in (source, target)]
             title = f"First pair of {self} ({table.header_note}):"
@@ -85,7 +85,7 @@ class ParallelText:
         if len(self.paths) == 2:
             pairs = paired_lines(self.paths[0], self.paths[1], self.encoding)
         else:
-            pairs = self._from_units() if self._is_memory else self._from_columns()
+            pairs = self._from_units() if self._is_xml else self._from_columns()
         stripped = ((source.strip(), target.strip()) for source, target in pairs)
         number = -1
         for number, pair in enumerate(filter(any, stripped)):
@@ -95,7 +95,7 @@ class ParallelText:
             raise UserError(f"{self}: empty, with no sentence pair.")
 
     @property
-    def _is_memory(self) -> bool:
+    def _is_xml(self) -> bool:
         return self._open().format is XML
 
     def _open(self) -> File:

@@ -17,11 +17,13 @@ from gluon_mp.tasks.translation.beam_search import (
     Search,
     check_search,
 )
+from gluon_mp.tasks.translation.languages import target_tags
 from gluon_mp.tasks.translation.parallel import ParallelText
 from gluon_mp.tasks.translation.scores import BleuTokenizer, Scorer, suitable_tokenizer
-from gluon_mp.tasks.translation.sentences import TextForm
 from gluon_mp.tasks.translation.stored import open_model
+from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.translator import Translator
+from gluon_mp.tasks.translation.vocabulary import Vocabulary
 from gluon_mp.training import predictor
 
 
@@ -40,10 +42,16 @@ class DecodingFlags:
     split_sentences: bool | None = None
     """Translate a line's sentences one by one. Default: true, unless the model was trained on
     tokenised text or on long lines."""
+    tgt_lang: str | None = None
+    """If the model has several, the target language of lines with no >>tag<<. Default: its own."""
 
-    def form_of(self, trained: TextForm) -> TextForm:
+    def form_of(self, trained: TextForm, source: Vocabulary) -> TextForm:
         given = self.split_sentences
-        return trained if given is None else replace(trained, sentences=given)
+        form = trained if given is None else replace(trained, sentences=given)
+        if not self.tgt_lang or len(source.tags) < 2:
+            return form
+        found = target_tags(self.tgt_lang, source.tags)
+        return replace(form, tag=found[0] if len(found) == 1 else "")
 
     def applied_to(self, search: Search, nbest: int = 1) -> Search:
         """The beam widens to hold `nbest`, unless its size is given."""
@@ -67,7 +75,7 @@ class EvaluateFlags(DecodingFlags, TableFlags, predictor.EvaluateFlags):
     src_lang: str | None = None
     """The source files' ending, or the source column's name. Default: the run's."""
     tgt_lang: str | None = None
-    """The same for the target."""
+    """The same for the target. A model of several target languages translates into it."""
     bleu_tokenizer: BleuTokenizer | None = None
     """sacreBLEU's. Default: the run's."""
 
@@ -90,7 +98,7 @@ class Predictor:
     def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
         translator, stored = self._translator, self._stored
         translator.search = flags.applied_to(stored.search)
-        translator.form = flags.form_of(stored.form)
+        translator.form = flags.form_of(stored.form, translator.source)
         if flags.checkpoint:
             set_weights(translator.net, stored.weights(flags.checkpoint))
         pairs = (

@@ -66,6 +66,8 @@ def layers_with(
             implied |= {k: v for k, v in vars(start.model.search).items() if k in recipe}
     if given.get("dataset") in ("WMT2014BPE", "WMT2016BPE"):
         implied["subwords"] = 0
+    if "subwords" in given:
+        implied["fit_subwords"] = False
     if given.get("average_checkpoint"):
         implied["num_averages"] = 5
     if start and (model := start.model):

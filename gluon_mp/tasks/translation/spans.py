@@ -1,11 +1,13 @@
-"""What a translation must repeat unchanged: URLs, e-mail addresses, placeholders and tags."""
+"""What a translation must repeat unchanged: URLs, e-mail addresses, placeholders, tags, emoji."""
 
 import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gluon_mp.tasks.translation.vocabulary import TAG, one_line
+import regex
+
+from gluon_mp.tasks.translation.vocabulary import one_line, split_tag
 
 _TAG = r"""</?\w[\w:-]*(?:\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+))*\s*/?>"""
 # Thai, Chinese and Japanese go on without a space.
@@ -14,7 +16,12 @@ _URL = rf"(?a:\b)(?:(?:https?|ftp)://|www\.)(?:{_IN_URL}|\({_IN_URL}*\))+(?<![.,
 _EMAIL = r"(?a:(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+)"
 _BRACES = r"\{\{[^{}]*\}\}|[$%]?\{[\w.:!,\[\]]*\}"
 _PRINTF = r"(?<![\d%])%(?:\d+\$|\(\w+\))?[-+#]?\d*(?:\.[\d*]+)?(?:ll?|z)?[sdiufxc@](?![A-Za-z])"
-SPAN = re.compile(f"({_TAG}|{_URL}|{_EMAIL}|{_BRACES}|{_PRINTF})")
+_NAMED = r"(?a:(?<![\d%])%[A-Za-z_]\w+%(?![\w%])|\b__[A-Za-z]\w*__\b)"
+_STYLE = r"\{\\[^{}]*\}"  # Of a subtitle, such as {\an8}.
+# \X takes an emoji whole, with its skin tone and those that are joined to it.
+_EMOJI = r"(?:(?=[\p{Extended_Pictographic}\p{Regional_Indicator}]|[#*0-9]\ufe0f?\u20e3)\X)+"
+_MARKUP = f"{_TAG}|{_STYLE}|{_EMOJI}"  # The spans that do not stand for a word.
+SPAN = regex.compile(f"({_MARKUP}|{_URL}|{_EMAIL}|{_BRACES}|{_NAMED}|{_PRINTF})")
 _WORD = re.compile(r"\w+(?:['’-]\w+)*")
 _FIRST_NUMBER = 101
 
@@ -38,10 +45,10 @@ class AsWritten:
 class LeftOut(AsWritten):
     """The spans go back in after the same share of the words."""
 
-    def __init__(self, sentence: str, only_tags: bool = False) -> None:
+    def __init__(self, sentence: str, only_markup: bool = False) -> None:
         super().__init__(sentence)
-        if only_tags:
-            self._parts = re.split(f"({_TAG})", sentence)
+        if only_markup:
+            self._parts = regex.split(f"({_MARKUP})", sentence)
         texts = self._parts[::2]
         # In "one<br>two" the tag parts words. In "<b>one</b>," it does not.
         self.text = one_line(re.sub(r"(?<=\w)\0+(?=\w)", " ", "\0".join(texts)).replace("\0", ""))
@@ -79,7 +86,7 @@ class LeftOut(AsWritten):
 
 
 class Numbered(AsWritten):
-    """Numbers stand in for the spans, as models copy those best. Tags are left out."""
+    """Numbers stand in for the spans, as models copy those best. Markup is left out."""
 
     def __init__(self, sentence: str) -> None:
         super().__init__(sentence)
@@ -87,26 +94,43 @@ class Numbered(AsWritten):
         numbers = (str(n) for n in itertools.count(_FIRST_NUMBER) if str(n) not in taken)
         self._stands_for = {}
         for at in range(1, len(self._parts), 2):
-            if not self._parts[at].startswith("<"):
+            if not regex.fullmatch(_MARKUP, self._parts[at]):
                 self._stands_for[number := next(numbers)] = self._parts[at]
                 self._parts[at] = number
-        self._tags = LeftOut("".join(self._parts), only_tags=True)
-        self.text, self.guesses = self._tags.text, self._tags.guesses
+        self._markup = LeftOut("".join(self._parts), only_markup=True)
+        self.text, self.guesses = self._markup.text, self._markup.guesses
 
     def restored(self, translation: str) -> str | None:
         found = Counter(re.findall(r"\d+", translation))
         if any(found[number] != 1 for number in self._stands_for):
             return None
-        whole = self._tags.restored(translation)
-        return re.sub(rf"{_TAG}|\d+", lambda each: self._stands_for.get(each[0], each[0]), whole)
+        whole = self._markup.restored(translation)
+        return regex.sub(rf"{_MARKUP}|\d+", lambda it: self._stands_for.get(it[0], it[0]), whole)
 
 
-def attempts(sentence: str) -> Iterator[AsWritten]:
+class Copied(AsWritten):
+    """The model is given nothing."""
+
+    def __init__(self, sentence: str) -> None:
+        super().__init__(sentence)
+        self.text = ""
+
+    def restored(self, translation: str) -> str:
+        return one_line("".join(self._parts))
+
+
+def has_letters(line: str) -> bool:
+    """Outside its spans and its >>tag<<."""
+    return any(map(str.isalpha, SPAN.sub("", split_tag(line)[1])))
+
+
+def attempts(sentence: str, needs_letters: bool = False) -> Iterator[AsWritten]:
     """The best way first. The last one cannot fail."""
-    tag = found[0] if (found := TAG.match(sentence)) else ""
-    text = sentence[len(tag) :]
+    tag, text = split_tag(sentence)
     ways: list[AsWritten] = [AsWritten(text)]
-    if SPAN.search(text):
+    if needs_letters and not has_letters(text):
+        ways = [Copied(text)]
+    elif SPAN.search(text):
         without = LeftOut(text)
         ways = [*ways, Numbered(text), without] if without.text else [without]
     for way in ways:

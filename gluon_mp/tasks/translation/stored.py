@@ -13,7 +13,7 @@ from gluon_mp.interop.marian import Marian, is_marian
 from gluon_mp.models import gnmt, transformer
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation.beam_search import Search
-from gluon_mp.tasks.translation.sentences import TextForm
+from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.vocabulary import Vocabulary, checksum_of, open_vocabulary
 from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, mean_weights
 from gluon_mp.training.formats import model_format

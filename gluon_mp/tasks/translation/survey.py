@@ -11,8 +11,9 @@ from gluon_mp.data.cache import cached_folder, digest
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation.parallel import Pair, ParallelText
-from gluon_mp.tasks.translation.sentences import TextForm
+from gluon_mp.tasks.translation.text_form import TextForm
 
+_VERSION = 2  # Of what is cached.
 _SAMPLE = 1000  # Pairs, at least.
 _FAR, _SLACK = 3, 10  # One side is that many times as long as usual, with some characters to spare.
 
@@ -30,7 +31,7 @@ def survey(text: ParallelText, valid: list[Pair]) -> Survey:
         )
         (folder / "survey.json").write_text(found)
 
-    folder = cached_folder("surveys", [text.digest, text.languages, digest(valid)], build)
+    folder = cached_folder("surveys", [text.digest, text.languages, digest(valid), _VERSION], build)
     report, characters, form = json.loads((folder / "survey.json").read_text())
     return Survey([f"{text}: {report[0]}", *report[1:]], characters, TextForm(**form))
 

@@ -1,5 +1,6 @@
 """The `translate` command."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,10 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import parse
 from gluon_mp.data.corpus import chunks
-from gluon_mp.data.output import as_file, check_output, open_output
+from gluon_mp.data.output import as_file, check_output, open_output, write_output
 from gluon_mp.data.streaming import as_they_arrive, is_stream
-from gluon_mp.data.text import is_text, read_lines
+from gluon_mp.data.text import ending, excerpt, is_text, read_lines
+from gluon_mp.tasks.translation import subtitles
 from gluon_mp.tasks.translation.beam_search import SENTENCES_AT_ONCE
 from gluon_mp.tasks.translation.parallel import Pair, paired_lines
 from gluon_mp.tasks.translation.predictor import DecodingFlags
@@ -28,7 +30,7 @@ class Flags(DecodingFlags, InferenceFlags):
     """Translate lines with a trained model: one line out for each line in, as they arrive."""
 
     input: Path | None = None
-    """Default: standard input."""
+    """Default: standard input. An .srt or .vtt file comes back as subtitles."""
     batch_size: int = SENTENCES_AT_ONCE
     """Sentences that a device takes at once."""
     references: Path | None = None
@@ -49,8 +51,22 @@ def main(argv: Sequence[str]) -> None:
     translator = Translator.load(open_model(flags.model), job, flags.checkpoint)
     nbest = 1 if flags.nbest is None else flags.nbest
     translator.search = flags.applied_to(translator.search, nbest)
-    translator.form = flags.form_of(translator.form)
+    translator.form = flags.form_of(translator.form, translator.source)
+    if flags.tgt_lang and not translator.form.tag and flags.tgt_lang != translator.languages[1]:
+        raise UserError(
+            f"--tgt_lang {flags.tgt_lang} must name exactly one of the model's target languages: "
+            + excerpt(" ".join(translator.source.tags) or translator.languages[1] or "none", 500)
+        )
+    is_plain = not (flags.references or flags.scores or flags.nbest)
+    if is_plain and flags.input and ending(flags.input) in subtitles.ENDINGS:
+        translate = functools.partial(translator.translate, job=job, batch_size=flags.batch_size)
+        lines = list(read_lines(flags.input, flags.encoding))
+        write_output(flags.output, [as_file(subtitles.translate_subtitles(lines, translate))])
+    else:
+        _translate_lines(translator, job, flags)
 
+
+def _translate_lines(translator: Translator, job: Job, flags: Flags) -> None:
     streaming, first, unread = is_stream(flags.input), 1, list[int]()
     in_groups = as_they_arrive if streaming else chunks
     label = None if streaming else "Translating"  # A bar would mix with what is being typed.

@@ -23,9 +23,10 @@ from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.scores import Scorer
-from gluon_mp.tasks.translation.sentences import TextForm, join, split
+from gluon_mp.tasks.translation.sentences import join, split
 from gluon_mp.tasks.translation.spans import attempts
 from gluon_mp.tasks.translation.stored import Network, Trained
+from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.vocabulary import Subwords, Vocabulary
 from gluon_mp.training.inference import Computation, infer
 
@@ -36,9 +37,12 @@ _MOST_LOGITS = 2**26
 _MOST_SCORED = 64  # Pairs at once. All their logits are in memory together.
 _LONG = f"A sentence has over {MAX_TOKENS} tokens. Only those first tokens are read."
 _CUT = "The translation is cut at the limit of length, and its score lacks the end mark."
-_GUESSED = "The model lost a URL, an address, a placeholder or a tag. It is put back; check where."
+_GUESSED = "The model lost a URL, a placeholder, an emoji or the like. It is put back; check where."
 _UNKNOWN = "The model's vocabulary lacks a character, and reads all such characters alike."
-_UNTAGGED = "The model has several target languages. Begin each line with one's tag, such as {}."
+_UNTAGGED = (
+    "The model has several target languages. Name one with --tgt_lang, or begin each line with "
+    "its tag, such as {}."
+)
 
 
 class Translation(NamedTuple):
@@ -65,6 +69,7 @@ class Translator:
 
     def __post_init__(self) -> None:
         self._stepper = Stepper(self.net)
+        self._needs_letters = self.form.reads_letters(self.source)
         self._losses = Graph(self.net, functools.partial(word_losses, self.net, 0.0, NO_NOISE))
 
     @classmethod
@@ -112,6 +117,8 @@ class Translator:
         return {"loss": sum(losses) / sum(lengths), **scores}, translations
 
     def _split(self, line: str, side: int) -> list[str]:
+        if isinstance((self.source, self.target)[side], Subwords):
+            line = self.form.uncut(line)
         return split(line, self.languages[side]) if self.form.sentences else [line]
 
     def _lines(
@@ -119,7 +126,7 @@ class Translator:
     ) -> list[list[_Found]]:
         """A sentence is tried in one way after another, until its spans come through."""
         by_line = [self._split(line, 0) for line in lines]
-        ways = {sentence: attempts(sentence) for sentence in itertools.chain(*by_line)}
+        ways = {each: attempts(each, self._needs_letters) for each in itertools.chain(*by_line)}
         done: dict[str, list[_Found]] = {}
         while tried := {each: next(way) for each, way in ways.items() if each not in done}:
             texts = [attempt.text for attempt in tried.values()]
@@ -130,7 +137,7 @@ class Translator:
                 restored = [(attempt.restored(each.text), each) for each in found]
                 if restored[0][0] is not None:
                     done[sentence] = [
-                        _Found(text, each.score, each.doubts | doubts)
+                        _Found(self.form.in_words(text), each.score, each.doubts | doubts)
                         for text, each in restored
                         if text is not None
                     ]
@@ -140,7 +147,7 @@ class Translator:
     def _search(
         self, texts: list[str], job: Job, batch_size: int, count: int, label: str | None
     ) -> list[list[_Found]]:
-        ids, doubts = _encode(self.source, texts, is_source=True)
+        ids, doubts = self._encode(self.source, texts, is_source=True)
         filled = [number for number, row in enumerate(ids) if row and texts[number].strip()]
         sources = Sequences.of([[*ids[number], self.source.eos] for number in filled])
         search, target = self.search, self.target
@@ -174,8 +181,8 @@ class Translator:
         self, pairs: list[Pair], job: Job, batch_size: int, label: str | None
     ) -> tuple[list[float], list[int], list[frozenset[str]]]:
         """Each target's cross-entropy, the tokens that it is the sum over, and the doubts."""
-        source_ids, doubts = _encode(self.source, [source for source, _ in pairs], is_source=True)
-        target_ids, more = _encode(self.target, [target for _, target in pairs], is_source=False)
+        source_ids, doubts = self._encode(self.source, [s for s, _ in pairs], is_source=True)
+        target_ids, more = self._encode(self.target, [t for _, t in pairs], is_source=False)
         sources = Sequences.of([[*ids, self.source.eos] for ids in source_ids])
         targets = Sequences.of([[self.target.bos, *ids, self.target.eos] for ids in target_ids])
         counts = targets.lengths - 1
@@ -190,22 +197,21 @@ class Translator:
         losses = infer(job, lengths, min(batch_size, _MOST_SCORED), compute, label)
         return losses, counts.tolist(), [a | b for a, b in zip(doubts, more)]
 
+    def _encode(
+        self, words: Vocabulary, texts: list[str], is_source: bool
+    ) -> tuple[list[list[int]], list[frozenset[str]]]:
+        rows, tag_ids = self.form.encode(words, texts, is_source), set(words.tags.values())
+        untagged = _UNTAGGED.format(min(words.tags, default=""))
 
-def _encode(
-    words: Vocabulary, texts: list[str], is_source: bool
-) -> tuple[list[list[int]], list[frozenset[str]]]:
-    rows, tag_ids = words.encode(texts), set(words.tags.values())
-    untagged = _UNTAGGED.format(min(words.tags, default=""))
+        def doubts(row: list[int]) -> frozenset[str]:
+            found = {
+                _LONG: len(row) > MAX_TOKENS,
+                _UNKNOWN: isinstance(words, Subwords) and words.unknown in row,
+                untagged: is_source and len(tag_ids) > 1 and row and row[0] not in tag_ids,
+            }
+            return frozenset(doubt for doubt, holds in found.items() if holds)
 
-    def doubts(row: list[int]) -> frozenset[str]:
-        found = {
-            _LONG: len(row) > MAX_TOKENS,
-            _UNKNOWN: isinstance(words, Subwords) and words.unknown in row,
-            untagged: is_source and len(tag_ids) > 1 and row and row[0] not in tag_ids,
-        }
-        return frozenset(doubt for doubt, holds in found.items() if holds)
-
-    return [row[:MAX_TOKENS] for row in rows], list(map(doubts, rows))
+        return [row[:MAX_TOKENS] for row in rows], list(map(doubts, rows))
 
 
 def _in_turn(count: int, first: list[_Found], then: list[_Found]) -> list[_Found]:

@@ -1,5 +1,6 @@
 """Between text and ids: SentencePiece subwords, or words as GluonNLP keeps them."""
 
+import functools
 import hashlib
 import io
 import json
@@ -21,6 +22,13 @@ TAG = re.compile(r">>[^\s<>]+<<")  # At a line's start, it names the language to
 # NFKC makes plain digits of these, so that 10³ would be 103, and 1½ eleven halves.
 _RAISED, _LOWERED, _OTHER = "[⁺⁻]?[⁰¹²³⁴-⁹]+", "[₀-₉]+", "[¼-¾⅐-⅟①-⒛]"
 _AFTER_A_DIGIT = re.compile(rf"(?<=\d)(?:({_RAISED})|({_LOWERED})|{_OTHER})")
+# Typographic and CJK punctuation. OPUS-MT's training text had ASCII in place of most of it.
+_IN_ASCII = {
+    **{"'": "‘’‚‛′‹›", '"': "“”„‟″«»《》「」『』", "-": "‐‑‒–—―−━", "...": "…"},
+    **{",": "、", ". ": "。", ":": "∶", "<": "〈", ">": "〉", "[": "【", "]": "】"},
+}
+# Of training text, for each subword of a default vocabulary. With less, most are too rare to learn.
+_CHARACTERS_PER_SUBWORD = 200
 
 
 class Words:
@@ -79,7 +87,22 @@ class Subwords:
         return one_line(self._model.decode(list(ids)))
 
     def tag_of(self, line: str) -> str:
-        return found[0] if (found := TAG.match(line)) and found[0] in self.tags else ""
+        tag, _ = split_tag(line)
+        return tag if tag in self.tags else ""
+
+    @functools.cached_property
+    def ascii_forms(self) -> dict[int, str]:
+        """For `str.translate`: the punctuation that has no subword, where its ASCII form has."""
+
+        def is_known(text: str) -> bool:
+            return self.unknown not in self._model.encode(text)
+
+        return {
+            ord(mark): plain
+            for plain, marks in _IN_ASCII.items()
+            for mark in marks
+            if is_known(plain) and not is_known(mark)
+        }
 
     def unknown_in(self, text: str) -> set[str]:
         """The characters that have no piece, once the text is normalised."""
@@ -102,6 +125,12 @@ class Subwords:
 
 
 Vocabulary = Words | Subwords
+
+
+def split_tag(line: str) -> tuple[str, str]:
+    """The >>tag<< at the line's start or nothing, and the rest."""
+    tag = found[0] if (found := TAG.match(line)) else ""
+    return tag, line[len(tag) :]
 
 
 def one_line(text: str) -> str:
@@ -156,16 +185,21 @@ def learn_words(lines: Iterable[str], min_freq: int) -> bytes:
     return _as_json(counts, min_freq=min_freq)
 
 
-def learn_subwords(lines: Iterable[str], size: int, verbatim: bool = True) -> bytes:
+def learn_subwords(
+    lines: Iterable[str], size: int, verbatim: bool = True, fit: bool = False
+) -> bytes:
     """At most `size`: fewer if the text has no more, and more only to hold its alphabet.
 
     Besides those there is a piece for each byte, so that no character is unknown. If `verbatim`,
     every character comes back as it was. Otherwise variants such as full-width letters are one,
-    which suits a source.
+    which suits a source. To `fit`, a small text gets fewer, so that each is frequent.
     """
     # SentencePiece would skip a long line.
     sample = even_sample(_BREAKS.sub(" ", line)[:1000] for line in lines)
     alphabet = len(set().union(*sample))
+    coverage = 1.0 if alphabet < max(size / 2, _BYTES) else 0.9995
+    if fit:
+        size = min(size, sum(map(len, sample)) // _CHARACTERS_PER_SUBWORD)
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sample),
@@ -173,7 +207,7 @@ def learn_subwords(lines: Iterable[str], size: int, verbatim: bool = True) -> by
         model_type="bpe",
         vocab_size=max(size, alphabet + 16) + _BYTES,
         hard_vocab_limit=False,
-        character_coverage=1.0 if alphabet < max(size / 2, _BYTES) else 0.9995,
+        character_coverage=coverage,
         byte_fallback=True,
         normalization_rule_name="identity" if verbatim else "nmt_nfkc",
         minloglevel=2,

@@ -14,6 +14,7 @@ from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.parallel import Corpora
 from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.stored import StoredModel
+from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.vocabulary import (
     Subwords,
     Vocabulary,
@@ -32,6 +33,7 @@ _CLEARLY = 1.25  # How much longer a text must be in its own vocabulary than in 
 def choose_vocabularies(
     flags: TranslationFlags,
     text: Corpora,
+    form: TextForm,
     offered: list[bytes] | None,  # By a data set.
     start: Start | None,
     characters: list[set[str]],  # That each side must have.
@@ -45,7 +47,7 @@ def choose_vocabularies(
         if folder.resumed():  # Another version, ours or SentencePiece's, might learn others.
             own = map(StoredModel(folder.path).vocabulary, (0, 1))
             return list(map(_own_unless_changed, own, _given(flags.data)))
-        old = _choose(flags, text, offered, start)
+        old = _choose(flags, text, form, offered, start)
         new = extended(old, characters, shared=flags.data.vocabulary == "joint")
         for side, before, after in zip(("source", "target"), old, new):
             if added := "".join(after.tokens[before.size :]):
@@ -63,7 +65,11 @@ def _own_unless_changed(own: Vocabulary, given: Vocabulary | None) -> Vocabulary
 
 
 def _choose(
-    flags: TranslationFlags, text: Corpora, offered: list[bytes] | None, start: Start | None
+    flags: TranslationFlags,
+    text: Corpora,
+    form: TextForm,
+    offered: list[bytes] | None,
+    start: Start | None,
 ) -> list[Vocabulary]:
     data, saved = flags.data, flags.model.model_parameters
     given = _given(data)
@@ -86,7 +92,7 @@ def _choose(
         given = [words or open_vocabulary(other) for words, other in zip(given, offered)]
     if saved and not all(given):  # A new one of the same size would load, and be wrong.
         raise UserError("--model_parameters needs its --src_vocab and --tgt_vocab.")
-    chosen = [words or _learn(data, text, side) for side, words in enumerate(given)]
+    chosen = [words or _learn(data, text, form, side) for side, words in enumerate(given)]
     if all(given) and _are_swapped(chosen, text):
         raise UserError(
             f"--src_vocab fits the target text of {text}, and --tgt_vocab the source. Swap them, "
@@ -105,7 +111,7 @@ def _given(data: DataFlags) -> list[Vocabulary | None]:
     return [source or target] * 2
 
 
-def _learn(data: DataFlags, text: Corpora, side: int) -> Vocabulary:
+def _learn(data: DataFlags, text: Corpora, form: TextForm, side: int) -> Vocabulary:
     sides = [0, 1] if data.vocabulary == "joint" else [side]
     verbatim = 1 in sides  # A translation is written in these pieces.
 
@@ -116,13 +122,13 @@ def _learn(data: DataFlags, text: Corpora, side: int) -> Vocabulary:
         # A side at a time: a sample of every other line would hold one language.
         lines = (pair[at] for at in sides for pair in text if all(pair))
         learnt = (
-            learn_subwords(lines, data.subwords, verbatim)
+            learn_subwords(map(form.uncut, lines), data.subwords, verbatim, data.fit_subwords)
             if data.subwords
             else learn_words(lines, data.min_freq)
         )
         (cache / "vocabulary").write_bytes(learnt)
 
-    key = [text.digest, sides, data.subwords, data.min_freq, verbatim, "with bytes"]
+    key = [text.digest, sides, data.subwords, data.fit_subwords, data.min_freq, form.sentencepiece]
     return open_vocabulary((cached_folder("vocabularies", key, build) / "vocabulary").read_bytes())
 
 

@@ -73,6 +73,22 @@ def test_the_declared_encoding_is_followed(tmp_path, encoding):
     assert pairs(tmp_path / "a.tmx.gz") == PAIRS
 
 
+def test_sdlxliff_gives_segments_without_deleted_text_or_rejected_ones(save):
+    def marked(*texts):
+        return " ".join(f'<mrk mtype="seg" mid="{mid}">{text}</mrk>' for mid, text in texts)
+
+    changed = 'The <mrk mtype="x-sdl-deleted">lease</mrk><mrk mtype="x-sdl-added">rent</mrk>'
+    sources = marked((1, "Die Miete"), (2, "Offen"), ("3_x0020_a", "Falsch"), (4, "Gut"))
+    targets = marked((4, "Good"), (1, changed), (2, ""), ("3_x0020_a", "Right"))
+    content = f"""<xliff xmlns="urn:oasis:names:tc:xliff:document:1.2" xmlns:sdl="urn:sdl">
+    <file source-language="de-DE" target-language="en-US"><body><trans-unit><source>Alles</source>
+    <seg-source><g id="1">{sources}</g></seg-source><target><g id="1">{targets}</g></target>
+    <sdl:seg-defs><sdl:seg id="1" conf="Translated"/><sdl:seg id="3 a" conf="RejectedTranslation"/>
+    </sdl:seg-defs></trans-unit></body></file></xliff>"""
+    found = pairs(save("a.sdlxliff", content), ("de", "en"))
+    assert found == [("Die Miete", "The rent"), ("Gut", "Good")]
+
+
 def test_regions_are_told_apart_or_asked_for(save):
     path = save("a.tmx", tmx([{"en-US": "color", "en-GB": "colour", "de": "Farbe"}]))
     assert pairs(path, ("en-us", "en_GB")) == [("color", "colour")]
