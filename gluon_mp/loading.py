@@ -64,7 +64,10 @@ class Loaded:
         if options and "top_k" not in flags_of(self._task.predict_flags):
             raise UserError(f"top_k is for another kind of model than {self._name}.")
         with _in_mxnet:
-            return self._open(max_len)[1].predict(rows, **options)
+            predictor = self._open(max_len)[1]
+            answers = predictor.predict(rows, **options)
+            predictor.account.report("The input")
+            return answers
 
     def translate(
         self, lines: Iterable[str], *, beam_size: int | None = None, nbest: int | None = None

@@ -6,6 +6,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.config.given import from_words
 from gluon_mp.config.schema import build
 from gluon_mp.data.output import check_output
+from gluon_mp.data.text import input_name
 from gluon_mp.loading import open_predictor, own_flags, with_flags_of_all
 from gluon_mp.tasks.all import TASKS
 from gluon_mp.tasks.spec import Opening
@@ -29,3 +30,4 @@ def main(argv: Sequence[str]) -> None:
             "command translate, and a pre-trained one needs fine-tuning."
         )
     predictor.predict_file(own_flags(task.predict_flags, given))
+    predictor.account.report(input_name(flags.input))

@@ -18,7 +18,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.storage import PARTIAL
 
-_VERSION = 4  # Raise it when the same key would give other content.
+_VERSION = 5  # Raise it when the same key would give other content.
 _QUIET_SECONDS = 10
 _CHECKSUMS = "checksums.json"
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from gluon_mp.base.console import Progress
+from gluon_mp.data.account import Account
 from gluon_mp.data.cache import cached_folder
 
 T = TypeVar("T")
@@ -29,6 +29,9 @@ class Sequences:
     def of(cls, rows: Ids) -> "Sequences":
         return cls(*_flatten(rows))
 
+    def count(self, token: int) -> int:
+        return np.count_nonzero(self._ids == token)
+
     def padded(self, rows: np.ndarray, multiple: int = 1) -> tuple[np.ndarray, np.ndarray]:
         """The ids of some rows, with zeros after each row's end, and their lengths."""
         lengths = self.lengths[rows]
@@ -42,33 +45,35 @@ class Sequences:
 class Corpus(NamedTuple):
     first: Sequences
     second: Sequences
-    counts: dict[str, int]  # Of rows that were left out or cut, by reason.
+    account: Account
     sizes: list[int]  # The rows of each source.
 
 
-Tokenise = Callable[[Any, Counter[str]], Iterable[tuple[Ids, Ids]]]
+Tokenise = Callable[[Any, Account], Iterable[tuple[Ids, Ids]]]
 
 
 def cached_corpus(key: Any, sources: Sequence[Any], tokenise: Tokenise) -> Corpus:
     """Two sequences per row. `tokenise` yields a source's in chunks, and runs if `key` is new."""
 
     def build(folder: Path) -> None:
-        counts, sizes = Counter[str](), [0] * len(sources)
+        account, sizes = Account(), [0] * len(sources)
         with contextlib.ExitStack() as stack:
             progress = stack.enter_context(Progress("Tokenising", "rows"))
             files = [stack.enter_context((folder / name).open("wb")) for name in _FILES]
             for at, source in enumerate(sources):
-                for first, second in tokenise(source, counts):
+                for first, second in tokenise(source, account):
                     for file, array in zip(files, (*_flatten(first), *_flatten(second))):
                         file.write(array.tobytes())
                     sizes[at] += len(first)
                     progress.advance(len(first))
-        (folder / "counts.json").write_text(json.dumps([+counts, sizes]))
+        (folder / "counts.json").write_text(json.dumps([account.record(), sizes]))
 
     folder = cached_folder("ids", key, build)
     arrays = [mapped(folder / name) for name in _FILES]
     counts, sizes = json.loads((folder / "counts.json").read_text())
-    return Corpus(Sequences(*arrays[:2]), Sequences(*arrays[2:]), counts, sizes)
+    return Corpus(
+        Sequences(*arrays[:2]), Sequences(*arrays[2:]), Account.from_record(counts), sizes
+    )
 
 
 def chunks(items: Iterable[T], size: int = 4096) -> Iterator[list[T]]:

@@ -39,7 +39,7 @@ class FineTuningTask(Task):
         self._start, self._model = start, start.place(own, flags.validation.dev_batch_size)
         self._round_to = flags.gluonnlp.round_to
         self.net, self.optimizer = self._model.net, self._start.optimizer
-        self.schedule = self._start.schedule
+        self.schedule, self.scoring_account = self._start.schedule, self._model.account
 
         if self._model.card.new_head and flags.run.max_updates == 0 and not folder.resumed():
             if flags.validation.only_inference:
@@ -56,11 +56,12 @@ class FineTuningTask(Task):
         card, tokenizer = self._model.card, digest(self._start.definition.tokenizer)
         key = [self.splits.digests["train"], tokenizer, card.head.name, card.max_len, *settings]
         self._corpus = cached_corpus(key, self.splits.train, tokenise)
+        self.splits.account.add(self._corpus.account)
+        self._model.count_unknown(self._corpus.first, self.splits.account)
         self.lengths, self.sizes = self._corpus.first.lengths, self._corpus.sizes
 
     def _description(self, score: str, notes: list[str]) -> Description:
         notes = [f"Model: {self._start.origin}", *notes]
-        notes += [f"{reason}: {count:,}" for reason, count in self._corpus.counts.items()]
         if self._round_to:
             notes.append(
                 "No effect, as each piece of a batch is padded only to its longest row: --round_to"

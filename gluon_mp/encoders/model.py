@@ -1,7 +1,8 @@
 """A network on its devices, with its tokenizer and card: what a task's predictor is made of."""
 
+import contextlib
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,12 +11,21 @@ import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.card import Card
-from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.encoders.tokenizer import Encoded, Tokenizer
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
 from gluon_mp.training.inference import Computation, infer
+
+UNKNOWN = Fate(
+    "tokens",
+    "are unknown to the model's vocabulary",
+    "Check --encoding, or choose a model for this language (--bert_model in training).",
+    tolerated=0.05,
+    is_loss=True,
+)
 
 
 @dataclass
@@ -34,6 +44,21 @@ class Model:
             return {"logits": net(ids, types, lengths)}
 
         self._graph = Graph(net, logits)
+        self.account = Account()  # Of the rows since its last report.
+        self._frame_ids, self._unknown_id = set(self.tokenizer.wrap([], [])[0]), None
+        with contextlib.suppress(UserError):  # A vocabulary of bytes needs no such token.
+            self._unknown_id = self.tokenizer.special("unk")
+
+    def encode(self, rows: Sequence[Sequence[str]], account: Account) -> Encoded:
+        encoded = self.tokenizer.encode(rows)
+        cut = Fate("rows", f"are truncated to {self.card.max_len} tokens", "See --max_len.")
+        account.count(cut, encoded.truncated, of=len(rows))
+        return encoded
+
+    def count_unknown(self, ids: Sequences, account: Account) -> None:
+        if self._unknown_id is not None:
+            tokens = ids.lengths.sum() - sum(map(ids.count, self._frame_ids))
+            account.count(UNKNOWN, ids.count(self._unknown_id), of=tokens)
 
     def with_max_len(self, max_len: int | None) -> "Model":
         if max_len is None:
@@ -57,6 +82,7 @@ class Model:
         They are (outputs,), or (the row's tokens, outputs) for tags and answers.
         """
         lengths, multiple = ids.lengths, self.job.kernels.multiple
+        self.count_unknown(ids, self.account)
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
             found = self._graph(context, **encoder_inputs(ids, types, rows, multiple))["logits"]

@@ -11,25 +11,32 @@ from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.training.checkpoints import mean_weights
 from gluon_mp.training.flags import TrainingFlags
 from gluon_mp.training.health import check_replicas
+from gluon_mp.training.intervals import interval_in_words
 from gluon_mp.training.resuming import CheckpointManager
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.task import Metrics, Scored, Task
+from gluon_mp.training.task import Metrics, Scored, Task, in_words
 
 
 class Result(NamedTuple):
     path: Path  # The run folder.
     update: int  # Of the best model, whose scores these are.
-    valid: Metrics
+    valid: Metrics  # If no rows were held out, a cross-validated estimate, or else empty.
     test: Metrics  # Empty without a labelled test set.
 
 
 class Evaluator:
     def __init__(self, task: Task, job: Job, folder: RunFolder, manager: CheckpointManager) -> None:
         self._task, self._job, self._folder, self._manager = task, job, folder, manager
+        self._best: dict[str, Scored] = {}  # Of the kept model, unless it is from before a resume.
+        self._accounted: set[str] = set()
 
     def validate(self) -> None:
         task, state = self._task, self._manager.state
         check_replicas(task.net, self._job)
+        if not task.splits.valid:
+            state.validated_at = self._manager.place["update"]
+            self._folder.save_model(task.weights_to_save, self._manager.place | {"valid": {}})
+            return
         scored = self._score(task.splits.valid)
         self._publish("valid", scored)
         if task.description.always_tests and task.splits.test:
@@ -53,20 +60,62 @@ class Evaluator:
         if self._manager.place["update"] and not best["update"]:
             log.warning("No validation beat the starting model, so it is kept. Try a lower --lr.")
         task.take_saved(weights)
-        log.info(f"The model of update {best['update']} is kept, for its {task.description.score}.")
-        self._review(flags, best["valid"])
-        for name, metrics in _by_set(best["valid"], list(task.splits.valid)).items():
-            print_result(task.result_line("valid", best["epoch"], metrics) + name)
+        valid = self._show_validation(flags, best) if task.splits.valid else self._show_estimate()
         tested = self._score(task.splits.test)
         folder.write({name: scored.predictions() for name, scored in tested.items()})
         if test := _joined(tested):
             self._manager.record("test", {"epoch": best["epoch"]} | test)
             print_result(task.result_line("test", best["epoch"], test))
+            self._show_intervals(tested)
         self._manager.finish()
-        return Result(folder.path, best["update"], best["valid"], test)
+        return Result(folder.path, best["update"], valid, test)
+
+    def _show_validation(self, flags: TrainingFlags, best: dict[str, Any]) -> Metrics:
+        task = self._task
+        log.info(f"The model of update {best['update']} is kept, for its {task.description.score}.")
+        scored = self._best or self._score(task.splits.valid)
+        self._review(flags, best["valid"])
+        for name, metrics in _by_set(best["valid"], list(task.splits.valid)).items():
+            print_result(task.result_line("valid", best["epoch"], metrics) + name)
+        self._show_intervals(scored)
+        return best["valid"]
+
+    def _show_estimate(self) -> Metrics:
+        """Its own training rows cannot show that a model is good, but may show that it is bad."""
+        task, rows = self._task, self._task.splits.train[0]
+        log.info(f"The last model, of update {self._manager.place['update']}, is kept.")
+        for weakness in task.review(rows, {}).weaknesses:
+            log.warning(f"On its own training rows: {weakness}")
+        if estimate := task.cross_validate():
+            for line in estimate.lines:
+                log.info(line)
+            self._manager.record("cross_validation", estimate.metrics)
+            print_result(f"Cross-validated estimate: {in_words(estimate.metrics)}")
+            self._show_intervals({"": estimate})
+            return estimate.metrics
+        if not task.splits.test:
+            print_result(
+                "No rows were held out, so there is no estimate of how the model does on new ones. "
+                f"For one, run: gluon-mp evaluate --model {self._folder.path} --input OTHER_ROWS"
+            )
+        return {}
+
+    def _show_intervals(self, scored: dict[str, Scored]) -> None:
+        metric = self._task.description.score
+        for name, one in scored.items():
+            if one.by_row and metric in one.metrics:
+                line = interval_in_words(metric, one.by_row)
+                log.info(line + f" ({name})" * (len(scored) > 1))
 
     def _score(self, sets: dict[str, Any]) -> dict[str, Scored]:
-        return {name: self._task.score(rows) for name, rows in sets.items()}
+        task, scored = self._task, {}
+        for name, rows in sets.items():
+            task.scoring_account.clear()
+            scored[name] = task.score(rows)
+            if name not in self._accounted:
+                task.scoring_account.report(task.splits.title(name))
+                self._accounted.add(name)
+        return scored
 
     def _rank(self, scored: dict[str, Scored]) -> list[float]:
         """Higher is better."""
@@ -78,7 +127,7 @@ class Evaluator:
         task, epoch = self._task, self._manager.state.cursor.epoch
         self._folder.write(task.epoch_files(part, epoch, next(iter(scored.values()))))
         self._manager.record(part, _joined(scored))
-        for name, (metrics, _, lines) in scored.items():
+        for name, (metrics, _, lines, _) in scored.items():
             log.info(task.epoch_line(part, epoch, metrics) + f" ({name})" * (len(scored) > 1))
             for line in lines:
                 log.info(line)
@@ -88,6 +137,7 @@ class Evaluator:
         if state.best is not None and not rank > state.best:
             return False
         state.best, record = rank, self._manager.place | {"valid": _joined(scored)}
+        self._best = scored
         self._folder.save_model(task.weights_to_save, record)
         self._folder.write(task.best_files(next(iter(scored.values()))))
         return True

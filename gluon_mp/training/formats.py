@@ -66,7 +66,14 @@ def _run_4(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
 
 def _settings_4(command: str, settings: dict[str, Any]) -> dict[str, Any]:
     """With what a run did before there was a flag for it. Checkpoints hold settings too."""
-    before: dict[str, Any] = {}
+    settings = dict(settings)
+    split = {
+        "seed": settings["seed"],
+        "by_text": settings.pop("keeps_texts_apart"),
+        "must_validate": True,
+        "keeps_every_source": command == "pretrain_bert",
+    }
+    before: dict[str, Any] = {"split": split}
     return before | settings
 
 

@@ -30,6 +30,10 @@ class Loop:
         flags, update = config.flags, config.flags.update
         task: Any = config.command.task(flags, job, folder)
         self._task, self._job, self._flags, self._run = task, job, flags, flags.run
+        if (
+            flags.run.max_updates != 0 and not folder.resumed()
+        ):  # A run that has begun can always go on.
+            task.splits.account.refuse_if_mostly_lost("Training data")
         mix = shares(task.sizes, task.splits.weights, flags.data.weighted_epoch == "smallest")
         self._plan = Plan(task.lengths, update, flags.run, mix)
         pieces = update.accumulate * flags.devices.pieces
@@ -55,6 +59,7 @@ class Loop:
         plan = self._plan.describe(job, pieces) + self._pieces.describe()
         for line in [*plan, *task.description.notes, f"Run folder: {folder.path}"]:
             log.info(line)
+        task.splits.account.report("Training data")
 
     def train(self, asked_to_stop: Callable[[], bool]) -> bool:
         """Returns whether the run has ended. If not, it was asked to stop, and has saved."""
@@ -120,6 +125,8 @@ class Loop:
             return False
         if updates >= self._plan.updates:
             return True
+        if not self._task.splits.valid:
+            return False
         if not updates:
             return self._task.description.scores_start
         return updates % interval == 0 if interval else self._plan.ends_epoch(self._state.cursor)

@@ -10,6 +10,7 @@ from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.config.schema import at_least
+from gluon_mp.data.account import Account
 from gluon_mp.ops.choice import DType, choose_kernels
 
 
@@ -67,6 +68,8 @@ class Predictor(Protocol):
     - `predict(rows)` or `translate(lines, beam_size, nbest)`, for `load`
     - `predict_file(flags)`, which writes the same answers for `flags.input`
     """
+
+    account: Account  # What it has cut or has not known. Its caller reports that.
 
     def evaluate_file(self, flags: Any) -> dict[str, Any]:
         """The validation metrics of `flags.input`, and any signatures of theirs."""

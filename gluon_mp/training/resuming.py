@@ -13,6 +13,7 @@ from gluon_mp.training.config import Config, config_file
 from gluon_mp.training.formats import upgrade_digest
 from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.state import State
 from gluon_mp.training.task import Task
 
@@ -29,7 +30,7 @@ class CheckpointManager:
         self._length, self._on_event = length, functools.partial(config.tell, "event")
         described, flags = task.description, config.flags
         self._kept = flags.run.keep_checkpoints
-        own = flags.update.sizes() | {"keeps_texts_apart": folder.keeps_texts_apart}
+        own = flags.update.sizes() | {"split": SplitRule.of(flags, folder.resumed())._asdict()}
         settings = settings_of(flags) | own | described.settings
         described.settings = json.loads(json.dumps(settings))
         digests = task.splits.digests | described.digests

@@ -53,11 +53,6 @@ class RunFolder:
         """The run.json of the run that is being resumed."""
         return self._run if self._goes_on else None
 
-    @property
-    def keeps_texts_apart(self) -> bool:
-        """Whether no copy of what is validated on may be trained on."""
-        return not self._goes_on or self._run["settings"]["keeps_texts_apart"]
-
     def last_checkpoint(self) -> tuple[Tensors, dict[str, Any]] | None:
         """The newest that is whole, on every worker."""
         updates = self._workers.decide(self._find_checkpoint)

@@ -10,8 +10,29 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.cache import digest
-from gluon_mp.training.flags import SplitFlags
+from gluon_mp.training.flags import SplitFlags, TrainingFlags
+
+HELD_OUT = "Held out"
+_FLATTERS = "Its scores flatter the model. Take them out of --train, or score other rows."
+
+
+class SplitRule(NamedTuple):
+    """How a run splits its data. Its settings hold this, so that it keeps its splits to the end."""
+
+    seed: int = 2  # Not --seed, so that runs can be compared on the same rows.
+    by_text: bool = True  # Nothing that is validated on is trained on, nor is a copy of it.
+    must_validate: bool = False  # Also if only a few rows can be held out.
+    keeps_every_source: bool = False  # Also a --train all of whose files are scored.
+
+    @classmethod
+    def of(cls, flags: TrainingFlags, resumed: dict[str, Any] | None) -> "SplitRule":
+        if resumed:
+            return cls(**resumed["settings"]["split"])
+        run = flags.run
+        asks = run.early_stop or run.valid_interval or run.max_updates == 0 or flags.data.is_demo
+        return cls(must_validate=bool(asks))
 
 
 class Reader(ABC):
@@ -20,6 +41,7 @@ class Reader(ABC):
     unit = "text"  # What `keys` gives.
     test_file = "test_predictions.tsv"
     scores_repeats = True  # Or only the first of the held-out rows that have one key.
+    fewest_held = 100  # Keys. With fewer, an accuracy is uncertain by over 10 points either way.
     demonstration: Callable[[], tuple[Any, Any]]  # Rows to train and validate on, with no --train.
 
     @abstractmethod
@@ -50,19 +72,26 @@ class Reader(ABC):
         """The numbers run on from file to file."""
         return [row for number, row in enumerate(itertools.chain(*train)) if number in numbers]
 
+    def overlap(self, train: list[Any], scored: list[Any]) -> list[tuple[int, int]]:
+        """For each scored set, how many of its keys are trained on too, and how many it has."""
+        keys = [set(self.keys(rows)) for rows in scored]
+        seen = set().union(*keys).intersection(itertools.chain(*map(self.keys, train)))
+        return [(len(own & seen), len(own)) for own in keys]
+
 
 class Splits(NamedTuple):
     train: list[Any]  # For each file.
-    valid: dict[str, Any]  # By name. The first chooses the best model.
+    valid: dict[str, Any]  # By name. The first chooses the best model. With none, the last is kept.
     test: dict[str, Any]  # By the file for its predictions.
     digests: dict[str, str]  # Of those three.
+    account: Account  # A task adds what becomes of the training rows.
     weights: Sequence[float] = ()
 
     @classmethod
     def of(cls, reader: Reader, train: list[Any], valid: dict, test: dict) -> "Splits":
         parts = {"train": train, "valid": valid.values(), "test": test.values()}
         digests = {name: digest(list(map(reader.digest, part))) for name, part in parts.items()}
-        return cls(train, valid, test, digests)
+        return cls(train, valid, test, digests, Account())
 
     @property
     def every_set(self) -> list[Any]:
@@ -70,37 +99,53 @@ class Splits(NamedTuple):
 
     @property
     def chooser(self) -> Any:
-        return next(iter(self.valid.values()))
+        return next(iter(self.valid.values()), None)
+
+    def title(self, name: str) -> str:
+        """Of a validation or test set, for the account."""
+        kind, sets = ("Test", self.test) if name in self.test else ("Validation", self.valid)
+        return f"{kind} data" + f" ({name})" * (len(sets) > 1)
 
 
-def read_splits(reader: Reader, data: SplitFlags, seed: int, apart: bool) -> Splits:
-    """With `apart`, nothing that is validated on is trained on, nor is a copy of it."""
+def read_splits(reader: Reader, data: SplitFlags, rule: SplitRule) -> Splits:
     if data.is_demo:
         rows, held = reader.demonstration()
         reader.learn_from([rows])
-        return Splits.of(reader, [rows], {"Held out": held}, {})
+        return Splits.of(reader, [rows], {HELD_OUT: held}, {})
     others = [*data.valid, *filter(None, [data.test])]
-    used = set(trainable(data.train, others) if apart else data.train)
+    used = set(trainable(data.train, others) if rule.by_text else data.train)
     train = [reader.training(path) for path in data.train if path in used]
     reader.learn_from(train)
     named = zip(short_names(data.valid), data.valid)
     valid = {name: reader.scored(path, is_test=False) for name, path in named}
     test = {reader.test_file: reader.scored(data.test, is_test=True)} if data.test else {}
+    given = valid | test
     if not valid:
-        train, valid["Held out"] = hold_out(reader, train, seed, apart)
+        train, held = hold_out(reader, train, rule)
+        valid = {} if held is None else {HELD_OUT: held}
     weights = [weight for path, weight in zip(data.train, data.train_weights) if path in used]
-    return Splits.of(reader, train, valid, test)._replace(weights=weights)
+    splits = Splits.of(reader, train, valid, test)._replace(weights=weights)
+    seen = Fate(f"distinct {reader.unit}s", "are trained on too", _FLATTERS, tolerated=0.05)
+    for name, counts in zip(given, reader.overlap(train, list(given.values())) if given else ()):
+        splits.account.count(seen, *counts, source=splits.title(name))
+    return splits
 
 
-def hold_out(reader: Reader, train: list[Any], seed: int, apart: bool = True) -> tuple[list, Any]:
-    """What is left of each file, and the rows to validate on."""
+def hold_out(reader: Reader, train: list[Any], rule: SplitRule) -> tuple[list, Any]:
+    """What is left of each file, and the rows to validate on: None, if they would be too few."""
     by_file = [np.fromiter(map(hash, reader.keys(rows)), np.int64) for rows in train]
     ends = np.cumsum([0, *map(len, by_file)])
-    keys = np.concatenate(by_file) if apart else np.arange(ends[-1])
+    keys = np.concatenate(by_file) if rule.by_text else np.arange(ends[-1])
     firsts, unit = np.sort(np.unique(keys, return_index=True)[1]), reader.unit
+    if len(firsts) < 10 * reader.fewest_held and not rule.must_validate:
+        log.info(
+            f"There is no --valid, and a tenth of {len(firsts):,} {unit}s is too few to choose a "
+            "model by. So all rows are trained on, and the last model is kept."
+        )
+        return train, None
     if len(firsts) < 2:
         raise UserError(f"--train has only one {unit}, so none can be held out. Give --valid.")
-    drawn = reader.draw(firsts, np.random.default_rng(seed))
+    drawn = reader.draw(firsts, np.random.default_rng(rule.seed))
     log.info(f"There is no --valid, so {len(drawn):,} of {len(firsts):,} {unit}s are held out.")
     is_held = np.isin(keys, keys[drawn])
     held = (set(np.flatnonzero(part).tolist()) for part in np.split(is_held, ends[1:-1]))

@@ -10,13 +10,15 @@ import mxnet as mx
 import numpy as np
 
 from gluon_mp.base.storage import Tensors
+from gluon_mp.data.account import Account
 from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.ops.arrays import Array
 from gluon_mp.training.checkpoints import Averaging
+from gluon_mp.training.intervals import Metrics as Metrics
+from gluon_mp.training.intervals import RowScores
 from gluon_mp.training.schedules import Schedule
 from gluon_mp.training.splits import Splits
 
-Metrics = dict[str, float]
 # Files for the run folder, by name: their bytes, or a function that writes them.
 Files = dict[str, bytes | Callable[[Path], None]]
 
@@ -56,6 +58,7 @@ class Scored(NamedTuple):
     metrics: Metrics  # Empty for rows with no labels.
     predictions: Callable[[], bytes] = bytes  # As a file.
     lines: Sequence[str] = ()  # For the log.
+    by_row: RowScores | None = None  # For the intervals.
 
 
 @dataclass
@@ -113,6 +116,7 @@ class Task(ABC):
     splits: Splits
     sizes: Sequence[int]  # How many of the training rows, in turn, are from each --train.
     description: Description
+    scoring_account: Account  # What `score` has cut, or has not known.
     # What `review`, `epoch_files` and `best_files` may write, as names or regular expressions. A
     # user's file under such a name stops the run before it begins.
     outputs: Sequence[str] = ()
@@ -120,6 +124,10 @@ class Task(ABC):
     @abstractmethod
     def score(self, rows: Any) -> Scored:
         """Of a validation or test set, as the task's `Reader` gave it."""
+
+    def cross_validate(self) -> Scored | None:
+        """An estimate from the training rows, if none are held out. `lines` say how it was made."""
+        return None
 
     def review(self, valid: Any, metrics: Metrics) -> Review:
         """The best model is loaded, and has these metrics on that set."""

@@ -80,7 +80,7 @@ class Answerer:
             yield from self._answer_chunk(chunk)
 
     def _answer_chunk(self, questions: list[Question]) -> Iterator[Found]:
-        cut = list(self.windowing.cut(self.model.tokenizer, questions))
+        cut = list(self.windowing.cut(self.model.tokenizer, questions, self.model.account))
         rows = [(row, one.context) for one, each in zip(questions, cut) for row in each.rows]
         ids = Sequences.of([row.ids for row, _ in rows])
         types = Sequences.of([row.types for row, _ in rows])

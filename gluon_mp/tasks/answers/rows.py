@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gluon_mp.data.account import Account, Fate
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.encoders.windows import windows
 from gluon_mp.tasks.answers.reading import Question, locate
 
 NOWHERE = (0, 0)  # A row with no answer points at its first token.
 _USUAL_STRIDE = 128
+_SEVERAL_WINDOWS = Fate("questions", "are read through several windows", tolerated=1)
+_SHORTENED = Fate("questions", "are cut short", "See --max_query_length and --max_len.")
 
 
 class Row(NamedTuple):
@@ -24,7 +27,6 @@ class Row(NamedTuple):
 
 class Rows(NamedTuple):
     rows: list[Row]
-    is_shortened: bool  # The question.
     is_learnable: bool  # It has no answer, or one that some window holds whole.
 
 
@@ -36,7 +38,9 @@ class Windowing:
     doc_stride: int | None = None
     max_query_length: int = 64
 
-    def cut(self, tokenizer: Tokenizer, questions: Sequence[Question]) -> Iterator[Rows]:
+    def cut(
+        self, tokenizer: Tokenizer, questions: Sequence[Question], account: Account
+    ) -> Iterator[Rows]:
         before, between, after = tokenizer.frame(pair=True)
         room = self.max_len - before - between - after
         contexts = list({question.context for question in questions})
@@ -55,7 +59,9 @@ class Windowing:
                 row = tokenizer.wrap(query, ids[inside])
                 rows.append(Row(*row, offset, characters[inside], target))
             is_learnable = not question.answers or any(row.target != NOWHERE for row in rows)
-            yield Rows(rows, len(query) < len(whole), is_learnable)
+            account.count(_SEVERAL_WINDOWS, len(rows) > 1, of=1)
+            account.count(_SHORTENED, len(query) < len(whole), of=1)
+            yield Rows(rows, is_learnable)
 
 
 def _tokens_of(answer: range | None, characters: np.ndarray) -> list[int]:

@@ -41,7 +41,7 @@ class EvaluateFlags(SpanFlags, LengthFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, model: Model) -> None:
-        own = model.card.own
+        own, self.account = model.card.own, model.account
         usual = {"max_len": min(Windowing.max_len, model.card.max_len)}
         windowing = Windowing(**own.get("windowing", usual))
         if model.has_asked_len:

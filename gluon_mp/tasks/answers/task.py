@@ -1,6 +1,5 @@
 """Finding answers as a task of the training loop. A row is a question and a window."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
@@ -24,14 +24,21 @@ from gluon_mp.tasks.answers.flags import DataFlags, Flags
 from gluon_mp.tasks.answers.reading import Question, is_usable, read_questions, report_offsets
 from gluon_mp.tasks.answers.rows import NOWHERE, Windowing
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 from gluon_mp.training.task import Batch, Metrics, Review, Scored
 
-_WITH_ANSWER = "Training rows that hold an answer"
+_WITH_ANSWER = Fate("windows", "hold an answer", tolerated=1)
+_NO_WINDOW = Fate(
+    "questions",
+    "are left out, as no window holds their whole answer",
+    "Check that their answers are in their contexts, or raise --max_len.",
+    is_loss=True,
+)
 
 
 class QuestionReader(Reader):
     unit, test_file = "context", "test_predictions.json"
+    fewest_held = 25  # A context has several questions.
     demonstration = staticmethod(demonstration)
 
     def __init__(self, encoding: str) -> None:
@@ -62,7 +69,7 @@ class QuestionReader(Reader):
 class AnswersTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         data, reader = flags.data, QuestionReader(flags.data.encoding)
-        self.splits = read_splits(reader, flags.data, flags.update.seed, folder.keeps_texts_apart)
+        self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         all_answered = all(one.answers for part in self.splits.train for one in part)
         choosing = Choosing(version_2=not all_answered).but(flags.spans)
         windowing = Windowing(data.max_len, data.doc_stride, data.max_query_length)
@@ -74,7 +81,7 @@ class AnswersTask(FineTuningTask):
         super().__init__(flags, start, folder, own)
         self._answerer = Answerer(self._model, windowing, choosing)
         self._load_corpus(self._tokenise, own["windowing"])
-        if _WITH_ANSWER not in self._corpus.counts:
+        if not self._corpus.account[_WITH_ANSWER]:
             raise UserError(
                 f"No question of {name} has an answer that is in its context and fits a "
                 "window, so there is nothing to learn. Check its answers, or raise --max_len."
@@ -114,16 +121,13 @@ class AnswersTask(FineTuningTask):
             samples=[context, *(f"  {text}  ->  {said or '(no answer)'}" for text, said in asked)],
         )
 
-    def _tokenise(self, train: list[Question], counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
+    def _tokenise(self, train: list[Question], account: Account) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and the answer's first and last token followed by the token types."""
         for questions in chunks(train, 1024):
-            cut = list(self._answerer.windowing.cut(self._model.tokenizer, questions))
+            cut = list(self._answerer.windowing.cut(self._model.tokenizer, questions, account))
             rows = [row for each in cut if each.is_learnable for row in each.rows]
-            counts[_WITH_ANSWER] += sum(row.target != NOWHERE for row in rows)
-            for each in cut:
-                counts["Training questions read through several windows"] += len(each.rows) > 1
-                counts["Training questions that were cut short"] += each.is_shortened
-                counts["Left out, as no window holds their whole answer"] += not each.is_learnable
+            account.count(_WITH_ANSWER, sum(row.target != NOWHERE for row in rows), of=len(rows))
+            account.count(_NO_WINDOW, sum(not each.is_learnable for each in cut), of=len(cut))
             yield [row.ids for row in rows], [[*row.target, *row.types] for row in rows]
 
 

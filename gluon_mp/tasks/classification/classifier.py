@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model, log_softmax
@@ -55,29 +54,21 @@ class Classifier:
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
         classes, named = self.labels.classes, own.positive_label
         self._positive = classes.index(named) if classes and named in classes else None
-        self._truncated = 0
 
     def outputs(
         self, texts: Sequence[Sequence[str]], label: str | None = "Predicting"
-    ) -> tuple[np.ndarray, int]:
-        """Each row's logits or score, and how many rows were truncated."""
-        encoded = self.model.tokenizer.encode(texts)
+    ) -> np.ndarray:
+        """Each row's logits or score."""
+        encoded = self.model.encode(texts, self.model.account)
         ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
         found = np.array(self.model.logits(ids, types, label=label))
-        return found.reshape(len(texts), self.model.card.outputs), encoded.truncated
+        return found.reshape(len(texts), self.model.card.outputs)
 
     def answer(self, rows: Sequence[Texts], top_k: int | None) -> list[Answer | None]:
-        """A blank row has none. Call `report_truncated` after the last rows."""
-        outputs, truncated = self.outputs(list(filter(any, rows)), label=None)
-        self._truncated += truncated
+        """A blank row has none."""
+        outputs = self.outputs(list(filter(any, rows)), label=None)
         found = iter(answers(self.labels, outputs, top_k))
         return [next(found) if any(row) else None for row in rows]
-
-    def report_truncated(self) -> None:
-        if self._truncated:
-            most = self.model.card.max_len
-            log.warning(f"Rows truncated to {most} tokens: {self._truncated:,}. See --max_len.")
-        self._truncated = 0
 
     def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
         return score(outputs, targets, self._positive)

@@ -16,7 +16,7 @@ from gluon_mp.tasks.classification.examples import (
 )
 from gluon_mp.tasks.classification.flags import DataFlags, Flags
 from gluon_mp.tasks.classification.labels import Labels, find_labels
-from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 
 DEMO_FILE = Path(__file__).with_name("demo.tsv")
 
@@ -28,11 +28,11 @@ class TableReader(Reader):
     def __init__(self, data: DataFlags) -> None:
         self._data, self.task = data, glue.find_task(data.task_name) if data.task_name else None
 
-    def splits(self, flags: Flags, apart: bool) -> Splits:
+    def splits(self, flags: Flags, rule: SplitRule) -> Splits:
         if self.task:
             return self._glue_splits(self.task, trains=flags.run.max_updates != 0)
         data = replace(flags.data, train=flags.data.train or (DEMO_FILE,))
-        return read_splits(self, data, flags.update.seed, apart)
+        return read_splits(self, data, rule)
 
     def training(self, path: Path) -> Examples:
         data = self._data

@@ -49,13 +49,12 @@ class EvaluateFlags(TableFlags, LengthFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, model: Model) -> None:
-        self.classifier = Classifier(model)
+        self.classifier, self.account = Classifier(model), model.account
 
     def predict(self, texts: Sequence[str | Sequence[str]], top_k: int | None = None) -> list[Any]:
         answer_columns(self.classifier.labels, top_k)  # It refuses one that cannot be met.
         rows = [self._row(index, given) for index, given in enumerate(texts)]
         found = self.classifier.answer(rows, top_k)
-        self.classifier.report_truncated()
         return [answer and (answer.top if top_k else answer.best) for answer in found]
 
     def predict_file(self, flags: PredictFlags) -> None:
@@ -67,7 +66,7 @@ class Predictor:
         examples = read_scored(flags.input, flags, flags.encoding, trained, classes, asked=asked)
         log.info(examples.summary())
         targets = classifier.labels.targets(self._in_the_models_words(examples))
-        outputs, _ = classifier.outputs(examples.texts)
+        outputs = classifier.outputs(examples.texts)
         for weakness in weaknesses(classifier.labels, outputs, targets):
             log.warning(weakness)
         return classifier.score(outputs, targets)
@@ -127,7 +126,6 @@ def _predict_table(classifier: Classifier, flags: PredictFlags) -> None:
                 cells = cells_of(answer) if answer else [None] * len(names)
                 copies = [row.cells[at] if row.cells else None for at in kept]
                 yield [next(indices), *cells, *copies]
-        classifier.report_truncated()
 
     write_table(flags.output, header, results(), form)
 

@@ -1,6 +1,5 @@
 """BERT as a task of the training loop, with the log lines and files of GluonNLP's script."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.encoders.model import encoder_inputs
@@ -27,13 +27,14 @@ from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.losses import Scale
 from gluon_mp.tasks.classification.metrics import Scoring
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Review, Scored
 
 
 class ClassificationTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job, reader = flags, job, TableReader(flags.data)
-        self.splits = reader.splits(flags, folder.keeps_texts_apart)
+        self.splits = reader.splits(flags, SplitRule.of(flags, folder.resumed()))
         labels, columns, self._glue = reader.labels, reader.whole.columns, reader.task
         head = MULTI_LABEL if labels.multi else SINGLE_LABEL if labels.classes else REGRESSION
         start = Start(flags, job, folder)
@@ -116,21 +117,20 @@ class ClassificationTask(FineTuningTask):
         if abs(weights["head.bias"][0] - scale.mean) < 3 * scale.spread:  # Else, of other units.
             set_weights(self.net, scale.inverse.fold(weights))
 
-    def _tokenise(self, train: Examples, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
+    def _tokenise(self, train: Examples, account: Account) -> Iterator[tuple[Ids, Ids]]:
         for texts in chunks(train.texts):
-            encoded = self._start.tokenizer.encode(texts)
-            counts["Training rows truncated to --max_len"] += encoded.truncated
+            encoded = self._model.encode(texts, account)
             yield encoded.ids, encoded.types
 
     def _outputs(self, examples: Examples) -> np.ndarray:
-        return self._scale.apply(self._classifier.outputs(examples.texts)[0])
+        return self._scale.apply(self._classifier.outputs(examples.texts))
 
     def _write_params(self, path: Path) -> None:
         weights, ids = get_weights(self.net), self._start.tokenizer.vocabulary()
         write_params(path, export_params(weights, self.net.shape, self._tokens, ids))
 
     def _describe(self, whole: Examples) -> Description:
-        labels, others = self._labels, self.splits.every_set[len(self.splits.train) :]
+        labels = self._labels
         notes = review.as_understood(whole, labels)
         if self._weights is not None:
             notes.append(losses.weights_note(labels, self._weights))
@@ -140,9 +140,6 @@ class ClassificationTask(FineTuningTask):
         notes += [
             examples.summary() for examples in self.splits.every_set if examples.path != whole.path
         ]
-        for examples in others:
-            if truncated := self._start.tokenizer.encode(examples.texts).truncated:
-                notes.append(f"Rows of {examples.path.name} truncated to --max_len: {truncated:,}")
         described = self._description(self._scoring.chosen, notes)
         described.settings["label_type"] = labels.kind
         if self._glue:

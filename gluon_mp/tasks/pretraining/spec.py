@@ -28,7 +28,7 @@ class EvaluateFlags(FieldFlags, LengthFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self.account = model, model.account
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
         files = find_files("--input", [str(flags.input)])

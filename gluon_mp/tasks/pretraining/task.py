@@ -10,6 +10,7 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account
 from gluon_mp.data.cache import digest
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.heads import MASKED_LM
@@ -23,7 +24,7 @@ from gluon_mp.tasks.pretraining.scoring import Scorer, losses
 from gluon_mp.tasks.pretraining.scratch import new_definition
 from gluon_mp.tasks.pretraining.stream import cached_stream
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import Splits, short_names, trainable
+from gluon_mp.training.splits import SplitRule, Splits, short_names, trainable
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Review, Scored, Task
 
 
@@ -31,7 +32,7 @@ class PretrainingTask(Task):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job, self._has_warned = flags, job, False
         data, recipe = flags.data, _recipe(flags)
-        apart = folder.keeps_texts_apart
+        apart = SplitRule.of(flags, folder.resumed()).by_text
         train, valid = _find_documents(data, apart)
         whole = replace(train[0], files=[path for part in train for path in part.files])
         scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
@@ -51,7 +52,7 @@ class PretrainingTask(Task):
             self._train[0], scored[""] = sides or map(examples, train[0].split())
         parts = {"train": self._train, "valid": scored.values(), "test": []}
         digests = {k: digest([one.rows.stream.digest for one in parts[k]]) for k in parts}
-        self.splits = Splits(self._train, scored, {}, digests, data.train_weights)
+        self.splits = Splits(self._train, scored, {}, digests, Account(), data.train_weights)
         self._frequencies = learning.Frequencies(self._train)
         if (share := self._frequencies.unknown_share) > learning.MANY_UNKNOWN:
             log.warning(
@@ -61,6 +62,7 @@ class PretrainingTask(Task):
             )
         model = start.place(recipe.record(), data.dev_batch_size)
         self.net, self.optimizer, self.schedule = model.net, start.optimizer, start.schedule
+        self.scoring_account = model.account
         self.lengths = np.concatenate([part.lengths for part in self._train])
         self.sizes = [len(part.lengths) for part in self._train]
         self.objective, self._scorer = functools.partial(losses, model.net), Scorer(model)

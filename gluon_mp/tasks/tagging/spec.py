@@ -38,7 +38,7 @@ class EvaluateFlags(TagFlags, LengthFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, model: Model) -> None:
-        self._tagger = Tagger(model)
+        self._tagger, self.account = Tagger(model), model.account
         self._trained = Choice(**model.card.own.get("columns", {}))
 
     def predict(self, texts: Sequence[str | Sequence[str]]) -> list[Tagged]:

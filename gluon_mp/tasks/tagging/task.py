@@ -1,6 +1,5 @@
 """Tagging as a task of the training loop. A row is a window, and the loss is per word."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.data.flags import listed
 from gluon_mp.data.output import as_tsv
@@ -25,8 +25,10 @@ from gluon_mp.tasks.tagging.sentences import NO_TAG, Choice, Sentences
 from gluon_mp.tasks.tagging.tag_set import counted, find_tags, fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import Reader, read_splits
+from gluon_mp.training.splits import Reader, SplitRule, read_splits
 from gluon_mp.training.task import Batch, Metrics, Review, Scored
+
+_SEVERAL_WINDOWS = Fate("sentences", "are past --max_len, and so in several windows", tolerated=1)
 
 
 class SentenceReader(Reader):
@@ -77,7 +79,7 @@ class TaggingTask(FineTuningTask):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         start = Start(flags, job, folder)
         reader = SentenceReader(flags.data, start)
-        self.splits = read_splits(reader, flags.data, flags.update.seed, folder.keeps_texts_apart)
+        self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         tags, own = reader.tags, {"columns": reader.choice._asdict()}
         super().__init__(flags, start, folder, own)
         self._tagger = Tagger(self._model)
@@ -116,7 +118,7 @@ class TaggingTask(FineTuningTask):
             samples=list(map(_with_entities, tagged[:5])),
         )
 
-    def _tokenise(self, train: Sentences, counts: Counter[str]) -> Iterator[tuple[Ids, Ids]]:
+    def _tokenise(self, train: Sentences, account: Account) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and for each token its tag's number plus 1, or else 0."""
         numbers = self._tagger.numbers | {NO_TAG: -1}
         for rows in chunks(train.rows):
@@ -126,7 +128,7 @@ class TaggingTask(FineTuningTask):
                 marked[places] = [numbers[tag] + 1 for tag in rows[sentence].tags[words]]
                 marks.append(marked.tolist())
             long = {window.sentence for window in cut if window.words.start}
-            counts["Training sentences past --max_len, and so in several windows"] += len(long)
+            account.count(_SEVERAL_WINDOWS, len(long), of=len(rows))
             yield [window.ids for window in cut], marks
 
     def _notes(self, train: Sentences) -> list[str]:

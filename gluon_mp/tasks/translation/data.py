@@ -1,6 +1,6 @@
 """From the data flags to vocabularies, training ids on disk, and evaluation pairs."""
 
-from collections import Counter
+import json
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -11,7 +11,8 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.comm.workers import Workers
-from gluon_mp.data.cache import digest
+from gluon_mp.data.account import Account, Fate
+from gluon_mp.data.cache import cached_folder, digest
 from gluon_mp.data.corpus import Corpus, Ids, cached_corpus, chunks
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation import datasets, demo
@@ -21,12 +22,15 @@ from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
 from gluon_mp.tasks.translation.start import Start
 from gluon_mp.tasks.translation.survey import survey
 from gluon_mp.tasks.translation.text_form import TextForm
+from gluon_mp.tasks.translation.unknown import count_unknown
 from gluon_mp.tasks.translation.vocabulary import Subwords, Vocabulary, Words, checksum_of
 from gluon_mp.tasks.translation.vocabulary_choice import choose_vocabularies
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import Reader, Splits, read_splits
+from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 
 _HELD_OUT = 1000
+_RAISE_LIMITS = "Raise --src_max_len and --tgt_max_len, or split the texts into sentences."
+_BLANK = Fate("pairs", "have a blank side, and are left out", "Check --train.", 0.05, is_loss=True)
 _STAND_IN = Path()  # For --train, in a run that only scores its starting model.
 
 
@@ -42,6 +46,7 @@ class Data(NamedTuple):
 
 class PairReader(Reader):
     unit, test_file, scores_repeats = "source sentence", "best_test_out.txt", False
+    fewest_held = 0  # These models train until they overfit, so the last one is not the best.
 
     def __init__(self, data: DataFlags, found: dict[Path, ParallelText]) -> None:
         """`found` has the texts of a data set, by the names that stand for them."""
@@ -63,6 +68,16 @@ class PairReader(Reader):
     def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
         return random.choice(firsts, max(1, min(_HELD_OUT, len(firsts) // 20)), replace=False)
 
+    def overlap(self, train: list[ParallelText], scored: list[list[Pair]]) -> list[tuple[int, int]]:
+        """It is cached, as it takes a pass over the corpus."""
+        count = super().overlap
+
+        def build(folder: Path) -> None:
+            (folder / "counts.json").write_text(json.dumps(count(train, scored)))
+
+        key = [[(text.digest, text.languages) for text in train], digest(scored)]
+        return json.loads((cached_folder("overlaps", key, build) / "counts.json").read_text())
+
     def without(self, rows: ParallelText, numbers: set[int]) -> ParallelText:
         return replace(rows, without=frozenset(numbers))
 
@@ -72,7 +87,7 @@ def prepare(
 ) -> Data:
     """Long training pairs are `cut`, or else left out."""
     data, found, offered = _find_text(flags)
-    splits = read_splits(PairReader(data, found), data, flags.update.seed, folder.keeps_texts_apart)
+    splits = read_splits(PairReader(data, found), data, SplitRule.of(flags, folder.resumed()))
     text = Corpora(splits.train)
     valid = [pair for pairs in splits.valid.values() for pair in pairs]
     surveys = [survey(part, valid) for part in splits.train]
@@ -97,10 +112,12 @@ def prepare(
     train = cached_corpus(
         [text.digest, checksum_of(source), checksum_of(target), limits, cut, astuple(form)],
         splits.train,
-        lambda part, counts: _tokenise(part, source, target, form, limits, cut, counts),
+        lambda part, account: _tokenise(part, source, target, form, limits, cut, account),
     )
+    if trains:
+        splits.account.add(train.account)
     if not len(train.first.lengths):
-        raise UserError(f"{text}: no pair is left to train on. {train.counts}")
+        train.account.refuse_if_mostly_lost(str(text))
     tokenised = in_words and not form.sentencepiece  # Joined, that is raw text again.
     report = [line for each in surveys if trains for line in each.report]
     return Data(source, target, train, splits, tokenised, form, report)
@@ -153,22 +170,23 @@ def _tokenise(
     form: TextForm,
     limits: list[int | None],
     cut: bool,
-    counts: Counter[str],
+    account: Account,
 ) -> Iterator[tuple[Ids, Ids]]:
+    fate = "cut" if cut else "left out"
+    long = Fate("pairs", f"are too long, and are {fate}", _RAISE_LIMITS, 0.05, is_loss=True)
     for pairs in chunks(text):
         sources, targets = [], []
-        encoded = map(form.encode, (source, target), zip(*pairs), (True, False))
+        encoded = list(map(form.encode, (source, target), zip(*pairs), (True, False)))
+        for side, words in enumerate((source, target)):
+            count_unknown(side, words, encoded[side], account)
         for source_ids, target_ids in zip(*encoded):
             kept_source, kept_target = source_ids[: limits[0]], target_ids[: limits[1]]
-            if not source_ids or not target_ids:
-                counts["Pairs left out, with a blank side"] += 1
+            is_blank = not source_ids or not target_ids
+            is_long = len(kept_source) < len(source_ids) or len(kept_target) < len(target_ids)
+            account.count(_BLANK, is_blank, of=1)
+            account.count(long, is_long and not is_blank, of=1)
+            if is_blank or is_long and not cut:
                 continue
-            if len(kept_source) < len(source_ids) or len(kept_target) < len(target_ids):
-                counts[
-                    f"Pairs {'cut' if cut else 'left out'}, over --src_max_len or --tgt_max_len"
-                ] += 1
-                if not cut:
-                    continue
             sources.append([*kept_source, source.eos])
             targets.append([target.bos, *kept_target, target.eos])
         yield sources, targets

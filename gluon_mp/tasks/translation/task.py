@@ -10,6 +10,7 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account
 from gluon_mp.data.output import as_file
 from gluon_mp.models.weights import place_weights, weight_shapes
 from gluon_mp.tasks.translation import stored
@@ -71,6 +72,7 @@ class TranslationTask(Task):
         self._translator = Translator(
             self.net, data.source, data.target, search, data.form, languages
         )
+        self.scoring_account = Account()
         settings = self._settings(folder)
         self._scorer = Scorer(settings["bleu_tokenizer"])
         self.description = self._describe(settings, digests)
@@ -152,8 +154,8 @@ class TranslationTask(Task):
 
     def _notes(self) -> list[str]:
         data, signatures = self._data, self._scorer.signatures()
-        notes = [*data.report, *(f"{why}: {count:,}" for why, count in data.train.counts.items())]
-        notes += [
+        notes = [
+            *data.report,
             *(line for text in self.splits.train for line in text.first_example()),
             f"Vocabularies: {data.source.size:,} source, {data.target.size:,} target",
             f"BLEU: {signatures['bleu']}; chrF: {signatures['chrf']}",
