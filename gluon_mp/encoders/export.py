@@ -30,6 +30,10 @@ INPUTS = ("data0", "data1", "data2")  # Ids, token types and lengths, as in Gluo
 def export(stored: Stored, form: Form, folder: Path) -> None:
     """config.json comes last, so that a folder that was cut short is not taken for a model."""
     card, weights = stored.headed(), stored.weights
+    if form == "gluonnlp" and card.shape.buckets:
+        raise UserError(
+            "GluonNLP has no MPNet. For a program on MXNet, export with --format mxnet."
+        )
     tokenizer = tokenizers.Tokenizer.from_str(stored.definition.tokenizer)
     if form != "transformers":  # Which truncates and pads as it is asked to.
         pad_id = card.shape.pad_id

@@ -21,12 +21,14 @@ _TYPES = {
     "roberta": ("roberta", "Roberta"),
     "xlm-roberta": ("roberta", "XLMRoberta"),
     "distilbert": ("distilbert", "DistilBert"),
+    "mpnet": ("mpnet", "MPNet"),
 }
 _SUPPORTED = {
     "model_type": tuple(_TYPES),
     "hidden_act": ("gelu",),
     "activation": ("gelu",),
     "position_embedding_type": ("absolute",),
+    "relative_attention_num_buckets": (32,),
     "is_decoder": (False,),
 }
 _DISTILBERT_KEYS = {
@@ -65,13 +67,13 @@ def architecture(config: Config) -> Architecture:
         family=family,
         words=size("vocab_size"),
         positions=size("max_position_embeddings"),
-        token_types=0 if family == "distilbert" else size("type_vocab_size", 2),
+        token_types=0 if family in ("distilbert", "mpnet") else size("type_vocab_size", 2),
         units=size("hidden_size"),
         hidden_units=size("intermediate_size"),
         layers=size("num_hidden_layers"),
         heads=size("num_attention_heads"),
         epsilon=config.get("layer_norm_eps", 1e-12),
-        pad_id=size("pad_token_id", int(family == "roberta"), least=0),
+        pad_id=1 if family == "mpnet" else size("pad_token_id", int(family == "roberta"), least=0),
     )
     if shape.units % shape.heads:
         raise UserError(

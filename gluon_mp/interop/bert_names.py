@@ -31,6 +31,14 @@ _DISTILBERT = {
     "output.dense": "ffn.lin2",
     "output.LayerNorm": "output_layer_norm",
 }
+_MPNET = {
+    "self.query": "attn.q",
+    "self.key": "attn.k",
+    "self.value": "attn.v",
+    "attention.output.dense": "attention.attn.o",
+    "attention.output.LayerNorm": "attention.LayerNorm",
+}
+_RENAMED = {"distilbert": _DISTILBERT, "mpnet": _MPNET}  # The parts that are not as BERT's.
 
 
 def encoder_names(shape: Architecture) -> list[Names]:
@@ -46,14 +54,21 @@ def encoder_names(shape: Architecture) -> list[Names]:
         if rows
     ]
     names += layer_names("encoder.norm", "embeddings.LayerNorm", "encoder.layer_norm", (units,))
+    if shape.buckets:
+        theirs, table = "encoder.relative_attention_bias.weight", (shape.buckets, shape.heads)
+        names.append(Names("encoder.relative_bias.weight", theirs, "", table))
     sizes = [*[(units, units)] * 4, (units,), (hidden, units), (units, hidden), (units,)]
     for index in range(shape.layers):
         for parts, size in zip(_CELL, sizes):
             ours, theirs, old = (f"{cells}.{index}.{part}" for cells, part in zip(_CELLS, parts))
-            if shape.family == "distilbert":
-                theirs = re.sub("|".join(_DISTILBERT), lambda part: _DISTILBERT[part[0]], theirs)
+            if renamed := _RENAMED.get(shape.family):
+                theirs = _replaced(theirs, renamed)
             names += layer_names(ours, theirs, old, size)
     return names
+
+
+def _replaced(name: str, parts: dict[str, str]) -> str:
+    return re.sub("|".join(parts), lambda part: parts[part[0]], name)
 
 
 def from_transformers(

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from gluon_mp.base.storage import Tensors, replacing
 from gluon_mp.interop.heads import Head, Own
-from gluon_mp.models.bert import Architecture
+from gluon_mp.models.bert import BUCKET_STARTS, Architecture
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # As Transformers' tokenizers say.
 _OPSET, _IR_VERSION = 17, 8  # The first with LayerNormalization.
@@ -60,6 +60,8 @@ class Network:
         tokens = self.norm("encoder.norm", apply("Add", apply("Gather", self.words, ids), places))
         padding = apply("Sub", 1.0, apply("Cast", mask, to=TensorProto.FLOAT))
         hiding = apply("Unsqueeze", apply("Mul", padding, -1e30), [1, 2])
+        if shape.buckets:
+            hiding = apply("Add", hiding, self._relative_bias(steps))
         for layer in (f"encoder.layers.{index}" for index in range(shape.layers)):
             attended = self._attend(f"{layer}.attention", tokens, hiding)
             tokens = self.norm(f"{layer}.attention_norm", apply("Add", attended, tokens))
@@ -67,6 +69,17 @@ class Network:
             changed = self.dense(f"{layer}.feed_forward.contract", hidden)
             tokens = self.norm(f"{layer}.feed_forward_norm", apply("Add", changed, tokens))
         return tokens
+
+    def _relative_bias(self, steps: str) -> str:
+        """(rows, heads, queries, keys), from a table with a row for each offset."""
+        apply, far = self.apply, BUCKET_STARTS[-1]
+        every = np.arange(-far, far + 1)
+        buckets = np.searchsorted(BUCKET_STARTS, abs(every), side="right")
+        buckets += (every > 0) * self.shape.buckets // 2
+        table = self._constant("by_offset", self.weights["encoder.relative_bias.weight"][buckets])
+        offsets = apply("Sub", apply("Unsqueeze", steps, [1]), apply("Unsqueeze", steps, [2]))
+        rows = apply("Add", apply("Clip", offsets, -far, far), far)
+        return apply("Transpose", apply("Gather", table, rows), perm=(0, 3, 1, 2))
 
     def _attend(self, name: str, tokens: str, hiding: str) -> str:
         apply, units, heads = self.apply, self.shape.units, self.shape.heads

@@ -20,6 +20,7 @@ GLUONNLP_WORDS, GLUONNLP_TIED = "word_embed.0.weight", "decoder.3.weight"
 _CLASSIFIER = {
     "bert": ("bert.pooler.dense", "classifier"),
     "roberta": ("classifier.dense", "classifier.out_proj"),
+    "mpnet": ("classifier.dense", "classifier.out_proj"),
     "distilbert": ("pre_classifier", "classifier"),
 }
 _MASKED = {
@@ -29,6 +30,7 @@ _MASKED = {
         "cls.predictions",
     ),
     "roberta": ("lm_head.dense", "lm_head.layer_norm", "lm_head"),
+    "mpnet": ("lm_head.dense", "lm_head.layer_norm", "lm_head"),
     "distilbert": ("vocab_transform", "vocab_layer_norm", "vocab_projector"),
 }
 

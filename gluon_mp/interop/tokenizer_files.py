@@ -18,17 +18,20 @@ Settings = dict[str, Any]
 TOKENIZER_FILE, SETTINGS_FILE = "tokenizer.json", "tokenizer_config.json"
 AS_IT_IS = "PreTrainedTokenizerFast"
 FIRST_KEEPS_MORE = "odd_token_to_first_text"  # A setting: how GluonNLP cuts a pair of long texts.
+_MPNET = "MPNetTokenizer"  # BERT's vocabulary, in RoBERTa's frame.
 _OF_MODEL_TYPE = {
     "bert": "BertTokenizer",
     "distilbert": "DistilBertTokenizer",
     "roberta": "RobertaTokenizer",
     "xlm-roberta": "XLMRobertaTokenizer",
+    "mpnet": _MPNET,
 }
 # The kind of vocabulary of each class. With None, the tokenizer.json says all.
 _KINDS = {
     "BertTokenizer": "WordPiece",
     "DistilBertTokenizer": "WordPiece",
     "ElectraTokenizer": "WordPiece",
+    _MPNET: "WordPiece",
     "RobertaTokenizer": "BPE",
     "XLMRobertaTokenizer": "Unigram",
     "PreTrainedTokenizer": None,
@@ -54,9 +57,9 @@ def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
     settings = model.json(SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:  # Which has taken the older files' place.
         settings |= model.json("special_tokens_map.json")
-    kind = _kind(model.name, settings, config)
+    named = _class_name(model.name, settings, config)
     try:
-        tokenizer = _assemble(model, kind, settings)
+        tokenizer = _assemble(model, named, settings)
         tokenizer.encode("\N{SNOWMAN}" * 200)  # Fails if the vocabulary has no unknown token.
     except UserError:
         raise
@@ -90,7 +93,7 @@ def _check_size(model: Pretrained, tokenizer: Tokenizer, words: int) -> None:
         log.warning(f"{sizes} Is its vocabulary file cut short?")
 
 
-def _kind(name: str, settings: Settings, config: Config) -> str | None:
+def _class_name(name: str, settings: Settings, config: Config) -> str:
     named = settings.get("tokenizer_class") or config.get("tokenizer_class")
     named = str(settings.get("auto_map") or named or _OF_MODEL_TYPE[config["model_type"]])
     if named.removesuffix("Fast") not in _KINDS:
@@ -103,12 +106,14 @@ def _kind(name: str, settings: Settings, config: Config) -> str | None:
             f"{SETTINGS_FILE} of {name} has the truncation_side {settings['truncation_side']}, and "
             "gluon_mp keeps the start of a long text. Remove that setting in a copy of the model."
         )
-    return _KINDS[named.removesuffix("Fast")]
+    return named.removesuffix("Fast")
 
 
-def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokenizer:
+def _assemble(model: Pretrained, named: str, settings: Settings) -> Tokenizer:
+    kind = _KINDS[named]
+    usual = ROBERTA_ROLES | {"unk_token": "[UNK]"} if named == _MPNET else _ROLES[kind]
     saved = _read_saved(model, kind)
-    roles = _ROLES[kind] | {role: settings[role] for role in ROBERTA_ROLES if settings.get(role)}
+    roles = usual | {role: settings[role] for role in ROBERTA_ROLES if settings.get(role)}
     texts = {role: token_text(token) for role, token in roles.items()}
     tokenizer = Tokenizer(saved.model) if kind else saved
     if kind == "WordPiece":
@@ -137,7 +142,7 @@ def _assemble(model: Pretrained, kind: str | None, settings: Settings) -> Tokeni
         last, first = ((texts[role], ids[texts[role]]) for role in ends)
         tokenizer.post_processor = (
             processors.BertProcessing(last, first)
-            if kind == "WordPiece"
+            if kind == "WordPiece" and named != _MPNET
             else processors.RobertaProcessing(
                 last, first, kind == "BPE", bool(settings.get("add_prefix_space"))
             )

@@ -1,4 +1,4 @@
-"""The encoder of BERT (Devlin et al. 2019), and of RoBERTa, XLM-R and DistilBERT."""
+"""The encoder of BERT (Devlin et al. 2019), and of RoBERTa, XLM-R, DistilBERT and MPNet."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -6,17 +6,20 @@ from typing import Any, NamedTuple
 from mxnet import gluon
 
 from gluon_mp.models.layers import Attention, Embedding, FeedForward, LayerNorm
-from gluon_mp.ops.arrays import Array, arranged, first_step, steps_of
+from gluon_mp.ops.arrays import Array, arranged, first_step, namespace, steps_of
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.ops.kernels import Kernels
+
+# The distances at which MPNet's buckets start, after that of 0. Later keys have as many buckets.
+BUCKET_STARTS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91)
 
 
 @dataclass(frozen=True)
 class Architecture:
-    family: str  # "bert", "roberta" (XLM-R too) or "distilbert"
+    family: str  # "bert", "roberta" (XLM-R too), "distilbert" or "mpnet"
     words: int
     positions: int
-    token_types: int  # DistilBERT has none.
+    token_types: int  # DistilBERT and MPNet have none.
     units: int
     hidden_units: int
     layers: int
@@ -26,8 +29,13 @@ class Architecture:
 
     @property
     def first_position(self) -> int:
-        """RoBERTa numbers positions from after its padding id."""
-        return self.pad_id + 1 if self.family == "roberta" else 0
+        """RoBERTa and MPNet number positions from after their padding id."""
+        return self.pad_id + 1 if self.family in ("roberta", "mpnet") else 0
+
+    @property
+    def buckets(self) -> int:
+        """Of the relative position bias, which only MPNet has."""
+        return 2 * (len(BUCKET_STARTS) + 1) if self.family == "mpnet" else 0
 
     @property
     def room(self) -> int:
@@ -52,12 +60,19 @@ class Layer(gluon.HybridBlock):
         self.feed_forward_norm = LayerNorm(ops, shape.units, shape.epsilon)
 
     def hybrid_forward(
-        self, F: Any, wanted: Array, tokens: Array, ids: Array, lengths: Array, noise: Noise
+        self,
+        F: Any,
+        wanted: Array,
+        tokens: Array,
+        ids: Array,
+        lengths: Array,
+        noise: Noise,
+        bias: Array | None,
     ) -> Array:
         """The outputs for `wanted`, which are all the tokens or each row's first."""
         shape, rate = self._shape, self._dropout.hidden
         on_weights = noise.mask(self._dropout.attention, self._longest, shape.heads)
-        attended = self.attention.among(wanted, tokens, ids, lengths, on_weights)
+        attended = self.attention.among(wanted, tokens, ids, lengths, on_weights, bias)
         on_attended = noise.mask(0.0 if shape.family == "distilbert" else rate, shape.units)
         wanted = self.attention_norm(attended, on_attended, wanted)
         changed = self.feed_forward(wanted)
@@ -72,6 +87,8 @@ class Encoder(gluon.HybridBlock):
         self.positions = Embedding(ops, shape.positions, shape.units)
         if shape.token_types:
             self.token_types = Embedding(ops, shape.token_types, shape.units)
+        if shape.buckets:
+            self.relative_bias = Embedding(ops, shape.buckets, shape.heads)
         self.norm = LayerNorm(ops, shape.units, shape.epsilon)
         self.layers = gluon.nn.HybridSequential()
         self.layers.add(*(Layer(ops, shape, dropout) for _ in range(shape.layers)))
@@ -97,8 +114,18 @@ class Encoder(gluon.HybridBlock):
         axis = self._ops.time_axis
         noise, on_first = noise.over(ids, axis), noise.over(first_step(ids), axis)
         tokens = self._ops.drop_and_add(arranged(tokens, axis), noise.mask(self._rate, shape.units))
+        bias = F.transpose(self.relative_bias(_buckets(ids))) if shape.buckets else None
         *lower, last = self.layers
         for layer in lower:
-            tokens = layer(tokens, tokens, ids, lengths, noise)
+            tokens = layer(tokens, tokens, ids, lengths, noise, bias)
         wanted, noise = (first_step(tokens, axis), on_first) if first_only else (tokens, noise)
-        return arranged(last(wanted, tokens, ids, lengths, noise), axis)
+        return arranged(last(wanted, tokens, ids, lengths, noise, bias), axis)
+
+
+def _buckets(ids: Array) -> Array:
+    """For each place of a key minus that of a query, from minus the time on."""
+    F, steps = namespace(ids), steps_of(ids)
+    offsets = F.concat(-1 - F.reverse(steps, axis=0), steps, dim=0)
+    distances = F.abs(offsets)
+    buckets = F.add_n(*(distances >= start for start in BUCKET_STARTS))
+    return F.stop_gradient(F.cast(buckets + (offsets > 0) * (len(BUCKET_STARTS) + 1), "int32"))

@@ -45,7 +45,7 @@ class Classifier(Headed):
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
         first = self.encoder(ids, types, lengths, noise, True)
-        if self.shape.family == "roberta":
+        if self.shape.family in ("roberta", "mpnet"):
             first = self._drop(first, noise)
         logits = self.head(self._drop(self.pooler(first), noise))
         return F.reshape(self._ops.precision.widen(logits), shape=(0, -1))
@@ -117,7 +117,9 @@ def unit_length(vectors: Array) -> Array:
 def cross_entropy(logits: Array, labels: Array) -> Array:
     """For a head with few outputs, on the last axis."""
     F = namespace(logits)
-    return -F.pick(F.log_softmax(logits), labels)
+    # In float32 it is oneDNN's, which rounds by the CPU.
+    log_p = F.log_softmax(F.cast(logits, "float64"))
+    return -F.cast(F.pick(log_p, labels), "float32")
 
 
 def span_loss(logits: Array, lengths: Array, targets: Array) -> Array:

@@ -61,16 +61,22 @@ class Attention(gluon.HybridBlock):
         return self.key(tokens), self.value(tokens)
 
     def among(
-        self, wanted: Array, tokens: Array, ids: Array, lengths: Array, mask: Mask | None
+        self,
+        wanted: Array,
+        tokens: Array,
+        ids: Array,
+        lengths: Array,
+        mask: Mask | None,
+        bias: Array | None = None,
     ) -> Array:
         """Of the ids' tokens, or of each row's first, to them all. They have the kernels' axes."""
         if not self._ops.self_attention:
-            return self(wanted, self.memory(tokens), lengths, mask)
+            return self(wanted, self.memory(tokens), lengths, mask, False, bias)
         maps = [
             (weight_for(tokens, layer.weight), weight_for(tokens, layer.bias))
             for layer in (self.query, self.key, self.value)
         ]
-        sizes = {"heads": self._heads, "units": self._units}
+        sizes = {"heads": self._heads, "units": self._units, "bias": bias}
         return self.mix(self._ops.self_attention(wanted, tokens, maps, ids, lengths, mask, **sizes))
 
     def hybrid_forward(
@@ -81,8 +87,9 @@ class Attention(gluon.HybridBlock):
         lengths: Array | None,
         mask: Mask | None = None,
         causal: bool = False,
+        bias: Array | None = None,
     ) -> Array:
-        sizes = {"heads": self._heads, "units": self._units, "causal": causal}
+        sizes = {"heads": self._heads, "units": self._units, "causal": causal, "bias": bias}
         return self.mix(self._ops.attention(self.query(tokens), *memory, lengths, mask, **sizes))
 
     def at(self, tokens: Array, memory: tuple[Array, Array], places: Array, **seen: Any) -> Array:

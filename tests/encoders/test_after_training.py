@@ -17,7 +17,7 @@ import gluon_mp
 
 from support.commands import PROGRAMS, ROOT, events, finish, start
 from support.corpora import labelled
-from support.encoders import HEADS, assert_same_logits, our_results, write_headed
+from support.encoders import HEADS, MODEL_TYPES, assert_same_logits, our_results, write_headed
 
 
 def files_under(*folders):
@@ -108,7 +108,7 @@ def test_threads_load_and_predict_at_once(tmp_path):
 
 
 def test_mxnet_alone_runs_every_head_at_any_shape(run):
-    kinds = zip(itertools.cycle(["bert", "distilbert", "roberta", "xlm-roberta"]), HEADS)
+    kinds = zip(itertools.cycle(MODEL_TYPES), HEADS)
     folders = [write_headed(Path(head), model_type, head) for model_type, head in kinds]
     batches = [
         [["the cat"]],

@@ -137,6 +137,7 @@ def test_token_ids(run):
         "FacebookAI/xlm-roberta-base",
         "sentence-transformers/all-MiniLM-L6-v2",
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "sentence-transformers/all-mpnet-base-v2",
     ]
     theirs = ask_transformers("ids", dict.fromkeys([*write_tokenizers(), *published]))
 

@@ -32,8 +32,9 @@ BATCHES = [
     [["Bad", "fìlm"]] * 2,
 ]
 ROWS = list(itertools.chain(*BATCHES))
+QUICK = [("roberta", "classes"), ("mpnet", "tags")]
 OTHERS = [
-    pytest.param(*pair, marks=[pytest.mark.slow] * (pair != ("roberta", "classes")))
+    pytest.param(*pair, marks=[pytest.mark.slow] * (pair not in QUICK))
     for pair in itertools.product(MODEL_TYPES[1:], HEADS)
 ]
 each_model = pytest.mark.parametrize(
@@ -54,7 +55,11 @@ def test_gluonnlp_runs_the_cards_lines_and_the_folder_opens_again(
     run, monkeypatch, model_type, head
 ):
     write_headed(Path("model"), model_type, head)
-    said = run("export_bert --model model --format gluonnlp --output out").err
+    line = "export_bert --model model --format gluonnlp --output out"
+    if model_type == "mpnet":
+        assert "--format mxnet" in run(line, 2).err
+        return
+    said = run(line).err
     assert ("other ids" in said) == ("roberta" in model_type)
     card, expected = follow_the_card("out", monkeypatch), our_results("model", ROWS)[1]
     assert_same_logits([card["logits"](*row).asnumpy()[0] for row in ROWS], expected, 2e-5)

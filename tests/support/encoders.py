@@ -24,7 +24,7 @@ from gluon_mp.ops.kernels import PLAIN
 from support.corpora import WORDS
 from support.pretrained import TOKENS
 
-MODEL_TYPES = ["bert", "distilbert", "roberta", "xlm-roberta"]
+MODEL_TYPES = ["bert", "distilbert", "roberta", "xlm-roberta", "mpnet"]
 CLASSES = {"classes": ["bad", "good"], "multi": ["a", "b", "c"], "tags": ["O", "B-X", "I-X"]}
 HEADS = [*CLASSES, "score", "answers", "words"]
 _ROBERTA_SPECIALS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
@@ -83,8 +83,9 @@ def assert_same_logits(found, expected, tolerance=1e-4):
 
 
 def _write_vocabulary(folder, model_type):
-    if model_type in ("bert", "distilbert"):
+    if model_type in ("bert", "distilbert", "mpnet"):
         tokens = [*TOKENS, *(f"##{letter}" for letter in string.ascii_lowercase), "é", "東", "##京"]
+        tokens = _ROBERTA_SPECIALS + tokens if model_type == "mpnet" else tokens
         (folder / "vocab.txt").write_text("".join(f"{token}\n" for token in tokens), "utf-8")
         return len(tokens)
     if model_type == "roberta":

@@ -109,9 +109,11 @@ def attention(draw, causal=False):
     arrays["keys"], arrays["values"] = draw.floats(2, rows, memory, units)
     if not causal and draw.pick(True, True, True, False):
         arrays["lengths"] = draw.lengths(rows, memory)
+    if time <= memory and draw.pick(True, False):
+        arrays["bias"] = draw.floats(heads, 2 * memory)
 
-    def function(ops, queries, keys, values, lengths=None, **mask):
-        sizes = {"heads": heads, "units": units, "causal": causal}
+    def function(ops, queries, keys, values, lengths=None, bias=None, **mask):
+        sizes = {"heads": heads, "units": units, "causal": causal, "bias": bias}
         return [ops.attention(queries, keys, values, lengths, masked(**mask), **sizes)]
 
     return function, arrays

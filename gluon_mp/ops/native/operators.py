@@ -62,8 +62,9 @@ def attention(
     heads: int,
     units: int,
     causal: bool = False,
+    bias: Array | None = None,
 ) -> Array:
-    arrays = {"queries": queries, "keys": keys, "values": values, "lengths": lengths}
+    arrays = {"queries": queries, "keys": keys, "values": values, "lengths": lengths, "bias": bias}
     return _masked("attention", arrays, mask, heads=heads, units=units, causal=causal)
 
 

@@ -6,7 +6,7 @@ transposed, and in float16 it adds in float16.
 
 from collections.abc import Sequence
 
-from gluon_mp.ops.arrays import Array, namespace, steps_of
+from gluon_mp.ops.arrays import Array, first_step, namespace, steps_of
 from gluon_mp.ops.dropout import Mask
 from gluon_mp.ops.plain.precision import Precision
 from gluon_mp.ops.plain.residual import bank_rows
@@ -23,12 +23,14 @@ def attention(
     heads: int,
     units: int,
     causal: bool = False,
+    bias: Array | None = None,
 ) -> Array:
     """softmax(Q K' / sqrt(d)) V for each head, on (rows, time, units).
 
     A query sees its row's first `lengths` keys (int32), or with None all. If `causal`, it sees
     those up to its own place instead. The mask's positions are the queries, and its channels the
-    keys.
+    keys. `bias` is (heads, 2 x keys): what is added to a score for each place of the key minus that
+    of the query, from minus the number of keys on.
     """
     F, memory = namespace(queries), interleaved(keys, values, heads)
     scores = F.contrib.interleaved_matmul_encdec_qk(F.swapaxes(queries, 0, 1), memory, heads=heads)
@@ -37,6 +39,8 @@ def attention(
         scores = F.broadcast_add(scores, _beyond(precision, limits, keys))
     elif lengths is not None:
         scores = F.broadcast_add(scores, padding_scores(precision, lengths, keys, heads))
+    if bias is not None:
+        scores = _with_bias(scores, bias, queries, keys, heads)
     weights = _weights(precision, scores, mask and mask._replace(like=queries), keys, heads)
     return F.swapaxes(
         F.contrib.interleaved_matmul_encdec_valatt(memory, weights, heads=heads), 0, 1
@@ -54,6 +58,7 @@ def self_attention(
     *,
     heads: int,
     units: int,
+    bias: Array | None = None,
 ) -> Array:
     """`attention` with its three dense layers, whose weights and biases are `maps`.
 
@@ -63,8 +68,8 @@ def self_attention(
     F = namespace(tokens)
 
     def project(inputs: Array, some: Sequence[tuple[Array, Array]]) -> Array:
-        weight, bias = (precision.weight(*parts, groups=heads) for parts in zip(*some))
-        return F.FullyConnected(inputs, weight, bias, num_hidden=len(some) * units, flatten=False)
+        weights = (precision.weight(*parts, groups=heads) for parts in zip(*some))
+        return F.FullyConnected(inputs, *weights, num_hidden=len(some) * units, flatten=False)
 
     hidden = padding_scores(precision, lengths, ids, heads)
     if wanted is tokens:
@@ -76,6 +81,8 @@ def self_attention(
         memory, mix = project(tokens, maps[1:]), F.contrib.interleaved_matmul_encdec_valatt
         queries = project(wanted, maps[:1])
         scores = F.contrib.interleaved_matmul_encdec_qk(queries, memory, heads=heads)
+    if bias is not None:
+        scores = _with_bias(scores, bias, ids if wanted is tokens else first_step(ids), ids, heads)
     weights = _weights(precision, F.elemwise_add(scores, hidden), mask, ids, heads)
     return mix(memory, weights, heads=heads)
 
@@ -116,6 +123,16 @@ def padding_scores(precision: Precision, lengths: Array, keys: Array, heads: int
     F = namespace(keys)
     limits = F.repeat(F.cast(lengths, "float32"), heads)
     return _beyond(precision, F.reshape(limits, shape=(-1, 1, 1)), keys)
+
+
+def _with_bias(scores: Array, bias: Array, queries: Array, keys: Array, heads: int) -> Array:
+    """Of `queries` and `keys` only the lengths of axis 1 are read."""
+    F, steps = namespace(scores), steps_of(keys)
+    firsts = F.slice_like(F.reshape(F.reverse(steps, axis=0) + 1, (1, -1)), queries, axes=(1,))
+    places = F.broadcast_add(F.transpose(firsts), F.reshape(steps, shape=(1, -1)))
+    added = F.transpose(F.take(F.transpose(bias), F.stop_gradient(places)), axes=(2, 0, 1))
+    by_head = F.reshape(scores, shape=(-4, -1, heads, 0, 0))
+    return F.reshape(F.broadcast_add(by_head, F.expand_dims(added, 0)), shape=(-3, 0, 0))
 
 
 def _beyond(precision: Precision, limits: Array, keys: Array) -> Array:

@@ -13,6 +13,7 @@ class Heads {
       : queries(call["queries"]),
         keys(call["keys"]),
         values(call["values"]),
+        bias(call["bias"]),
         time(call.length("queries", 1)),
         memory(call.length("keys", 1)),
         each(call.setting("heads")),
@@ -40,6 +41,7 @@ class Heads {
     multiply(kAlone, by_query(queries, head), transposed(by_key(keys, head)), scores, scale);
     for (Size step : Range{0, time}) {
       Size visible = causal_ ? std::min(step + 1, scores.columns) : scores.columns;
+      if (bias) add_scaled(scores[step], bias[head % each] + memory - step, 1, visible);
       softmax(scores[step], visible);
       std::fill(scores[step] + whole_lines(visible), scores[step] + whole_lines(scores.columns), 0);
     }
@@ -59,7 +61,7 @@ class Heads {
     for (Size row : Range{0, unseen.rows}) std::fill_n(unseen[row], units, 0);
   }
 
-  const Matrix queries, keys, values;
+  const Matrix queries, keys, values, bias;
   const Size time, memory, each, count, units;
   const float scale;
 
@@ -96,6 +98,10 @@ class Attention : public Operator {
     call.expect("queries", {rows, call.length("queries", 1), units});
     for (auto name : {"keys", "values"}) call.expect(name, {rows, call.length("keys", 1), units});
     call.expect_if_given("lengths", {rows});
+    call.expect_if_given("bias", {heads, 2 * call.length("keys", 1)});
+    if (call.has("bias") && call.length("queries", 1) > call.length("keys", 1)) {
+      fail("With a bias, the queries must be the first of the keys' tokens.");
+    }
     Mask::check(call, "queries", call.length("keys", 1));
     call.gives("result", call.shape("queries"));
   }
@@ -116,6 +122,8 @@ class Attention : public Operator {
     Heads heads(call);
     Matrix d_result = call["d result"], d_queries = call.gradient("queries");
     Matrix d_keys = call.gradient("keys"), d_values = call.gradient("values");
+    Buffer by_row(heads.count, heads.bias.columns);  // Of the bias. It is added up in one order.
+    Matrix d_biases = by_row;
     in_parallel(2 * heads.cost(), [&](Thread thread) {
       Buffer room = heads.room(), more = heads.room();
       for (Size head : thread.share(heads.count)) {
@@ -125,8 +133,11 @@ class Attention : public Operator {
         Matrix d_scores = more.matrix().columns_in({0, weights.columns});
         multiply(kAlone, given, transposed(heads.by_key(heads.values, head)), d_scores);
         heads.dropped(head, d_scores, d_scores);
+        if (heads.bias) std::fill_n(d_biases[head], heads.bias.columns, 0);
         for (Size step : Range{0, heads.time}) {
           softmax_backward(d_scores[step], weights[step], weights.columns);
+          if (!heads.bias) continue;
+          add_scaled(d_biases[head] + heads.memory - step, d_scores[step], 1, weights.columns);
         }
         multiply(kAlone, d_scores, heads.by_key(heads.keys, head), heads.by_query(d_queries, head),
                  heads.scale);
@@ -135,9 +146,16 @@ class Attention : public Operator {
         for (Matrix tokens : {d_keys, d_values}) heads.zero_unseen(tokens, head);
       }
     });
+    if (!heads.bias) return;
+    Matrix d_bias = call.gradient("bias");
+    for (Size head : Range{0, heads.count}) {
+      if (head < heads.each) std::fill_n(d_bias[head], heads.bias.columns, 0);
+      add_scaled(d_bias[head % heads.each], d_biases[head], 1, heads.bias.columns);
+    }
   }
 };
 
-const bool registered = register_operator<Attention>("attention", {{"queries", "keys", "values"}});
+const bool registered =
+    register_operator<Attention>("attention", {{"queries", "keys", "values", "bias"}});
 
 }  // namespace
