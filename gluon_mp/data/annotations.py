@@ -1,11 +1,11 @@
 """The records of annotation tools as plain fields, with the reason to leave one out, if any."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gluon_mp.base.console import log
-from gluon_mp.data.records import Record
+from gluon_mp.data.records import Chosen, Record, as_text
 
 Plain = tuple[dict[str, Any], str | None]
 Warn = Callable[[str], None]
@@ -34,18 +34,20 @@ class Faults(Counter[str]):
             (warn or log.warning)(f"Rows of {name} left out: {counts}. The first is {first}.")
 
 
+def are_verdicts(answers: Iterable[Any]) -> bool:
+    """Whether a column `answer` is Prodigy's. Among other words, `reject` is only a word."""
+    return set(map(as_text, answers)) <= {"", *VERDICTS}
+
+
 def from_prodigy(record: Record) -> Plain:
-    fields, verdict = record.fields, record.fields["answer"]
-    is_answer = record.key("question") and not (record.key("answers") or "_task_hash" in fields)
-    if is_answer or not isinstance(verdict, str) or verdict not in VERDICTS:
-        return fields, None
+    fields = record.fields
     if isinstance(fields.get("accept"), list) and "options" in fields:
-        fields = fields | {"label": _chosen(fields["accept"])}
-    return fields, VERDICTS[verdict]
+        fields = fields | {"label": Chosen(fields["accept"])}
+    return fields, None
 
 
 def from_label_studio(record: Record) -> Plain:
-    """A task's data, with `spans` and the chosen `label` if it has such results."""
+    """A task's data, and a field for each question that the annotator has answered."""
     data = record.fields["data"]
     if not isinstance(data, dict):
         return record.fields, None
@@ -54,7 +56,7 @@ def from_label_studio(record: Record) -> Plain:
     try:
         done = [one for one in record.fields["annotations"] if not one.get("was_cancelled")]
         chosen = [one for one in done if one.get("ground_truth")] or done
-        results = [_results(one["result"]) for one in chosen]
+        results = [_answers(one["result"]) for one in chosen]
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         cure = "It must be as in Label Studio's export."
         raise record.wrong("annotations", record.fields["annotations"], cure) from error
@@ -65,15 +67,20 @@ def from_label_studio(record: Record) -> Plain:
     return data | results[0], None
 
 
-def _results(results: list[dict[str, Any]]) -> dict[str, Any]:
-    values = [result["value"] for result in results if "value" in result]  # Relations have none.
-    keys = ("start", "end", "labels", "text")
-    spans = [{key: value.get(key) for key in keys} for value in values if "labels" in value]
-    whole = [value for value in values if "start" not in value]
-    choices = sorted(choice for value in whole for choice in value.get("choices", ()))
-    return {"spans": sorted(spans, key=str), "label": _chosen(choices)}
+def _answers(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """By the name of their question: spans, or what was chosen for the whole text."""
+    spans, choices = defaultdict(list), defaultdict(list)
+    for result in results:
+        value, name = result.get("value", {}), result.get("from_name")  # Relations have neither.
+        if "labels" in value:
+            span = {key: value.get(key) for key in ("start", "end", "labels", "text")}
+            spans[str(name or "spans")].append(span)
+        elif "start" not in value and (labels := _labels(value)):
+            choices[str(name or "label")] += labels
+    answers: dict[str, Any] = {name: sorted(own, key=str) for name, own in spans.items()}
+    return answers | {name: Chosen(sorted(own)) for name, own in choices.items()}
 
 
-def _chosen(choices: list[Any]) -> Any:
-    """One choice on every row is a class, and not a list of labels."""
-    return choices if len(choices) > 1 else next(iter(choices), None)
+def _labels(value: dict[str, Any]) -> list[Any]:
+    numbers = [value[kind] for kind in ("rating", "number") if kind in value]
+    return [*value.get("choices", ()), *map(" / ".join, value.get("taxonomy", ())), *numbers]

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.annotations import Faults, Plain, Warn, from_label_studio, from_prodigy
+from gluon_mp.data.annotations import VERDICTS, Faults, Plain, Warn, are_verdicts, from_label_studio, from_prodigy
+from gluon_mp.data.keyed import first_records
+from gluon_mp.data.labelled_text import class_files, read_class_files, read_fasttext
+from gluon_mp.data.tmx_xliff import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
-from gluon_mp.data.text import ending, input_name, read_pieces, whole_lines
-from gluon_mp.data.tmx_xliff import read_units
+from gluon_mp.data.text import STANDARD_STREAM, ending, input_name, read_pieces, whole_lines
 
 
 class Format(NamedTuple):
@@ -38,9 +40,12 @@ FORMATS = (
         "TMX or XLIFF", ".tmx .xlf .xliff .sdlxliff .mqxliff .mxliff .xml", r"<(\?xml|tmx|xliff) "
     ),
     WIKI := Format("WikiExtractor", start=r'\s*<doc id="'),
+    # With a tab, its labels are a table's column.
+    FASTTEXT := Format("fastText", start=r"[\r\n]*(?!.*\t)(.* )?__label__\S"),
+    FOLDER := Format("a folder of classes"),
     TEXT := Format("text", ".txt"),  # And any other ending.
 )
-RECORDS = (JSON, PARQUET)
+RECORDS = (JSON, PARQUET, FASTTEXT)
 TABLES = (CSV, TSV, EXCEL, *RECORDS, TEXT)
 _TOOLS = [(set(one.keys.split()), one.plain) for one in FORMATS if one.plain]
 _REFUSED = {
@@ -60,6 +65,8 @@ class File(NamedTuple):
     path: Path
     format: Format
     pieces: Iterator[str]
+    encoding: str
+    left_out: Faults  # The rows that were turned down, of those read so far.
 
     @property
     def name(self) -> str:
@@ -68,22 +75,24 @@ class File(NamedTuple):
     def lines(self) -> Iterator[str]:
         return whole_lines(self.pieces, self.name)
 
-    def records(
-        self, *, as_table: bool = False, every: bool = False, warn: Warn | None = None
-    ) -> Iterator[Record]:
-        """Without those that an annotator has turned down, unless `every` one is wanted.
+    def records(self, *, every: bool = False, warn: Warn | None = None) -> Iterator[Record]:
+        """Without those that an annotator has turned down, unless `every` one is wanted."""
+        return self.accepted(self.judged(), every, warn)
 
-        In a table they are blank. A .json file that is one object may hold all the rows.
-        """
-        left_out = Faults()
-        for record, reason in self._judged(as_table):
-            if reason and not every:
-                left_out.add(reason, f"{record.unit} {record.line}")
-                if as_table:
-                    yield record._replace(fields={})
+    def accepted(
+        self, judged: Iterator[Record], every: bool, warn: Warn | None = None
+    ) -> Iterator[Record]:
+        first = [] if every else first_records(judged, live=False)
+        keys = {key.strip().lower() for record in first for key in record.fields}
+        is_answer = "question" in keys and keys.isdisjoint(["answers", "_task_hash"])
+        has_verdicts = not is_answer and are_verdicts(x.fields.get("answer") for x in first)
+        for record in itertools.chain(first, judged):
+            verdict = as_text(record.fields.get("answer")) if has_verdicts else ""
+            if (reason := record.turned_down or VERDICTS.get(verdict)) and not every:
+                self.left_out.add(reason, f"{record.unit} {record.line}")
             else:
                 yield record
-        left_out.report_left_out(self.name, warn)
+        self.left_out.report_left_out(self.name, warn)
 
     def sheet_rows(self, sheets: list[str]) -> Iterator[Row]:
         """Of the first visible sheet. `sheets` gets the names of all."""
@@ -98,19 +107,24 @@ class File(NamedTuple):
 
         return _by_library("openpyxl", self.path, read)
 
-    def _judged(self, as_table: bool) -> Iterator[tuple[Record, str | None]]:
+    def judged(self, as_table: bool = False) -> Iterator[Record]:
+        """All records, as plain fields. `as_table`, one JSON object may also hold columns."""
         if self.format is XML:
             for line, (fields, reason) in read_units(self.path):
-                yield Record(self.name, "line", line, fields), reason
+                yield Record(self.name, "line", line, fields, reason)
             return
         for record in self._as_written(as_table):
             plain = next((plain for keys, plain in _TOOLS if keys <= record.fields.keys()), None)
             fields, reason = plain(record) if plain else (record.fields, None)
-            yield record._replace(fields=fields), reason
+            yield record._replace(fields=fields, turned_down=reason)
 
     def _as_written(self, as_table: bool) -> Iterator[Record]:
         if self.format is PARQUET:
             return self._numbered(_by_library("pyarrow.parquet", self.path, _parquet_rows), "row")
+        if self.format is FASTTEXT:
+            return read_fasttext(self.lines(), self.name)
+        if self.format is FOLDER:
+            return read_class_files(self.path, self.encoding)
         first = next(self.pieces, "")
         records = parse_records(itertools.chain([first], self.pieces), self.name)
         head, is_array = list(itertools.islice(records, 1)), first.lstrip().startswith("[{")
@@ -131,9 +145,11 @@ def open_file(
     path: Path, encoding: str, readable: Sequence[Format], stated: Format | None = None
 ) -> File:
     """By its ending. Where that says little, by how it starts. `-` is standard input."""
-    end, pieces = ending(path), read_pieces(path, encoding)
-    found = stated or next((one for one in FORMATS if end in one.endings.split()), TEXT)
-    cause = next((cause for ends, cause in _REFUSED.items() if end in ends.split()), None)
+    pieces = read_pieces(path, encoding)
+    if path != STANDARD_STREAM and path.is_dir():
+        _check_folder(path, readable)
+        return File(path, FOLDER, pieces, encoding, Faults())
+    found, cause = stated or _by_ending(path), _refusal(path)
     if found in (TEXT, CONLL, TSV) and not (stated or cause):
         head: list[str] = []
         for piece in itertools.islice(pieces, 100):
@@ -149,7 +165,28 @@ def open_file(
         raise UserError(
             f"{input_name(path)} {cause or f'is {found.name}'}. This command reads {forms}."
         )
-    return File(path, found, pieces)
+    return File(path, found, pieces, encoding, Faults())
+
+
+def _by_ending(path: Path) -> Format:
+    end = ending(path)
+    return next((one for one in FORMATS if end in one.endings.split()), TEXT)
+
+
+def _refusal(path: Path) -> str | None:
+    end = ending(path)
+    return next((cause for ends, cause in _REFUSED.items() if end in ends.split()), None)
+
+
+def _check_folder(folder: Path, readable: Sequence[Format]) -> None:
+    """It must hold nothing but texts. Tables are named by a glob, which says what is meant."""
+    files = class_files(folder)
+    others = (x for x in files if FOLDER not in readable or _by_ending(x) is not TEXT or _refusal(x))
+    if other := next(others, None):
+        pattern = other.with_name(f"*{other.suffix}")
+        raise UserError(f"{folder} is a folder. Name its files, as in '{pattern}'.")
+    if not files:
+        raise UserError(f"{folder} is a folder with no files.")
 
 
 def _parquet_rows(parquet: Any, path: Path) -> Iterator[dict[str, Any]]:

@@ -35,15 +35,30 @@ def names_of(row: Row) -> list[str]:
     return list(filter(None, map(column_name, row.cells)))
 
 
-def first_full_row(rows: Sequence[Row]) -> int:
+def _first_full_row(rows: Sequence[Row]) -> int:
     """The one below a title, which has a single cell."""
     counts = list(map(Row.filled, rows[:HEADER_WITHIN]))
     return next(at for at, count in enumerate(counts) if count >= min(2, max(counts)))
 
 
-def named_header(rows: Sequence[Row], known: Collection[str]) -> int | None:
-    """The index of a row that has names which the task knows."""
+def find_header(
+    rows: Sequence[Row],
+    known: Collection[str],
+    is_name: Callable[[str], bool] = reads_as_name,
+    *,
+    has_one: bool = False,
+    may_be_lines: bool = False,
+) -> int | None:
+    """Its index among filled rows: by names that are `known`, or else by how it stands out."""
+    if (at := _named_header(rows, known)) is not None:
+        return at
+    at = _first_full_row(rows)
+    if may_be_lines and not has_one:
+        return None
+    return at if has_one or _stands_out(rows[at], rows[at + 1 :], is_name) else None
 
+
+def _named_header(rows: Sequence[Row], known: Collection[str]) -> int | None:
     def names(row: Row) -> set[str]:
         return set(names_of(row)).intersection(known)
 
@@ -51,12 +66,12 @@ def named_header(rows: Sequence[Row], known: Collection[str]) -> int | None:
     if max(matches) >= min(2, max(map(Row.filled, rows[:HEADER_WITHIN]))):
         return matches.index(max(matches))
     # One word is not enough if it comes again: a label or a text may be "review".
-    at = first_full_row(rows)
+    at = _first_full_row(rows)
     word, others = names(rows[at]), (row for row in rows[at + 1 :] if row.cells != rows[at].cells)
     return at if word and not any(word & names(row) for row in others) else None
 
 
-def stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]) -> bool:
+def _stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]) -> bool:
     """Whether a row with no known name is a header all the same."""
     cells = {at: cell.strip() for at, cell in enumerate(first.cells) if cell.strip()}
     others = [row for row in others if row.cells != first.cells]
@@ -64,19 +79,23 @@ def stands_out(first: Row, others: Sequence[Row], is_name: Callable[[str], bool]
         return False
     if len(cells) > 1 and list(cells.values()) == list(map(str, range(len(cells)))):
         return True  # What pandas writes for columns with no names.
-    if any(is_number(c) or len(c.split()) > 4 or c[-1] in ".!?" for c in cells.values()):
+    if any(map(is_number, cells.values())):
+        return False
+    if len(cells) > 1 and any(_names_numbers(x, column(others, at)) for at, x in cells.items()):
+        return True
+    if any(len(cell.split()) > 4 or cell[-1] in ".!?" for cell in cells.values()):
         return False
     if len({cell.casefold() for cell in cells.values() if is_name(cell)}) >= min(2, len(cells)):
         return True
-    return any(
-        cell.lower() not in NO_VALUE
-        and all(map(is_number, column(others, at)))
-        and not any(map(str.isdigit, cell))
-        or is_id_name(cell)
-        and are_ids(column(others, at))
-        for at, cell in cells.items()
-        if len(cells) > 1
-    )
+    ids = (is_id_name(cell) and are_ids(column(others, at)) for at, cell in cells.items())
+    return len(cells) > 1 and any(ids)
+
+
+def _names_numbers(cell: str, below: list[str]) -> bool:
+    """Such as `Stars (1-5)`, and not a gap or a list of numbers."""
+    is_name = any(map(str.isalpha, cell)) and cell.lower() not in NO_VALUE
+    numbers = list(map(is_number, filter(None, below)))
+    return is_name and 2 * len(numbers) > len(below) and all(numbers)
 
 
 def is_words_above_sentences(rows: Sequence[Row]) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ MAX_LINES = 10_000_000  # Of one object.
 _LARGE = 2**20  # Characters, above which a value is measured before it is parsed.
 _NESTING = np.array([(c in b"[{") - (c in b"]}") for c in range(256)], np.int8)
 _ITEM = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|-?\d+""")
+_NUMPY_ARRAY = re.compile(r"(?<=': )array\((\[.{0,9999}?\])(,\s+dtype=\w+)?\)", re.DOTALL)
 _SPACE = re.compile(r"\s*")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LONGEST_WORD = len(r"\ud83d\ude00")  # A value that is cut fails at most this far from the cut.
@@ -32,7 +33,29 @@ class Json(str):
         return self.startswith("[")
 
 
+class Chosen(str):
+    """The labels that a file gives a text one by one, so that no mark in them joins others.
+
+    It reads as the only one, since one on every row is a class, or else as a JSON list.
+    """
+
+    labels: list[str]
+
+    def __new__(cls, labels: Sequence[Any]) -> "Chosen":
+        names = [as_text(label).strip() for label in labels]
+        chosen = super().__new__(cls, as_text(labels) if len(names) > 1 else "".join(names))
+        chosen.labels = names
+        return chosen
+
+    @classmethod
+    def exported(cls, value: Any) -> "Chosen | None":
+        """From {"choices": [...]}, which Label Studio's flat exports have for more than one."""
+        is_choices = isinstance(value, dict) and list(value) == ["choices"]
+        return cls(value["choices"]) if is_choices and isinstance(value["choices"], list) else None
+
+
 _DECODER = json.JSONDecoder(parse_int=Json, parse_float=Json, parse_constant=Json)
+_encoded = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 class Record(NamedTuple):
@@ -40,10 +63,14 @@ class Record(NamedTuple):
     unit: str  # What `line` counts.
     line: int
     fields: dict[str, Any]
+    turned_down: str | None = None  # Why, if its tool says that it is no example.
 
     @property
     def place(self) -> str:
         return f"{self.within}, {self.unit} {self.line}"
+
+    def characters(self) -> int:
+        return sum(len(value) for value in self.fields.values() if isinstance(value, str | list))
 
     def key(self, name: str) -> str | None:
         """As this record spells it."""
@@ -70,10 +97,7 @@ class Record(NamedTuple):
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    if isinstance(value, list):  # Its numbers stay as written.
-        items = (x if isinstance(x, Json) else _dumped(x) for x in value)
-        return Json(f"[{', '.join(items)}]")
-    return Json(_dumped(value)) if isinstance(value, int | float | dict) else str(value)
+    return Json(_dumped(value)) if isinstance(value, int | float | list | dict) else str(value)
 
 
 def whole_number(value: Any) -> int | None:
@@ -92,24 +116,34 @@ def written_list(cell: str) -> list[Any] | None:
         return found if isinstance(found := _DECODER.decode(cell), list) else None
     with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if cell.startswith(("[[", "[(", "[{")) and len(cell) < _LARGE:
-            return list(_DECODER.decode(json.dumps(ast.literal_eval(cell))))
+            literal = _NUMPY_ARRAY.sub(r"\1", cell)
+            return list(_DECODER.decode(json.dumps(ast.literal_eval(literal))))
         if not _ITEM.sub("", cell[1:-1]).strip(", \r\n"):
             return [str(ast.literal_eval(item)) for item in _ITEM.findall(cell[1:-1])]
     return None
 
 
-def _dumped(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _dumped(value: Any, depth: int = 20) -> str:
+    """Its numbers stay as written, down to a depth that no data has."""
+    if isinstance(value, list) and depth:
+        return f"[{', '.join(_dumped(item, depth - 1) for item in value)}]"
+    if isinstance(value, dict) and depth:
+        pairs = (f"{_encoded(key)}: {_dumped(item, depth - 1)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return value if isinstance(value, Json) else _encoded(value)
 
 
 def held_rows(whole: dict[str, Any], as_table: bool) -> list[dict[str, Any]]:
     """Those of a file that is one object, and none if it is a record itself.
 
-    Outside a table a record may have lists of its own, so only an array that stands alone counts.
+    Outside a table a record may have lists of its own, so only an array that stands alone counts,
+    or one of spaCy's pairs.
     """
     if isinstance(whole.get("text"), str) or {"data", "annotations"} <= set(whole):
         return []
     values = list(whole.values())
+    if pairs := next(filter(None, map(_pairs, values)), None):
+        return pairs
     held = [v for v in values if v and isinstance(v, list) and all(type(x) is dict for x in v)]
     if not as_table:
         return held[0] if held and len(values) == 1 else []
@@ -123,6 +157,14 @@ def held_rows(whole: dict[str, Any], as_table: bool) -> list[dict[str, Any]]:
             return [{key: whole[key][number] for key in whole} for number in values[0]]
         if all(isinstance(value, list) for value in values):
             return [dict(zip(whole, row)) for row in zip(*values, strict=True)]
+    return []
+
+
+def _pairs(value: Any) -> list[dict[str, Any]]:
+    """Of an array of ["text", {"entities": ...}], with null for a text that was skipped."""
+    pairs = list(filter(None, value)) if isinstance(value, list) else []
+    if all(isinstance(pair, list) and list(map(type, pair)) == [str, dict] for pair in pairs):
+        return [{"text": text} | fields for text, fields in pairs]
     return []
 
 

@@ -4,11 +4,11 @@ import csv
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.formats import CSV, File
+from gluon_mp.data.formats import CSV, TSV, File, Format
 from gluon_mp.data.headers import HEADER_WITHIN
 from gluon_mp.data.sample import Row, column_name
 from gluon_mp.data.streaming import until
@@ -153,11 +153,22 @@ class Separated:
                 width = len(cells)
 
 
+def table_format(lines: Sequence[str], names: Set[str]) -> Format | None:
+    """Of a file whose ending says little, if two `names` in a header show it to be a table."""
+    for line in lines[:HEADER_WITHIN]:
+        if len(_names_in(line, names)) > 1:
+            return TSV if "\t" in line else CSV
+    return None
+
+
+def _names_in(line: str, names: Set[str]) -> set[str]:
+    return {name for name in map(column_name, re.split(f"[{_SEPARATORS}]", line)) if name in names}
+
+
 def _has_name(line: str, names: Set[str]) -> bool:
     """As a header has, and not as `nice review, thanks` or `review, please` has."""
-    cells = re.split(f"[{_SEPARATORS}]", line)
-    found = names & set(map(column_name, cells))
-    return len(found) > 1 or bool(found) and not any(cell[:1] == " " for cell in cells)
+    found = _names_in(line, names)
+    return len(found) > 1 or bool(found) and not re.search(f"(^|[{_SEPARATORS}]) ", line)
 
 
 def _evenness(head: list[str], separator: str) -> float:

@@ -20,7 +20,7 @@ _END = object()
 
 def is_stream(path: Path | None) -> bool:
     source = sys.stdin.fileno() if path is None or path == STANDARD_STREAM else path
-    return not stat.S_ISREG(os.stat(source).st_mode)
+    return stat.S_IFMT(os.stat(source).st_mode) not in (stat.S_IFREG, stat.S_IFDIR)
 
 
 def in_chunks(
@@ -35,7 +35,7 @@ def in_chunks(
                 progress.advance(len(chunk))
 
 
-def until(items: Iterator[T], is_last: Callable[[T], object], most: int) -> list[T]:
+def until(items: Iterator[T], is_last: Callable[[T], object], most: int | None) -> list[T]:
     """As few as will do, since the writer of a pipe may not send more before it has an answer."""
     taken = []
     for item in itertools.islice(items, most):

@@ -6,10 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data import headers
-from gluon_mp.data.annotations import VERDICTS, Faults, Warn
-from gluon_mp.data.flags import TableFlags
-from gluon_mp.data.formats import EXCEL, RECORDS, File
-from gluon_mp.data.records import Json, Record, as_text
+from gluon_mp.data.annotations import VERDICTS, Warn, are_verdicts
+from gluon_mp.data.flags import CellFlags, TableFlags
+from gluon_mp.data.formats import EXCEL, FOLDER, RECORDS, File
+from gluon_mp.data.keyed import Keyed, first_records
+from gluon_mp.data.records import Json, Record
 from gluon_mp.data.sample import Row, Sample, are_ids, column, column_name, is_position
 from gluon_mp.data.separated import Separated
 from gluon_mp.data.streaming import is_stream, until
@@ -22,8 +23,9 @@ _LONGEST_NAMES = 60  # Characters that a second header may have beyond twice the
 class Table(Sample):
     """Judged by its first rows, and then read once, as a stream. Every cell is text.
 
-    `known` are names that make a row the header, and `is_name` marks cells that suggest one. With
-    `named`, the user has named a column, so there is a header. `whole` judges by all the rows.
+    `known` are names that make a row the header, and `is_name` marks cells that suggest one. There
+    is one if the user has `named` a column, or if `is_header` says so of the first row's cells.
+    `whole` judges by all the rows.
     A file `to_predict` may be plain lines, or a pipe, which is judged by its first row.
     Rows that an annotator has turned down are blank, unless `every` one is wanted.
     """
@@ -35,6 +37,7 @@ class Table(Sample):
         *,
         known: Iterable[str] = (),
         is_name: Callable[[str], bool] = headers.reads_as_name,
+        is_header: Callable[[list[str]], object] = lambda cells: False,
         named: bool = False,
         whole: bool = False,
         to_predict: bool = False,
@@ -42,36 +45,25 @@ class Table(Sample):
         warn: Warn | None = None,
     ) -> None:
         self.path, self.flags, self.name, self.unit = file.path, flags, file.name, "line"
-        self._every, self._warn = every, warn
+        self._file, self._every, self._warn = file, every, warn
+        self.left_out, self.is_keyed = file.left_out, file.format in (*RECORDS, FOLDER)
         live = to_predict and is_stream(file.path)
-        self._known = {column_name(name) for name in known if not is_position(name)} - {""}
-        self._keys, self._sheets = list[str](), list[str]()  # Both grow as rows are read.
+        self._known = {column_name(x): x for x in known if column_name(x) and not is_position(x)}
+        self._sheets: list[str] = []
         self._text: Separated | None = None
-        self.is_keyed = file.format in RECORDS
+        self._header_row: Row | None = None
+        self.header, self._rare_keys = [], 0
         if self.is_keyed:
-            records = file.records(as_table=True, every=every, warn=warn)
-            self._rows: Iterator[Row] = map(self._keyed_row, records)
-        elif file.format is EXCEL:
-            self._rows, self.unit = file.sheet_rows(self._sheets), "row"
+            self._open_records(whole, live)
         else:
-            may_be_lines = to_predict and not (flags.texts or flags.header == "yes")
-            self._text = Separated(file, flags, self._known if may_be_lines else None, live)
-            self._rows = iter(self._text)
+            self._open_cells(whole, live, to_predict, named)
         self.separator = self._text.separator if self._text else None
         self._is_plain = bool(self._text and self._text.is_plain)
-        if live:
-            self._ahead = until(self._rows, Row.filled, _SAMPLE)
-            names = [name for row in self._ahead for name in headers.names_of(row)]
-            if self._text and (named or flags.header == "yes" or self._known.intersection(names)):
-                self._ahead += until(self._rows, Row.filled, _SAMPLE)
-        else:
-            self._ahead = list(self._rows) if whole else _first_rows(self._rows)
-        self.header, self.sample = list(self._keys), list(filter(Row.filled, self._ahead))
-        if not self.sample and not self._keys:
+        self.sample = list(filter(Row.filled, self._ahead))
+        if not self.sample and not self.header:
             raise UserError(f"{self.name} is empty.")
-        self._header_row: Row | None = None
-        if not self._keys and (at := self._find_header(is_name, named)) is not None:
-            self.take_header(at)
+        if not self.is_keyed and flags.header != "no":
+            self._decide_header(is_name, is_header, named)
         super().__init__(self.name, self.header, self.sample)
 
     def place(self, line: int) -> str:
@@ -82,6 +74,8 @@ class Table(Sample):
         sheet = f"only the sheet {excerpt(self._sheets[0])}, " if len(self._sheets) > 1 else ""
         if self._header_row:
             return f"{sheet}header on {self.unit} {self._header_row.line}"
+        if self._rare_keys:
+            return f"named columns, without {self._rare_keys:,} keys that few records have"
         return "named columns" if self.header else f"{sheet}no header"
 
     def header_or_row(self, row: Row, cause: str) -> UserError:
@@ -96,25 +90,6 @@ class Table(Sample):
             return
         if headers.is_words_above_sentences(self.sample):
             raise self.header_or_row(self.sample[0], "no other row is only single words")
-
-    def take_header(self, at: int) -> None:
-        """Makes a row of the sample the header."""
-        self._header_row = row = self.sample[at]
-        above, below = [x for x in self.sample[:at] if x.filled() >= row.filled()], self.sample[at:]
-        recurs = above and any(x and x in column(below, n) for n, x in enumerate(above[0].cells))
-        if (len(above) > 1 or recurs) and not self.flags.header:
-            raise UserError(
-                f"{self.place(row.line)} seems to be a header, below rows of data. Move it to the "
-                "top. If the rows above it are a title, give --header yes."
-            )
-        self.header = [cell.strip() for cell in row.cells]
-        self._ahead = [other for other in self._ahead if other.line > row.line]
-        self.sample = [other for other in self.sample[at + 1 :] if not self._is_header(other)]
-        if not self._ahead or not self.sample and len(self.header) > 1:
-            raise UserError(f"{self.name} has a header and no rows.")
-        one_more = {len(other.cells) for other in self.sample} == {len(self.header) + 1}
-        if one_more and any(self.column(len(self.header))) and are_ids(self.column(0)):
-            self.header.insert(0, "")  # R's write.table has no name above its row names.
 
     def rows(
         self, used: Collection[int], *, optional: Collection[int] = (), width: int = 0
@@ -132,7 +107,7 @@ class Table(Sample):
         empty_lines = 0  # At the end of a table they are no rows.
         for row in self._accepted(itertools.chain(self._ahead, self._rows), [*used, *optional]):
             blank = not row.filled()
-            if blank and len(row.cells) < 2 <= width and not self._keys:
+            if blank and len(row.cells) < 2 <= width and not self.is_keyed:
                 empty_lines += 1
                 continue
             yield from (Row(line, []) for line in range(row.line - empty_lines, row.line))
@@ -144,6 +119,15 @@ class Table(Sample):
                 self._check_width(row, needed, width, named)
             missing = width - len(row.cells)
             yield Row(row.line, row.cells + [""] * missing) if missing > 0 else row
+
+    def records(self) -> Iterator[Record]:
+        """The rows of a table with a header. A known name has its known spelling."""
+        if not self.header:
+            raise UserError(f"{self.name} needs a header that names its columns.")
+        names = [self._known.get(column_name(name), name) for name in self.header]
+        rows = (row for row in self.rows([0], optional=range(self.width)) if row.cells)
+        records = (Record(self.name, self.unit, at, dict(zip(names, cells))) for at, cells in rows)
+        return self._file.accepted(records, self._every, self._warn)
 
     def leave_out_short_rows(self) -> int:
         """Of a table that was read whole. Returns their number."""
@@ -160,52 +144,81 @@ class Table(Sample):
             )
         return cell.strip()
 
-    def _accepted(self, rows: Iterator[Row], read: list[int]) -> Iterator[Row]:
-        """By Prodigy's verdicts, where its records were saved as a table."""
-        at = self.header.index("answer") if "answer" in self.header else None
-        is_unread = at not in read and not (self._every or self.is_keyed)
-        if at is None or not is_unread or {*self.column(at)} - {"", *VERDICTS}:
-            yield from rows
+    def _open_records(self, whole: bool, live: bool) -> None:
+        records = map(self._unless_turned_down, self._file.judged(as_table=True))
+        keyed = Keyed(self.name, records if whole else first_records(records, live), self._known)
+        self.header, self.unit, self._rare_keys = keyed.header, keyed.unit, keyed.rare_keys
+        self._ahead = keyed.first
+        self._rows: Iterator[Row] = map(keyed.row, records)
+
+    def _open_cells(self, whole: bool, live: bool, to_predict: bool, named: bool) -> None:
+        flags, known = self.flags, self._known.keys()
+        if self._file.format is EXCEL:
+            self._rows, self.unit = self._file.sheet_rows(self._sheets), "row"
+        else:
+            may_be_lines = to_predict and not (flags.texts or flags.header == "yes")
+            self._text = Separated(self._file, flags, known if may_be_lines else None, live)
+            self._rows = iter(self._text)
+        if not live:
+            self._ahead = list(self._rows) if whole else _first_rows(self._rows)
             return
-        left_out = Faults()
-        for row in rows:
-            if reason := VERDICTS.get(column([row], at)[0]):
-                left_out.add(reason, f"{self.unit} {row.line}")
-            yield Row(row.line, [""] * len(row.cells)) if reason else row
-        left_out.report_left_out(self.name, self._warn)
+        self._ahead = until(self._rows, Row.filled, _SAMPLE)
+        names = [name for row in self._ahead for name in headers.names_of(row)]
+        if self._text and (named or flags.header == "yes" or known & set(names)):
+            self._ahead += until(self._rows, Row.filled, _SAMPLE)
 
-    def _keyed_row(self, record: Record) -> Row:
-        cells: dict[str, str] = {}
-        for key, value in record.fields.items():
-            if isinstance(value, dict):  # As in {"translation": {"de": ..., "en": ...}}.
-                cells |= {f"{key}.{inner}": as_text(part) for inner, part in value.items()}
-            else:
-                cells[key] = as_text(value)
-        if new := cells.keys() - self._keys:
-            self._keys += [key for key in cells if key in new]
-        self.unit = record.unit
-        return Row(record.line, [cells.get(key, "") for key in self._keys])
-
-    def _find_header(self, is_name: Callable[[str], bool], named: bool) -> int | None:
-        if self.flags.header == "no":
-            return None
+    def _decide_header(
+        self, is_name: Callable[[str], bool], is_header: Callable[[list[str]], object], named: bool
+    ) -> None:
         rows, stated = self.sample, self.flags.header == "yes"
         single = max(map(Row.filled, rows[: headers.HEADER_WITHIN])) == 1
-        if (at := headers.named_header(rows, self._known)) is not None:
-            if single and at and not stated:
-                raise self.header_or_row(rows[at], f"its only cell is {rows[at].cells[0]!r}")
-            return at
-        at = headers.first_full_row(rows)
-        if stated or named:
-            return at
-        if single and self._is_plain:
-            return None
-        return at if headers.stands_out(rows[at], rows[at + 1 :], is_name) else None
+        has_one, may_be_lines = stated or named or is_header(rows[0].cells), single and self._is_plain
+        at = headers.find_header(
+            rows, self._known, is_name, has_one=bool(has_one), may_be_lines=may_be_lines
+        )
+        if at is None:
+            return
+        self._header_row = row = rows[at]
+        if single and at and not stated:
+            raise self.header_or_row(row, f"its only cell is {row.cells[0]!r}")
+        above, below = [x for x in rows[:at] if x.filled() >= row.filled()], rows[at:]
+        recurs = above and any(x and x in column(below, n) for n, x in enumerate(above[0].cells))
+        if (len(above) > 1 or recurs) and not stated:
+            raise UserError(
+                f"{self.place(row.line)} seems to be a header, below rows of data. Move it to the "
+                "top. If the rows above it are a title, give --header yes."
+            )
+        self.header = [cell.strip() for cell in row.cells]
+        self._ahead = [other for other in self._ahead if other.line > row.line]
+        self.sample = [other for other in rows[at + 1 :] if not self._is_header(other)]
+        if not self._ahead or not self.sample and len(self.header) > 1:
+            raise UserError(f"{self.name} has a header and no rows.")
+        one_more = {len(other.cells) for other in self.sample} == {len(self.header) + 1}
+        if one_more and any(self.column(len(self.header))) and are_ids(self.column(0)):
+            self.header.insert(0, "")  # R's write.table has no name above its row names.
+
+    def _unless_turned_down(self, record: Record) -> Record:
+        if self._every or not record.turned_down:
+            return record
+        self.left_out.add(record.turned_down, f"{record.unit} {record.line}")
+        return record._replace(fields={})
+
+    def _accepted(self, rows: Iterator[Row], read: list[int]) -> Iterator[Row]:
+        """Prodigy's verdicts count unless they are `read`, as the labels to learn."""
+        at = self.header.index("answer") if "answer" in self.header else None
+        if at is not None and (self._every or at in read or not are_verdicts(self.column(at))):
+            at = None
+        for row in rows:
+            if reason := at is not None and VERDICTS.get(column([row], at)[0]):
+                self.left_out.add(reason, f"{self.unit} {row.line}")
+            yield Row(row.line, [""] * len(row.cells)) if reason else row
+        if at is not None or self.is_keyed:
+            self.left_out.report_left_out(self.name, self._warn)
 
     def _is_header(self, row: Row) -> bool:
         """Of a second file that `cat` has joined. In one column, it may as well be a text."""
         first = self._header_row or Row(0, [])
-        if self._keys or row.characters() > 2 * first.characters() + _LONGEST_NAMES:
+        if self.is_keyed or row.characters() > 2 * first.characters() + _LONGEST_NAMES:
             return False
         if self._is_plain and self.path == STANDARD_STREAM:  # A title would hide its separator.
             row = Row(row.line, re.split("[,;|\t](?! )", "\t".join(row.cells)))
@@ -251,6 +264,14 @@ class Table(Sample):
         if not self.header and row.line == self.sample[0].line and row.filled() == 1:
             cure += " A title needs a header under it."
         raise UserError(f"{self.place(row.line)} has {len(cells)} columns, not {width}. {cure}")
+
+
+def read_records(file: File, flags: CellFlags, known: Iterable[str], every: bool) -> Iterator[Record]:
+    """Of any table with named columns. `every` record is wanted of a file to predict."""
+    if file.format in RECORDS:
+        return file.records(every=every)
+    cells = TableFlags(flags.header or "yes", flags.separator, flags.quotes)
+    return Table(file, cells, known=known, to_predict=every, every=every).records()
 
 
 def _first_rows(rows: Iterator[Row]) -> list[Row]:

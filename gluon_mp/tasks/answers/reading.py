@@ -7,14 +7,22 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.annotations import Faults
-from gluon_mp.data.formats import RECORDS, open_file
-from gluon_mp.data.records import Record, whole_number
+from gluon_mp.data.flags import CellFlags
+from gluon_mp.data.formats import TABLES, open_file
+from gluon_mp.data.keyed import with_columns
+from gluon_mp.data.records import Record, as_text, whole_number, written_list
+from gluon_mp.data.streaming import is_stream
+from gluon_mp.data.table import read_records
 from gluon_mp.data.text import excerpt, input_name
 
 MAX_CONTEXT = 1_000_000  # Characters.
 _IN_A_WORD = re.compile(r"[^\W_\u3001-\u9fff]{2}|\d[.,]\d|(?<=\d)[.,]\d")
 _STARTS = ("answer_start", "answer_starts", "start", "start_char")
-_FORMS = "Give SQuAD's JSON, or JSONL with the strings id, question and context, and answers."
+_ANSWERS = ("answers", "answer", "answer_text")
+_COLUMNS = ("id", "qid", "question", "context", "is_impossible", *_ANSWERS, *_STARTS)
+_FORMS = "Give SQuAD's JSON, or a table with the strings id, question and context, and answers."
+_TRUTHS = {"": False, "false": False, "0": False, "true": True, "1": True}
+_NO_FLAGS = CellFlags()
 
 
 class Marked(NamedTuple):
@@ -30,19 +38,29 @@ class Question(NamedTuple):
     context: str
     answers: list[Marked] | None = None  # Empty if the context has none, and None if not given.
     place: str = ""  # In its file, for messages.
+    kept: Sequence[str] = ()  # Its cells of --keep_columns.
 
 
-def stream_questions(path: Path, encoding: str, *, with_answers: bool) -> Iterator[Question]:
+def stream_questions(
+    path: Path,
+    encoding: str,
+    flags: CellFlags = _NO_FLAGS,
+    *,
+    with_answers: bool,
+    keep: Sequence[str] = (),
+) -> Iterator[Question]:
     """A question that has no id gets its place in the file, from 0."""
-    records = open_file(path, encoding, RECORDS).records(every=not with_answers)
-    for number, record in enumerate(one for outer in records for one in _unnest(outer)):
+    file = open_file(path, encoding, TABLES)
+    outer = read_records(file, flags, (*keep, *_COLUMNS), every=not with_answers)
+    records = (one for record in outer for one in _unnest(record))
+    for number, (record, kept) in enumerate(with_columns(records, file.name, keep, is_stream(path))):
         if not isinstance(key := record.get("id", "qid"), str | int | None):
             raise record.wrong("the id", key, _FORMS)
         question, context = (record.require(name, str, _FORMS) for name in ("question", "context"))
         check_length(record.place, context, question)
         answers = _answers(record) if with_answers else None
-        key = number if key is None else key
-        yield Question(str(key), question, context, answers, record.place)
+        key = number if key in (None, "") else key
+        yield Question(str(key), question, context, answers, record.place, kept)
 
 
 def check_length(place: str, *texts: str) -> None:
@@ -66,9 +84,9 @@ def with_distinct_ids(questions: Iterable[Question]) -> Iterator[Question]:
         yield question
 
 
-def read_questions(path: Path, encoding: str, *, need_answers: bool) -> list[Question]:
+def read_questions(path: Path, encoding: str, flags: CellFlags = _NO_FLAGS, *, need_answers: bool) -> list[Question]:
     """Either all have answers, if only an empty list, or none has."""
-    questions = list(stream_questions(path, encoding, with_answers=True))
+    questions = list(stream_questions(path, encoding, flags, with_answers=True))
     if not questions:
         raise UserError(f"{input_name(path)} has no questions.")
     if not any(question.answers for question in questions) and not need_answers:
@@ -102,9 +120,11 @@ def _unnest(record: Record) -> Iterator[Record]:
 
 def _answers(record: Record) -> list[Marked] | None:
     stated = record.get("is_impossible")
-    if stated not in (None, True, False, "1", "0"):
+    if (impossible := _TRUTHS.get(as_text(stated).strip().lower())) is None:
         raise record.wrong("is_impossible", stated, "Write true or false.")
-    impossible, given, answers = stated in (True, "1"), record.get("answers", "answer"), []
+    given, answers = record.get(*_ANSWERS), []
+    if record.key("answers") and type(given) is str and given.startswith(("[", "{")):
+        given = _written(record, given)
     if given is None:
         return [] if impossible else None
     for one in _placed(record, given):
@@ -117,7 +137,7 @@ def _answers(record: Record) -> list[Marked] | None:
         for text, start in zip(texts, starts):
             if not isinstance(text, str):
                 raise record.wrong("an answer's text", text, "It must be a string.")
-            if start is not None and whole_number(start) is None:
+            if start not in (None, "") and whole_number(start) is None:
                 raise record.wrong("answer_start", start, "Give a whole number in the context.")
             if text.strip():
                 answers.append(Marked(text, whole_number(start)))
@@ -129,12 +149,21 @@ def _answers(record: Record) -> list[Marked] | None:
     return answers
 
 
+def _written(record: Record, cell: str) -> list[Any]:
+    """In a table, as pandas writes a list or an object."""
+    if (found := written_list(cell if cell[0] == "[" else f"[{cell}]")) is None:
+        raise record.wrong("answers", cell, "Write it as JSON, or call a column of texts answer.")
+    return found
+
+
 def _placed(record: Record, given: Any) -> list[Any]:
     """The answers, with the places that a record states beside them and not in them."""
     texts = _as_list(given)
     if not all(isinstance(text, str) for text in texts):
         return texts
     if (starts := record.get(*_STARTS[:2])) is not None:
+        if isinstance(starts, str) and starts.startswith("["):
+            starts = written_list(starts) or starts
         return [{"text": texts, "answer_start": starts}]
     detected, context, found = record.get("detected_answers") or [], record.get("context"), {}
     try:  # MRQA's text may be in another letter case than the context.

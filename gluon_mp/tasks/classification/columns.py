@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags, listed
-from gluon_mp.data.formats import TABLES, open_file
-from gluon_mp.data.headers import NO_VALUE, is_number
+from gluon_mp.data.formats import FOLDER, TABLES, open_file
+from gluon_mp.data.headers import is_number
+from gluon_mp.data.records import Chosen
 from gluon_mp.data.sample import column, column_name, is_id_name, is_position
 from gluon_mp.data.table import Table
 from gluon_mp.tasks.classification.notation import indicates
@@ -50,10 +51,9 @@ def open_table(
     asked = [name for name in (*wanted.texts, *wanted.labels) if not is_position(name)]
     known = [*asked, *wanted.header, *_USUAL_LABELS, *_TEXTS.replace(",", " ").split()]
     named = bool(asked) and not wanted.header
-    file = open_file(path, encoding, TABLES)
-    every = not whole or "answer" in wanted.labels  # Then Prodigy's verdict is what is learnt.
+    file = open_file(path, encoding, (*TABLES, FOLDER))
     return Table(
-        file, flags, known=known, named=named, whole=whole, to_predict=not whole, every=every
+        file, flags, known=known, named=named, whole=whole, to_predict=not whole, every=not whole
     )
 
 
@@ -62,15 +62,17 @@ def training_layout(table: Table, label_column: str | None, multi: bool) -> Layo
     texts = texts or _usual_texts(table)
     labels = asked_labels(table, label_column) or _usual_label(table, texts, multi)
     labels = labels or _likely_labels(table, texts, multi)
+    questions = _questions(table)
+    data = [at for at in _data_columns(table) if at not in questions]
     if not texts:
-        texts = [at for at in _data_columns(table) if at not in labels]
+        texts = [at for at in data if at not in labels]
         if len(texts) == 2 and any(_repeats_words(table, at) for at in texts):
             raise table.choice("text", texts, _ONE_OR_BOTH)
     if len(texts) not in (1, 2) or set(labels) & set(texts):
         raise UserError(
             f"Name one or two columns of {table.name} with --text_columns. {table.columns_listed}."
         )
-    unread = [at for at in _data_columns(table) if at not in (*texts, *labels)]
+    unread = [at for at in data if at not in (*texts, *labels)]
     prose = [at for at in unread if table.mean_words(at) >= 3 and not table.holds_lists(at)]
     if len(texts) == 1 and prose and not table.flags.texts:
         raise table.choice("text", texts + prose, _ONE_OR_BOTH)
@@ -83,8 +85,8 @@ def asked_labels(table: Table, label_column: str | None) -> list[int]:
     return [table.require(name, "--label_column") for name in listed(label_column)]
 
 
-def judge_first_row(table: Table, label: int, classes: Collection[str]) -> None:
-    """By its label, if it has no known name."""
+def doubt_first_label(table: Table, label: int, classes: Collection[str]) -> None:
+    """In a table with no header, a label that no other row has may be its column's name."""
     if table.header or table.flags.header:
         return
     first, *others = table.column(label)
@@ -94,9 +96,6 @@ def judge_first_row(table: Table, label: int, classes: Collection[str]) -> None:
         return
     if re.search(r"[,;|]|^\[|^[\d\s]+$", first):
         return  # Several labels, which need not come together again.
-    if all(map(is_number, filter(None, others))) and first.lower() not in NO_VALUE:
-        table.take_header(0)
-        return
     raise table.header_or_row(table.sample[0], f"no other row has the label {first!r}")
 
 
@@ -112,12 +111,22 @@ def _usual_texts(table: Table, count: int = 0, *, lesser: bool = False) -> list[
 
 
 def _usual_label(table: Table, texts: list[int], multi: bool) -> list[int]:
+    if questions := _questions(table):
+        if len(questions) > 1:
+            raise table.choice("label", questions, "--label_column")
+        return questions
     found = [at for at in table.find_all(_USUAL_LABELS) if at not in texts]
     if multi and len(indicators := _indicators(table)) > 1 and set(found) <= set(indicators):
         return []  # With a column for each label, one of them may be called `target`.
     if len(found) > 1 and not table.find_all(_USUAL_LABELS[:3]):  # Those say what they are.
         raise table.choice("label", found, "--label_column")
     return found[:1]
+
+
+def _questions(table: Table) -> list[int]:
+    """The columns that the file itself marks as labels."""
+    rows = (row.cells for row in table.sample if table.is_keyed)
+    return sorted({at for cells in rows for at, x in enumerate(cells) if isinstance(x, Chosen)})
 
 
 def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:
@@ -166,7 +175,7 @@ def find_texts(table: Table, trained: Columns, asked: Sequence[str]) -> list[int
         return [table.require(name, "--text_columns") for name in asked]
     if named := _by_name(table, trained.texts, trained):
         return named
-    labels = table.find_all(_USUAL_LABELS)
+    labels = table.find_all(_USUAL_LABELS) + _questions(table)
     data = [at for at in _data_columns(table, at_least=1) if at not in labels]
     only_column = table.width == 1 and not labels and not any(map(is_id_name, table.header))
     if only_column and count <= 1 or table.width == count == len(data):

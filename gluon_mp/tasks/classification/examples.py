@@ -14,6 +14,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.flags import TableFlags, listed
 from gluon_mp.data.headers import NO_VALUE
+from gluon_mp.data.records import Chosen, Json
 from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name
@@ -90,7 +91,7 @@ def read_training(
     table = columns.open_table(path, flags, encoding, wanted, whole=True)
     layout = columns.training_layout(table, label_column, multi)
     if len(layout.labels) == 1:
-        columns.judge_first_row(table, layout.labels[0], ())
+        columns.doubt_first_label(table, layout.labels[0], ())
     return take_examples(table, layout)
 
 
@@ -112,7 +113,7 @@ def read_scored(
     labels = columns.asked_labels(table, ",".join(asked.labels))
     labels = labels or columns.find_label_columns(table, trained, texts)
     if len(labels) == 1:
-        columns.judge_first_row(table, labels[0], classes)
+        columns.doubt_first_label(table, labels[0], classes)
     if placeholder := _placeholder(table, labels, classes):
         cause = f"Every label of {table.name} is {placeholder}, so it counts as unlabelled"
         if not optional:
@@ -139,7 +140,7 @@ def take_examples(table: Table, layout: Layout) -> Examples:
             found.texts.append(texts_of(table, row, layout.texts))
             labels.append(_label(table, row, layout.labels))
         found.file_rows += 1
-    found.labels = labels if layout.labels else None
+    found.labels = notation.typed(labels) if layout.labels else None
     if not found.texts:
         raise UserError(f"{table.name} has no rows.")
     if blank := [line for line, texts in zip(found.lines, found.texts) if not all(texts)]:
@@ -167,7 +168,8 @@ def _placeholder(table: Table, positions: list[int], classes: Collection[str]) -
 def _label(table: Table, row: Row, positions: list[int]) -> str:
     """A column for each label becomes a list of those that the row has."""
     if len(positions) < 2:
-        return "".join(row.cells[at].strip() for at in positions)
+        cell = row.cells[positions[0]] if positions else ""
+        return cell if isinstance(cell, Json | Chosen) else cell.strip()
     marks = {table.name_of(at): notation.indicates(row.cells[at].strip()) for at in positions}
     for at, (name, mark) in zip(positions, marks.items()):
         if mark is None:

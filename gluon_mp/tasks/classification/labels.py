@@ -10,6 +10,7 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.headers import is_number
+from gluon_mp.data.records import Chosen
 from gluon_mp.data.sample import is_position, words_of
 from gluon_mp.tasks.classification import notation
 from gluon_mp.tasks.classification.columns import TAGS
@@ -127,7 +128,8 @@ def _evident_type(train: Examples, counts: Counter[str]) -> str:
     """Lists are several labels, and numbers with fractions a score. Joined labels need the flag."""
     lists = [found for found in map(notation.as_list, counts) if found is not None]
     if len(lists) > len(counts) / 2 or any(len(found) > 1 for found in lists):
-        _refuse_other_lists(train)
+        if not all(isinstance(label, Chosen) for label in counts):
+            _refuse_other_lists(train)
         return "multi"
     numbers = [label for label in counts if is_number(label)]
     mostly_numbers = sum(counts[label] for label in numbers) > counts.total() / 2
@@ -135,7 +137,7 @@ def _evident_type(train: Examples, counts: Counter[str]) -> str:
     named_score = bool(_SCORE_WORDS & set(words_of(train.columns.labels[0])))
     if fractions and not _may_be_ids(counts, named_score):
         return "score"
-    if joined := _first_joined(counts, bool(numbers)):
+    if any(map(notation.is_plain, counts)) and (joined := _first_joined(counts, bool(numbers))):
         other = "score" if fractions or named_score else "class"
         raise UserError(
             f"{train.place_of(joined)}: {joined!r} may be several labels, or one {other}. Say "

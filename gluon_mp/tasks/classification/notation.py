@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from gluon_mp.data.records import written_list
+from gluon_mp.data.records import Chosen, Json, written_list
 
 JOINED_IDS = re.compile(r"\d+([\s,;|]+\d+)+")
 THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
@@ -32,8 +32,28 @@ def indicates(cell: str) -> bool | None:
     return False if mark in ("0", "false", "no", "") else None
 
 
+def typed(cells: list[str]) -> list[str]:
+    """A file that has lists for several labels does not join any in a string."""
+
+    def exported(cell: str) -> str:
+        items = written_list(f"[{cell}]") if cell.startswith('{"choices"') else None
+        return items and Chosen.exported(items[0]) or cell
+
+    cells = list(map(exported, cells))
+    if not any(isinstance(x, Chosen) or isinstance(x, Json) and x.is_list for x in cells):
+        return cells
+    return [x if isinstance(x, Chosen) or as_list(x) is not None else Chosen([x]) for x in cells]
+
+
+def is_plain(cell: str) -> bool:
+    """Whether marks in it may join labels."""
+    return not isinstance(cell, Chosen) and as_list(cell) is None
+
+
 def as_list(cell: str) -> list[str] | None:
     """As JSON, Python or NumPy writes a list, or Python a tuple or a set."""
+    if isinstance(cell, Chosen):
+        return cell.labels if len(cell.labels) > 1 else None
     if cell[:1] + cell[-1:] != "[]" and not re.fullmatch(r"[({]'.*',?[)}]|\(\)", cell):
         return None
     if re.fullmatch(r"[\d.,\s]*", cell[1:-1]):
@@ -44,7 +64,7 @@ def as_list(cell: str) -> list[str] | None:
 
 
 def parts(cell: str) -> list[str]:
-    found = as_list(cell)
+    found = cell.labels if isinstance(cell, Chosen) else as_list(cell)
     if found is None:
         found = re.split(r"[\s,;|]+" if JOINED_IDS.fullmatch(cell) else "[,;|]", cell)
     return list(filter(None, map(str.strip, found)))
@@ -64,7 +84,7 @@ def labels_in(cells: Sequence[str]) -> set[str]:
         return set(map(str, range(size)))
     found = {part for row in rows for part in row}
     # Another mark joins labels only where nothing else does.
-    if found <= set(cells) and (mark := joining_mark(found)):
+    if found <= set(filter(is_plain, cells)) and (mark := joining_mark(found)):
         return {label for part in found for label in re.split(mark, part) if label}
     return found
 
@@ -92,4 +112,9 @@ def several(cells: Sequence[str], classes: Collection[str]) -> list[list[str]]:
         ways = (list(filter(None, re.split(mark, part))) for mark in marks)
         return next(filter(known.issuperset, ways), [part])
 
-    return [[label for part in row for label in separate(part)] for row in rows]
+    def labels(cell: str, row: list[str]) -> list[str]:
+        if cell in known:
+            return [cell]
+        return [label for part in row for label in separate(part)] if is_plain(cell) else row
+
+    return list(map(labels, cells, rows))

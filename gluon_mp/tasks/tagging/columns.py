@@ -1,14 +1,14 @@
-"""Tables with a word in each row: which columns are the word, its tag and its sentence."""
+"""Tables with a word or a text in each row: which columns are the words, tags and sentences."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.sample import Row, Sample, are_ids, is_position
 from gluon_mp.tasks.tagging.conll import Conll, counts_words
-from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
+from gluon_mp.tasks.tagging.entities import OUTSIDE, is_entity_tag, marks_entities
 from gluon_mp.tasks.tagging.sentences import (
     MAX_SENTENCE,
     SENTENCE_NAMES,
@@ -17,7 +17,9 @@ from gluon_mp.tasks.tagging.sentences import (
     Choice,
     Sentence,
     checked,
+    split_at_spaces,
     too_long,
+    with_a_tag_each,
 )
 
 _JOINED = re.compile(r"\S+[|/_](O|[BI]-\S+)|\S+[|/][A-Z$]{1,6}")  # A word with its tag.
@@ -37,11 +39,9 @@ class Columns:
         self._word = self._likely_words(tagged and trained.width != 3) if found is None else found
         least = 3 if isinstance(table, Conll) else 1.5  # A Vietnamese word may have spaces.
         prose = [at for at in range(width) if not tagged and table.mean_words(at) >= least]
+        prose = [at for at in prose if not self._tags_each_word(at)]
         if found is None and prose and prose != [self._word]:
             raise table.choice("text", sorted({self._word, *prose}), "--word_column")
-        self._are_texts = self._word in prose
-        if word is None and not self._are_texts:
-            self._doubt_words(self._word)
         rest = [at for at in range(width) if at not in (self._word, self._tag)]
         self._named = [at for at in table.find_all(SENTENCE_NAMES) if at in rest]
         # The last of two columns is the tags, and after numbered words come their heads' numbers.
@@ -55,6 +55,13 @@ class Columns:
             self._tag = next((at for at in tags[::-1] if at not in self._marks), None)
         if self._tag == self._word:
             raise UserError(f"--word_column and --tag_column are one column of {table.name}.")
+        self._are_texts = self._word in prose
+        self._are_lists = not self._are_texts and any(map(self._tags_each_word, range(width)))
+        self._are_lists &= self._tag is None or self._tags_each_word(self._tag)
+        if self._are_lists or self._are_texts:
+            return
+        if word is None:
+            self._doubt_words(self._word)
         if self._tag is not None and tag is None and not conllu:
             self._doubt_tags(self._tag)
 
@@ -65,16 +72,29 @@ class Columns:
         if self._are_texts:
             return f"texts in {column(self._word)}"
         tags = "no tags" if self._tag is None else f"tags in {column(self._tag)}"
+        if self._are_lists:
+            return f"a sentence in each row, words in {column(self._word)}, {tags}"
         marks = "".join(f", sentences by {column(at)}" for at in self._marks)
         return f"words in {column(self._word)}, {tags}{marks}"
 
-    def sentences(self, rows: Iterable[Row]) -> Iterator[Sentence]:
-        """One ends where its number changes or, if no column is named for that, at a blank row."""
+    def sentences(self, rows: Iterable[Row], kept: Sequence[int]) -> Iterator[Sentence]:
+        if self._are_texts or self._are_lists:
+            return (self._of_row(row, kept) for row in rows if row.cells or self._are_texts)
+        return (self._of_words(own, kept) for own in self._grouped(rows))
+
+    def _of_row(self, row: Row, kept: Sequence[int]) -> Sentence:
+        cells, place = row.cells or [""] * self._table.width, f"{self._table.name}, line {row.line}"
+        text, copies = checked(cells[self._word], place), [cells[at] for at in kept]
         if self._are_texts:
-            for line, cells in rows:
-                text = cells[self._word] if cells else ""
-                yield Sentence.of_text(checked(text, f"{self._table.name}, line {line}"), line)
-            return
+            return Sentence.of_text(text, row.line)._replace(kept=copies)
+        sentence = Sentence(split_at_spaces(text), [], row.line, kept=copies)
+        if self._tag is None:
+            return sentence
+        columns = f"column {self._word}", f"column {self._tag}"
+        return with_a_tag_each(sentence._replace(tags=cells[self._tag].split()), place, columns)
+
+    def _grouped(self, rows: Iterable[Row]) -> Iterator[list[Row]]:
+        """A sentence ends where its number changes or, if no column is named for it, at a gap."""
         own: list[Row] = []
         marks, size = [""] * len(self._marks), 0
         for row in rows:
@@ -82,20 +102,31 @@ class Columns:
                 now = [row.cells[at].strip() or mark for at, mark in zip(self._marks, marks)]
                 ends, marks = now != marks, now
             if own and (ends if row.cells else not self._named):
-                yield self._sentence(own)
+                yield own
                 own, size = [], 0
             if row.cells:
                 own.append(row)
                 if (size := size + len(row.cells[self._word]) + 1) > MAX_SENTENCE + 1:
                     raise too_long(f"{self._table.name}, line {own[0].line}")
         if own:
-            yield self._sentence(own)
+            yield own
 
-    def _sentence(self, rows: list[Row]) -> Sentence:
+    def _of_words(self, rows: list[Row], kept: Sequence[int]) -> Sentence:
         tags = [] if self._tag is None else [row.cells[self._tag].strip() for row in rows]
         if "" in tags and any(self._table.column(self._tag or 0)):
             raise UserError(f"{self._table.name}, line {rows[tags.index('')].line} has no tag.")
-        return Sentence([row.cells[self._word] for row in rows], tags, rows[0].line)
+        words, first = [row.cells[self._word] for row in rows], rows[0]
+        copies = [first.cells[n] if n in self._marks else [x.cells[n] for x in rows] for n in kept]
+        return Sentence(words, tags, first.line, kept=copies)
+
+    def _tags_each_word(self, at: int) -> bool:
+        """Whether a column has as many tags in a cell as there are words in the words' cell."""
+        if at == self._word or self._table.mean_words(at) < 1.5:
+            return False
+        pairs = list(zip(*map(self._table.column, (self._word, at))))
+        tags = " ".join(self._table.column(at)).split()
+        fits = sum(len(split_at_spaces(words)) == len(own.split()) for words, own in pairs)
+        return fits > 0.9 * len(pairs) - 1 and fits > 0 and (self._tag == at or _holds_tags(tags))
 
     def _if_here(self, column: str | None, is_alike: bool) -> str | None:
         """A name applies to any file that has it, and a position only to a file that is alike."""
@@ -177,7 +208,7 @@ def _is_name(first: str, tags: list[str]) -> bool:
 
 
 def _holds_tags(cells: list[str]) -> bool:
-    tags = sum(cell == OUTSIDE or len(cell) > 1 and is_prefixed(cell) for cell in cells)
+    tags = sum(is_entity_tag(cell.partition(" ")[0]) for cell in cells)
     return tags > 0.9 * len(cells)
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.headers import HEADER_WITHIN, is_number
-from gluon_mp.data.sample import Row, Sample, is_position
+from gluon_mp.data.headers import find_header, is_number
+from gluon_mp.data.sample import Row, Sample, column, column_name, is_position
 from gluon_mp.data.text import excerpt
-from gluon_mp.tasks.tagging.entities import is_prefixed
-from gluon_mp.tasks.tagging.sentences import SENTENCE_NAMES, TAG_NAMES, WORD_NAMES, has_name
+from gluon_mp.tasks.tagging.entities import is_entity_tag
+from gluon_mp.tasks.tagging.sentences import COLUMN_NAMES, has_name
 
 DOCUMENT_MARK = "-DOCSTART-"
 CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -42,9 +42,7 @@ class Conll(Sample):
         rows = [Row(line.line, self._split(text)) for line, text in zip(lines, texts)]
         rows = [row for row in rows if any(row.cells)] or [Row(0, [""])]
         self.width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-        self._header = Row(0, []) if header == "no" else _find_header(rows, self.width)
-        if header == "yes" and not self._header.cells:
-            self._header = next(row for row in rows if len(row.cells) == self.width)
+        self._header = _header_of([row for row in rows if len(row.cells) >= self.width], header)
         self.width = width = len(self._header.cells) or self.width
         rows = [Row(line.line, self._split(text)) for line, text in zip(lines, texts)]
         rows = [x for x in rows if len(x.cells) == width and x.line > self._header.line]
@@ -119,18 +117,19 @@ def counts_words(cells: list[str]) -> bool:
     return all(now in (0, 1, before + 1) for before, now in steps) and 2 * repeats < len(cells) + 1
 
 
-def _find_header(rows: list[Row], width: int) -> Row:
-    """A row that names the words, and either another known column or no cell that comes again."""
-    for at, row in enumerate(rows[: min(HEADER_WITHIN, len(rows) - 1)]):
-        others = [cell for cell in row.cells if not has_name([cell], WORD_NAMES)]
-        if 0 < len(others) < len(row.cells):
-            below = {cell for other in rows[at + 1 :] for cell in other.cells}
-            is_new = below.isdisjoint(others) and not any(map(is_prefixed, others))
-            if has_name(others, (*TAG_NAMES, *SENTENCE_NAMES)) or is_new and len(rows) > 20:
-                return row
-        if len(row.cells) == width and row.filled() > 1:  # Only a title stands above a header.
-            break
-    return Row(0, [])
+def _header_of(rows: list[Row], stated: str | None) -> Row:
+    """As in any table, but `text` and `tag` are words too, so the rows' tags have a say."""
+    rows = list(filter(Row.filled, rows))
+    if stated == "no" or len(rows) < 2:
+        return Row(0, [])
+    at = find_header(rows, set(map(column_name, COLUMN_NAMES)), has_one=bool(stated))
+    if at is None:
+        return Row(0, [])
+    others = {n: x for n, x in enumerate(rows[at].cells) if not has_name([x], COLUMN_NAMES)}
+    is_sure = len(rows[at].cells) - len(others) > 1 or others and len(rows) > 20
+    is_sure = is_sure and not any(x in column(rows[at + 1 :], n) for n, x in others.items())
+    has_tags = any(is_entity_tag(cell) for row in rows[: at + 1] for cell in row.cells)
+    return rows[at] if stated or is_sure and not has_tags else Row(0, [])
 
 
 def _is_mark(line: str) -> bool:

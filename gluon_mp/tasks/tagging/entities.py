@@ -9,6 +9,7 @@ from gluon_mp.training.task import Metrics
 
 OUTSIDE = "O"
 _PREFIXED = re.compile(r"([BIESLUM]|[bieslum](?=-))(?:[-_](.+))?")
+_SUFFIXED = re.compile(r"(.+)[-_]([BIESLUM])")  # As Korean corpora write them.
 _SAME_AS = {"L": "E", "U": "S", "M": "I"}  # BILOU and BMES are BIOES in other letters.
 
 
@@ -16,12 +17,33 @@ def is_prefixed(tag: str) -> bool:
     return bool(_PREFIXED.fullmatch(tag))
 
 
+def split_tag(tag: str) -> tuple[str, str] | None:
+    """The place of its word in an entity, as a letter of BIOES, and the entity's type.
+
+    >>> split_tag("U-PER"), split_tag("PER_B"), split_tag("PER")
+    (('S', 'PER'), ('B', 'PER'), None)
+    """
+    if parts := _PREFIXED.fullmatch(tag):
+        letter, kind = parts[1].upper(), parts[2] or "_"
+    elif parts := _SUFFIXED.fullmatch(tag):
+        kind, letter = parts.groups()
+    else:
+        return None
+    return _SAME_AS.get(letter, letter), kind
+
+
+def is_entity_tag(cell: str) -> bool:
+    """Whether a cell is evidently one, as the word `I` is not."""
+    return cell == OUTSIDE or len(cell) > 1 and bool(split_tag(cell))
+
+
 def marks_entities(tags: Collection[str]) -> bool:
     """Whether a set of tags is IOB1, BIO or BIOES. Some parts of speech are bare letters too."""
     inside = {tag for tag in tags if tag.upper() != OUTSIDE}
-    prefixed = [tag for tag in inside if is_prefixed(tag)]
-    typed = sum(len(tag) > 1 for tag in prefixed)
-    return 2 * typed >= len(inside) > 0 or len(prefixed) == len(inside) and "B" in inside
+    has_suffixes = any(tag.endswith(("-B", "_B")) for tag in inside)  # NN-S is a noun.
+    marked = list(filter(split_tag if has_suffixes else is_prefixed, inside))
+    typed = sum(len(tag) > 1 for tag in marked)
+    return 2 * typed >= len(inside) > 0 or len(marked) == len(inside) and "B" in inside
 
 
 def find_entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
@@ -33,11 +55,10 @@ def find_entities(tags: Sequence[str]) -> set[tuple[str, int, int]]:
     found: list[tuple[str, int, int]] = []
     open_kind = None
     for place, tag in enumerate(tags):
-        if not (parts := _PREFIXED.fullmatch(tag)):
+        if not (parts := split_tag(tag)):
             open_kind = None
             continue
-        letter, kind = parts[1].upper(), parts[2] or "_"
-        prefix = _SAME_AS.get(letter, letter)
+        prefix, kind = parts
         first = found.pop()[1] if prefix in "IE" and kind == open_kind else place
         found.append((kind, first, place))
         open_kind = kind if prefix in "BI" else None

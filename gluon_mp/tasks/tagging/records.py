@@ -4,20 +4,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.records import Record, written_list
+from gluon_mp.data.records import Chosen, Record, written_list
 from gluon_mp.tasks.tagging.sentences import (
     TAG_NAMES,
     TEXT_NAMES,
+    WHOLE_TEXT,
     WORD_NAMES,
     Choice,
     Sentence,
     checked,
     split_at_spaces,
+    with_a_tag_each,
 )
 from gluon_mp.tasks.tagging.spans import Marked, read_span, with_tags
 
 _SPAN_NAMES = ("spans", "entities", "ents", "label", "labels", "annotations")
-_WHOLE_TEXT = "For a label of the whole text, use finetune_bert."
 
 
 class Keys:
@@ -42,17 +43,18 @@ class Keys:
             return f"texts in {self._word}, spans in {self._spans}"
         return f"words in {self._word}, {f'tags in {self._tag}' if self._tag else 'no tags'}"
 
-    def sentences(self, records: Iterable[Record], name: str) -> Iterator[Sentence]:
+    def sentences(self, records: Iterable[tuple[Record, list[str]]], name: str) -> Iterator[Sentence]:
+        """Each record comes with the cells to keep."""
         if self._spans:
-            yield from with_tags([self._marked(record, self._spans) for record in records], name)
+            yield from with_tags([self._marked(record, self._spans) for record, _ in records], name)
         else:
-            yield from map(self._sentence, records)
+            yield from (self._sentence(record)._replace(kept=kept) for record, kept in records)
 
     def _marked(self, record: Record, key: str) -> Marked:
         """Prodigy and Label Studio leave the key out where a text has no span."""
         text = record.require(self._word, str, "Name the key of the text with --word_column.")
         if not isinstance(given := _value(record, key) or [], list):
-            raise record.wrong(key, given, f"It must be a list of spans. {_WHOLE_TEXT}")
+            raise record.wrong(key, given, f"It must be a list of spans. {WHOLE_TEXT}")
         spans = [span for one in given for span in read_span(record, one)]
         sentence = Sentence.of_text(checked(text, record.place), record.line)
         return Marked(sentence, spans, record.place)
@@ -67,15 +69,11 @@ class Keys:
         words = split_at_spaces(words) if isinstance(words, str) else words
         tags = self._items(record, self._tag, "--tag_column")
         tags = tags.split() if isinstance(tags, str) else [tag.strip() for tag in tags]
-        if len(tags) != len(words) or "" in tags:
-            raise UserError(
-                f"{record.place} has {len(words)} words in {self._word} and "
-                f"{sum(map(bool, tags))} tags in {self._tag}. Give each word one tag. {_WHOLE_TEXT}"
-            )
-        return Sentence(words, tags, record.line)
+        sentence = Sentence(words, tags, record.line)
+        return with_a_tag_each(sentence, record.place, (self._word, self._tag))
 
     def _items(self, record: Record, key: str, flag: str) -> list[str] | str:
-        cure = f"It must be a list with a string for each word; see {flag}. {_WHOLE_TEXT}"
+        cure = f"It must be a list with a string for each word; see {flag}. {WHOLE_TEXT}"
         record.require(key, str | list | None, cure)
         if isinstance(value := _value(record, key) or [], str):
             return value
@@ -99,6 +97,8 @@ class Keys:
 def _value(record: Record, key: str) -> Any:
     """pandas writes a list as its text."""
     value = record.get(key)
+    if isinstance(value, Chosen):  # For the whole text.
+        return None
     if isinstance(value, str) and value[:1] + value[-1:] == "[]" and key.lower() not in TEXT_NAMES:
         return value if (items := written_list(value)) is None else items
     return value
@@ -117,6 +117,11 @@ def _holds_spans(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, list | dict) for item in value)
 
 
+def _has_labels(value: Any) -> bool:
+    first = value[0] if value and isinstance(value, list) else None
+    return isinstance(first, dict) and {"start", "end", "labels"} <= first.keys()
+
+
 def _span_key(
     first: Sequence[Record], text: str | None, asked: str | None, trained: str | None
 ) -> str | None:
@@ -128,6 +133,9 @@ def _span_key(
         return None
     names = [asked] if asked else list(dict.fromkeys(filter(None, (trained, *_SPAN_NAMES))))
     found = [key for key in names if any(_holds_spans(_value(one, key)) for one in first)]
+    if not asked:  # Label Studio keeps spans under the name of their question.
+        answered = (key for one in first for key in one.fields if _has_labels(_value(one, key)))
+        found = list(dict.fromkeys([*found, *answered]))
     if len(found) > 1 and trained not in found:
         raise UserError(
             f"{first[0].within} may have its spans in {' or '.join(found)}. Choose with "

@@ -23,8 +23,10 @@ SENTENCE_NAMES = (
     *("sentence #", "sentence", "sentence_id", "sentence_idx", "sentence_no", "sentence_number"),
     *("sent", "sent_id", "sent_idx"),
 )
+COLUMN_NAMES = (*WORD_NAMES, *TAG_NAMES, *SENTENCE_NAMES)
 MAX_SENTENCE = 1_000_000  # Characters.
 NO_TAG = ""  # Of a word that is neither learnt nor scored.
+WHOLE_TEXT = "For a label of the whole text, use finetune_bert."
 _UNSPACED = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff65\U00020000-\U0003ffff"
 _APART = rf"\p{{P}}\p{{S}}{_UNSPACED}"
 _WORD = regex.compile(rf"(?=[{_APART}])\X|[^\s\x1c-\x1f\u200b{_APART}]+")
@@ -36,6 +38,7 @@ class Sentence(NamedTuple):
     tags: list[str]  # Empty if the file has none.
     line: int  # Where it starts.
     raw: str | None = None  # The text, if the words were cut from one.
+    kept: Sequence[str | list[str]] = ()  # Its cells of --keep_columns, or its words' cells.
 
     @classmethod
     def of_text(cls, text: str, line: int) -> "Sentence":
@@ -65,6 +68,7 @@ class Choice(NamedTuple):
     tag: str | None = None
     tag_names: str | None = None
     width: int = 0  # The training file's columns, without which a position means nothing.
+    scheme: str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,16 @@ def too_long(place: str) -> UserError:
         f"{place} starts a sentence of over {MAX_SENTENCE:,} characters, which is the limit. Split "
         "it. In a file with a word on each line, put a blank line after each sentence."
     )
+
+
+def with_a_tag_each(sentence: Sentence, place: str, columns: tuple[str, str]) -> Sentence:
+    words, tags = len(sentence.words), sum(map(bool, sentence.tags))
+    if not words == tags == len(sentence.tags):
+        raise UserError(
+            f"{place} has {words} words in {columns[0]} and {tags} tags in {columns[1]}. Give each "
+            f"word one tag. {WHOLE_TEXT}"
+        )
+    return sentence
 
 
 def has_name(cells: Iterable[str], names: Sequence[str]) -> bool:

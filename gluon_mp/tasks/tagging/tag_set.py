@@ -8,7 +8,7 @@ from dataclasses import replace
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import excerpt
-from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities
+from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed, marks_entities, split_tag
 from gluon_mp.tasks.tagging.sentences import Sentences
 
 MAX_TAGS = 10_000
@@ -41,13 +41,16 @@ def find_tags(train: Sentences, named: Sequence[str]) -> list[str]:
             f"{train.name} has tags that differ only in case or form, and each is learnt as a tag "
             f"of its own: {counted(Counter(twins))}."
         )
-    strays = {
-        tag: n for tag, n in counts.items() if tag.upper() != OUTSIDE and not is_prefixed(tag)
-    }
+    strays = {tag: n for tag, n in counts.items() if tag.upper() != OUTSIDE and not split_tag(tag)}
     if strays and marks_entities(counts):
         log.warning(
             f"{train.name} has tags with no B- or I-, which are learnt, and are not scored as "
             f"entities: {counted(Counter(strays))}."
+        )
+    elif strays and OUTSIDE in counts:
+        log.warning(
+            f"{train.name} has the tag O, and no B- or I- before its others, so no entities are "
+            "found or scored. To read each run of one tag as an entity, give --tag_scheme io."
         )
 
     def order(tag: str) -> tuple[bool, str, str]:
