@@ -9,13 +9,21 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.annotations import VERDICTS, Faults, Plain, Warn, are_verdicts, from_label_studio, from_prodigy
+from gluon_mp.data.annotations import (
+    VERDICTS,
+    Faults,
+    Plain,
+    Warn,
+    are_verdicts,
+    from_label_studio,
+    from_prodigy,
+)
 from gluon_mp.data.keyed import first_records
 from gluon_mp.data.labelled_text import class_files, read_class_files, read_fasttext
-from gluon_mp.data.tmx_xliff import read_units
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
 from gluon_mp.data.text import STANDARD_STREAM, ending, input_name, read_pieces, whole_lines
+from gluon_mp.data.tmx_xliff import read_units
 
 
 class Format(NamedTuple):
@@ -181,7 +189,9 @@ def _refusal(path: Path) -> str | None:
 def _check_folder(folder: Path, readable: Sequence[Format]) -> None:
     """It must hold nothing but texts. Tables are named by a glob, which says what is meant."""
     files = class_files(folder)
-    others = (x for x in files if FOLDER not in readable or _by_ending(x) is not TEXT or _refusal(x))
+    others = (
+        x for x in files if FOLDER not in readable or _by_ending(x) is not TEXT or _refusal(x)
+    )
     if other := next(others, None):
         pattern = other.with_name(f"*{other.suffix}")
         raise UserError(f"{folder} is a folder. Name its files, as in '{pattern}'.")

@@ -172,7 +172,10 @@ class Table(Sample):
     ) -> None:
         rows, stated = self.sample, self.flags.header == "yes"
         single = max(map(Row.filled, rows[: headers.HEADER_WITHIN])) == 1
-        has_one, may_be_lines = stated or named or is_header(rows[0].cells), single and self._is_plain
+        has_one, may_be_lines = (
+            stated or named or is_header(rows[0].cells),
+            single and self._is_plain,
+        )
         at = headers.find_header(
             rows, self._known, is_name, has_one=bool(has_one), may_be_lines=may_be_lines
         )
@@ -266,7 +269,9 @@ class Table(Sample):
         raise UserError(f"{self.place(row.line)} has {len(cells)} columns, not {width}. {cure}")
 
 
-def read_records(file: File, flags: CellFlags, known: Iterable[str], every: bool) -> Iterator[Record]:
+def read_records(
+    file: File, flags: CellFlags, known: Iterable[str], every: bool
+) -> Iterator[Record]:
     """Of any table with named columns. `every` record is wanted of a file to predict."""
     if file.format in RECORDS:
         return file.records(every=every)

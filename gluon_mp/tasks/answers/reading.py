@@ -53,7 +53,9 @@ def stream_questions(
     file = open_file(path, encoding, TABLES)
     outer = read_records(file, flags, (*keep, *_COLUMNS), every=not with_answers)
     records = (one for record in outer for one in _unnest(record))
-    for number, (record, kept) in enumerate(with_columns(records, file.name, keep, is_stream(path))):
+    for number, (record, kept) in enumerate(
+        with_columns(records, file.name, keep, is_stream(path))
+    ):
         if not isinstance(key := record.get("id", "qid"), str | int | None):
             raise record.wrong("the id", key, _FORMS)
         question, context = (record.require(name, str, _FORMS) for name in ("question", "context"))
@@ -84,7 +86,9 @@ def with_distinct_ids(questions: Iterable[Question]) -> Iterator[Question]:
         yield question
 
 
-def read_questions(path: Path, encoding: str, flags: CellFlags = _NO_FLAGS, *, need_answers: bool) -> list[Question]:
+def read_questions(
+    path: Path, encoding: str, flags: CellFlags = _NO_FLAGS, *, need_answers: bool
+) -> list[Question]:
     """Either all have answers, if only an empty list, or none has."""
     questions = list(stream_questions(path, encoding, flags, with_answers=True))
     if not questions:

@@ -121,12 +121,12 @@ class Columns:
 
     def _tags_each_word(self, at: int) -> bool:
         """Whether a column has as many tags in a cell as there are words in the words' cell."""
-        if at == self._word or self._table.mean_words(at) < 1.5:
+        if at == self._word or self._table.mean_words(at) <= 1:
             return False
         pairs = list(zip(*map(self._table.column, (self._word, at))))
         tags = " ".join(self._table.column(at)).split()
-        fits = sum(len(split_at_spaces(words)) == len(own.split()) for words, own in pairs)
-        return fits > 0.9 * len(pairs) - 1 and fits > 0 and (self._tag == at or _holds_tags(tags))
+        fits = sum(len(split_at_spaces(words)) == len(own.split()) > 1 for words, own in pairs)
+        return 2 * fits >= len(pairs) and (self._tag == at or _holds_tags(tags))
 
     def _if_here(self, column: str | None, is_alike: bool) -> str | None:
         """A name applies to any file that has it, and a position only to a file that is alike."""

@@ -56,14 +56,16 @@ def format_of_lines(
     """CONLL, TEXT, or that of a table. Between tabs, single words are CoNLL under any header."""
     lines = [line.strip() for line in sample if line.strip() and not is_comment(line)]
     names = {column_name(name) for name in (*COLUMN_NAMES, *_BESIDE, *asked[:2], *keep) if name}
-    found = table_format(lines, names) or (TSV if flags.header or asked.word else None)
-    has_spaces = any(x.count(" ") > 1 or "\t[" in x for x in lines[1:12] if "\t" in x and x[0] != "#")
+    found = table_format(lines, names) or (TSV if flags.header else None)
+    has_spaces = any(
+        x.count(" ") > 1 or "\t[" in x for x in lines[1:12] if "\t" in x and x[0] != "#"
+    )
     are_words = file.format is CONLL or tagged and _has_breaks(sample)
     if found is CSV or found and has_spaces and file.format is not CONLL:
         return found
     if flags.separator or flags.quotes or flags.header and not are_words:
         return TSV
-    if tagged or found or file.format is CONLL:
+    if tagged or found or asked.word or file.format is CONLL:
         return CONLL
     return _words_or_sentences(file.name, lines, sample, known_tags)
 

@@ -43,7 +43,9 @@ class Keys:
             return f"texts in {self._word}, spans in {self._spans}"
         return f"words in {self._word}, {f'tags in {self._tag}' if self._tag else 'no tags'}"
 
-    def sentences(self, records: Iterable[tuple[Record, list[str]]], name: str) -> Iterator[Sentence]:
+    def sentences(
+        self, records: Iterable[tuple[Record, list[str]]], name: str
+    ) -> Iterator[Sentence]:
         """Each record comes with the cells to keep."""
         if self._spans:
             yield from with_tags([self._marked(record, self._spans) for record, _ in records], name)

@@ -141,10 +141,9 @@ class ParallelText:
             warn=self._warn,
             known=[*itertools.chain(*usual), *flags.texts],
             is_name=names.is_name,
+            is_header=names.mentioned,
             named=not all(map(is_position, flags.texts)),
         )
-        if not table.header and not flags.header and names.mentioned(table.sample[0].cells):
-            table.take_header(0)
         table.doubt_first_row()
         if flags.texts:
             return self._asked_layout(table)
