@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 
-from gluon_mp.base.console import show_messages
+from gluon_mp.base.console import as_shown, show_messages
 from gluon_mp.base.errors import RunStopped, explain
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.config.given import from_words
@@ -44,7 +44,8 @@ def exit_status(work: Callable[[], None], tell: Callable[[RunStopped], None] | N
         if tell:
             tell(known)
         else:
-            print(known if known.status > 128 else f"Error: {known}", file=sys.stderr)
+            message = str(known) if known.status > 128 else f"Error: {known}"
+            print(as_shown(message, sys.stderr), file=sys.stderr)
         return known.status
     return 0
 

@@ -20,7 +20,11 @@ from gluon_mp.tasks.all import TASKS
 from gluon_mp.tasks.spec import Opening, TaskSpec
 from gluon_mp.training.predictor import UseFlags
 
-_in_mxnet = threading.Lock()  # Its Python front end is not thread-safe, even across models.
+_in_mxnet = threading.RLock()  # Its Python front end is not thread-safe, even across models.
+# A fork takes its turn too. The child has no other thread that could finish a call, or unlock.
+os.register_at_fork(
+    before=_in_mxnet.acquire, after_in_parent=_in_mxnet.release, after_in_child=_in_mxnet.release
+)
 
 
 def open_predictor(model: Opening, max_len: int | None = None) -> tuple[TaskSpec, Any]:

@@ -2,11 +2,12 @@
 
 import contextlib
 import logging
+import re
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from tqdm import tqdm
 
@@ -14,13 +15,21 @@ from gluon_mp.base.errors import naming
 
 log = logging.getLogger("gluon_mp")
 _PLAIN_SECONDS = 30
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\udc80-\udc9f]")  # All but tab and newline.
+
+
+def as_shown(text: str, stream: IO[Any]) -> str:
+    """A terminal would obey the escape codes in a user's text. A pipe or a file gets them raw."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text) if stream.isatty() else text
 
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "is_for_file", False):
+            return
         prefix = "Warning: " if record.levelno == logging.WARNING else ""
         stream = sys.stdout if getattr(record, "is_result", False) else sys.stderr
-        tqdm.write(prefix + record.getMessage(), file=stream)
+        tqdm.write(as_shown(prefix + record.getMessage(), stream), file=stream)
         stream.flush()
 
 
@@ -56,6 +65,11 @@ def logging_to(path: Path) -> Iterator[None]:
 def print_result(line: str) -> None:
     """To standard output, and to the run's log."""
     log.info(line, extra={"is_result": True})
+
+
+def log_to_file(line: str) -> None:
+    """To the run's log alone."""
+    log.info(line, extra={"is_for_file": True})
 
 
 class Progress:

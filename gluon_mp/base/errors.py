@@ -1,6 +1,7 @@
 """The errors that the commands show without a traceback."""
 
 import contextlib
+import errno
 import re
 from collections.abc import Iterator
 
@@ -18,12 +19,12 @@ class RunStopped(RuntimeError):
 
 
 @contextlib.contextmanager
-def naming(path: object) -> Iterator[None]:
-    """A failed write does not say which file it was."""
+def naming(path: object, in_place_of: object = None) -> Iterator[None]:
+    """A failed write does not say which file it was, or names a temporary one."""
     try:
         yield
     except OSError as error:
-        if error.errno and not error.filename:
+        if error.errno and (not error.filename or str(error.filename) == str(in_place_of)):
             error.filename = str(path)
         raise
 
@@ -50,10 +51,10 @@ def explain(error: BaseException) -> RunStopped | None:
         return RunStopped("A device ran out of memory. Lower --batch_size, or free the device.")
     if isinstance(error, BrokenPipeError):
         return RunStopped("The output was closed.", status=141)
-    if isinstance(error, _WRONG_PATH):
-        return RunStopped(
-            f"{error.filename}: {error.strerror}." if error.filename else str(error), 2
-        )
+    if isinstance(error, _WRONG_PATH) or isinstance(error, OSError) and error.errno in _BAD_PLACE:
+        named = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+        cure = " Choose a folder that can be written." if error.errno == errno.EROFS else ""
+        return RunStopped(named + cure, status=2)
     if isinstance(error, OSError):
         return RunStopped(f"{error}. If the disk is full, make room; a run goes on with --resume.")
     return None
@@ -66,3 +67,4 @@ _WRONG_PATH = (
     NotADirectoryError,
     PermissionError,
 )
+_BAD_PLACE = (errno.EROFS, errno.ENAMETOOLONG, errno.ELOOP)  # These have no class of their own.

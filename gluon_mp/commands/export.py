@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gluon_mp.base.console import log, print_result
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import new_folder
 from gluon_mp.config.given import parse
 from gluon_mp.config.schema import at_least
 from gluon_mp.encoders.export import Form, export
@@ -41,12 +42,10 @@ class Flags:
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("export_bert", argv, Flags)
-    if flags.output.exists() and any(flags.output.iterdir()):
-        raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
-    path = Path(flags.model)
-    stored = open_params(path, Told.of(vars(flags))) if path.is_file() else open_stored(flags.model)
-    if stored.headed().new_head:
-        log.warning(f"{flags.model} was saved before any update, so its head is random.")
-    flags.output.mkdir(parents=True, exist_ok=True)
-    export(stored, flags.format, flags.output)
+    path, told = Path(flags.model), Told.of(vars(flags))
+    with new_folder(flags.output) as folder:
+        stored = open_params(path, told) if path.is_file() else open_stored(flags.model)
+        if stored.headed().new_head:
+            log.warning(f"{flags.model} was saved before any update, so its head is random.")
+        export(stored, flags.format, folder)
     print_result(f"Wrote {flags.output}")

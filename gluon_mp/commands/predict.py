@@ -21,7 +21,7 @@ Flags = with_flags_of_all(
 def main(argv: Sequence[str]) -> None:
     given = from_words("predict", Flags, argv)
     flags = build(PredictFlags, given)
-    check_output(flags.output, flags.input)
+    check_output(flags.output, flags.input, flags.model)
     model = Opening(str(flags.model), flags.job(), flags.batch_size)
     task, predictor = open_predictor(model, given.get("max_len"))
     if not task.predict_flags:

@@ -1,13 +1,13 @@
 """What is built or downloaded once per machine, keyed by all that it depends on."""
 
 import contextlib
+import contextvars
 import hashlib
 import json
 import os
 import shutil
 import sys
 import warnings
-import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ from filelock import FileLock, Timeout
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.base.storage import PARTIAL
+from gluon_mp.base.storage import PARTIAL, file_checksum
 
 _VERSION = 5  # Raise it when the same key would give other content.
 _QUIET_SECONDS = 10
 _CHECKSUMS = "checksums.json"
+# Within `watching_sources`: the state of each file at the time of its first digest.
+_sources = contextvars.ContextVar[dict[Path, tuple[int, ...]]]("sources")
 
 
 def cache_root() -> Path:
@@ -35,11 +37,41 @@ def digest(value: Any) -> str:
 def file_digest(*paths: Path) -> str:
     digest = hashlib.sha256()
     for path in paths:
+        if not path.is_relative_to(cache_root()):
+            _sources.get({}).setdefault(path, _state(path))
         digest.update(path.stat().st_size.to_bytes(8, "big"))
         with path.open("rb") as file:
             while block := file.read(2**20):
                 digest.update(block)
     return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def watching_sources() -> Iterator[None]:
+    """A key is made from a file's digest before the file is read again, to build the entry.
+
+    If such a file changes within the block, nothing more enters the cache, and the run stops.
+    """
+    token = _sources.set({})
+    try:
+        yield
+        _check_sources()
+    finally:
+        _sources.reset(token)
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    """With the time of the last change, which also tells of one that was undone."""
+    found = path.stat()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _check_sources() -> None:
+    for path, state in _sources.get({}).items():
+        if _state(path) != state:
+            raise UserError(
+                f"{path} was changed while it was being read. Start again once it is complete."
+            )
 
 
 def cached_folder(kind: str, key: Any, build: Callable[[Path], None]) -> Path:
@@ -80,6 +112,7 @@ def _fill(folder: Path, build: Callable[[Path], None]) -> None:
     partial.mkdir()
     try:
         build(partial)
+        _check_sources()
         (partial / _CHECKSUMS).write_bytes(_checksums(partial))
         partial.rename(folder)
     finally:
@@ -88,14 +121,8 @@ def _fill(folder: Path, build: Callable[[Path], None]) -> None:
 
 def _checksums(folder: Path) -> bytes:
     """Sizes alone would pass the zeros that a power cut leaves in a file."""
-    found = {}
-    for path in sorted(set(folder.iterdir()) - {folder / _CHECKSUMS}):
-        crc = 0
-        with path.open("rb") as file:
-            while block := file.read(2**20):
-                crc = zlib.crc32(block, crc)
-        found[path.name] = [path.stat().st_size, crc]
-    return json.dumps(found).encode()
+    paths = sorted(set(folder.iterdir()) - {folder / _CHECKSUMS})
+    return json.dumps({path.name: file_checksum(path) for path in paths}).encode()
 
 
 def _is_whole(folder: Path) -> bool:

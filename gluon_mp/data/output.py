@@ -7,13 +7,14 @@ import io
 import itertools
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
-from gluon_mp.base.console import log
+from gluon_mp.base.console import as_shown, log
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
 from gluon_mp.data.flags import OutputFormat
@@ -24,6 +25,12 @@ Rows = Iterable[Sequence[Any]]  # A cell is a text, a number, a list, or None fo
 
 _ENDINGS: dict[str, OutputFormat]
 _ENDINGS = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl"}
+_NOT_WRITTEN = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
+# The files by which a model opens or a run resumes, in our layout or in Transformers'.
+_OF_A_MODEL = re.compile(
+    r"(run|\w*config|tokenizer|special_tokens_map|added_tokens|modules)\.json|metrics\.jsonl|"
+    r"merges\.txt|(target_)?vocab\..*|.*\.(safetensors|bin|params|onnx|spm|model|vocab|index\.json)"
+)
 _FORMULA = re.compile(r"\s*[=+\-@]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
@@ -36,7 +43,7 @@ def as_file(lines: Iterable[str]) -> bytes:
 def open_output(path: Path | None) -> Iterator[Any]:
     """For a command's result. A file appears only when it is whole. No path is standard output."""
     if path is None or path == STANDARD_STREAM:
-        yield sys.stdout.buffer
+        yield _escaping(sys.stdout.buffer)
         sys.stdout.flush()
         return
     with contextlib.ExitStack() as stack:
@@ -45,8 +52,24 @@ def open_output(path: Path | None) -> Iterator[Any]:
         is_packed = path.suffix.lower() == ".gz"
         if not is_stream and (path.is_file() or not path.exists()):
             path = stack.enter_context(replacing(path.resolve()))
-        file = stack.enter_context(path.open("wb"))
+        file = _escaping(stack.enter_context(path.open("wb")))
         yield stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_packed else file
+
+
+class _Terminal(io.RawIOBase):
+    """It takes whole lines of UTF-8."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, data: Any) -> int:
+        self._file.write(as_shown(bytes(data).decode(errors="replace"), self._file).encode())
+        self._file.flush()
+        return len(data)
+
+
+def _escaping(file: BinaryIO) -> Any:
+    return _Terminal(file) if file.isatty() else file
 
 
 def write_output(path: Path | None, parts: Iterable[bytes]) -> None:
@@ -59,21 +82,34 @@ def write_output(path: Path | None, parts: Iterable[bytes]) -> None:
                 file.flush()
 
 
-def check_output(output: Path | None, source: Path | None) -> None:
-    """Before the work, so that none is lost."""
-    if output is None:
+def check_output(output: Path | None, source: Path | None, model: Path | None = None) -> None:
+    """Before the work, so that none is lost. No `source` is standard input."""
+    if output is None or output == STANDARD_STREAM:
         return
     if output.is_dir() or not output.parent.is_dir():
         raise UserError(f"--output {output} must be a file in a folder that exists.")
-    if source is not None and source.exists() and output.is_file() and output.samefile(source):
-        raise UserError(f"--output {output} is the input. Choose another file.")
+    if (said := ending(output)) in _NOT_WRITTEN:
+        raise UserError(
+            f"--output {output} would be text, and no {said} file. Give a name that ends in .csv, "
+            ".tsv or .jsonl."
+        )
+    if not output.is_file():
+        return
+    with contextlib.suppress(OSError):  # A missing input gets its own message.
+        read = os.stat(0 if source is None or source == STANDARD_STREAM else source)
+        if os.path.samestat(read, output.stat()):
+            raise UserError(f"--output {output} is the input. Choose another file.")
+    if model and model.exists() and _OF_A_MODEL.fullmatch(output.name):
+        folder = model if model.is_dir() else model.parent
+        if output.parent.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"--output {output} is a file of the model. Choose another file.")
 
 
 def chosen_format(path: Path | None, stated: OutputFormat | None) -> OutputFormat | None:
     """The one that is stated, or else that of the output's ending, if it names one."""
     said = ending(path) if path else ""
-    if said in (".xlsx", ".parquet") or stated and _ENDINGS.get(said, stated) != stated:
-        log.warning(f"{path} ends in {said}, and is written as {stated or 'text'}. Rename it.")
+    if stated and _ENDINGS.get(said, stated) != stated:
+        log.warning(f"{path} ends in {said}, and is written as {stated}. Rename it.")
     return stated or _ENDINGS.get(said)
 
 
@@ -82,6 +118,14 @@ def write_table(
 ) -> None:
     """To a file, which appears only if `rows` ends without an error, or to standard output."""
     write_output(path, (line.encode() for line in _lines(header, rows, output_format)))
+
+
+def as_lines(rows: Iterable[Sequence[str]], path: Path | None) -> bytes:
+    """Texts as they are, with tabs between them. A file that is named as a table gets cells."""
+    form = _ENDINGS.get(ending(path)) if path else None
+    if form in ("tsv", "csv"):
+        return "".join(as_line(row, form) for row in rows).encode()
+    return as_file(map("\t".join, rows))
 
 
 def as_tsv(header: Sequence[str], rows: Rows) -> bytes:

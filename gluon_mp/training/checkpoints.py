@@ -12,7 +12,7 @@ import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import DamagedFile, Tensors, read_tensors, write_tensors
+from gluon_mp.base.storage import DamagedFile, Tensors, read_tensors, set_aside, write_tensors
 from gluon_mp.core.step_state import FORMAT
 from gluon_mp.training.formats import upgrade_progress
 
@@ -47,7 +47,7 @@ class Checkpoints:
         for at, updates in enumerate(stored):
             if self.is_whole(updates, "Trying the checkpoint before it."):
                 for damaged in map(self.path, stored[:at]):
-                    damaged.rename(damaged.with_suffix(".damaged"))
+                    set_aside(damaged)
                 return updates
         if stored:
             raise UserError(

@@ -21,6 +21,7 @@ from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
 from gluon_mp.config.given import as_words
 from gluon_mp.config.schema import at_least
+from gluon_mp.data.cache import watching_sources
 from gluon_mp.training.config import Config
 from gluon_mp.training.loop import Loop, UpdateTooLarge
 from gluon_mp.training.run_folder import RunFolder
@@ -71,11 +72,13 @@ def _work(config: Config, job: Job) -> None:
     run = config.flags.run
     if config.flags.data.is_demo:
         log.info(config.command.demo_line)
+    name, inputs = config.command.name, config.inputs()
     with (
-        RunFolder(config.command.name, run.save_dir, job.workers, resume=run.resume) as folder,
+        RunFolder(name, run.save_dir, job.workers, resume=run.resume, inputs=inputs) as folder,
         _advice_if_out_of_memory(),
     ):
-        loop = Loop(config, job, folder)
+        with watching_sources():
+            loop = Loop(config, job, folder)
         with noting_signals() as signals:
             ended = loop.train(lambda: bool(signals))
         result = loop.conclude() if ended else None

@@ -17,6 +17,7 @@ from gluon_mp.training.task import Task
 
 _HEADING = b"# The flags of the run in this folder, as gluon_mp resolved them.\n"
 _OF_ONE_START = ("save_dir", "resume", "nodes", "node_rank", "coordinator")
+_NOT_READ_AGAIN = ("save_dir", "config", "model_parameters", "pretrained_bert_parameters")
 _CUT = ("batch_size", "max_tokens", "accumulate")  # Machines may differ in all but their product.
 
 
@@ -52,6 +53,17 @@ class Config:
             for name, value in values_of(self.flags).items()
             if flags[name].kind is not Path and flags[name].group != "devices" and name not in _CUT
         }
+
+    def inputs(self) -> list[Path]:
+        """The files and globs that a run reads, also on a resume."""
+
+        def paths(value: Any) -> list[Path]:
+            if isinstance(value, tuple):
+                return [path for item in value for path in paths(item)]
+            return [value] if isinstance(value, Path) else []
+
+        values = values_of(self.flags)
+        return paths(tuple(values[name] for name in values if name not in _NOT_READ_AGAIN))
 
     def identity(self) -> dict[str, str]:
         """What tells this job from another before any file is read, wherever the files lie."""

@@ -1,10 +1,12 @@
 """Validation, the choice of the best model, and its test, for every task."""
 
+import contextlib
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gluon_mp.base.console import log, print_result
+from gluon_mp.base.console import log, log_to_file, print_result
 from gluon_mp.base.errors import RunStopped
 from gluon_mp.cluster.job import Job
 from gluon_mp.models.weights import get_weights, set_weights
@@ -29,6 +31,8 @@ class Evaluator:
         self._task, self._job, self._folder, self._manager = task, job, folder, manager
         self._best: dict[str, Scored] = {}  # Of the kept model, unless it is from before a resume.
         self._accounted: set[str] = set()
+        if manager.lost_model:
+            self._restore_model(manager.lost_model)
 
     def validate(self) -> None:
         task, state = self._task, self._manager.state
@@ -62,7 +66,7 @@ class Evaluator:
         task.take_saved(weights)
         valid = self._show_validation(flags, best) if task.splits.valid else self._show_estimate()
         tested = self._score(task.splits.test)
-        folder.write({name: scored.predictions() for name, scored in tested.items()})
+        folder.write({name: scored.predictions() for name, scored in tested.items()}, derived=True)
         if test := _joined(tested):
             self._manager.record("test", {"epoch": best["epoch"]} | test)
             print_result(task.result_line("test", best["epoch"], test))
@@ -77,6 +81,7 @@ class Evaluator:
         self._review(flags, best["valid"])
         for name, metrics in _by_set(best["valid"], list(task.splits.valid)).items():
             print_result(task.result_line("valid", best["epoch"], metrics) + name)
+            self._log_as_gluonnlp("best", best["epoch"], metrics, name)
         self._show_intervals(scored)
         return best["valid"]
 
@@ -129,8 +134,13 @@ class Evaluator:
         self._manager.record(part, _joined(scored))
         for name, (metrics, _, lines, _) in scored.items():
             log.info(task.epoch_line(part, epoch, metrics) + f" ({name})" * (len(scored) > 1))
+            self._log_as_gluonnlp(part, epoch, metrics, f" ({name})" * (len(scored) > 1))
             for line in lines:
                 log.info(line)
+
+    def _log_as_gluonnlp(self, part: str, epoch: int, metrics: Metrics, ending: str) -> None:
+        if line := self._task.gluonnlp_line(part, epoch, metrics):
+            log_to_file(line + ending)
 
     def _keep_if_best(self, scored: dict[str, Scored], rank: list[float]) -> bool:
         state, task = self._manager.state, self._task
@@ -139,8 +149,27 @@ class Evaluator:
         state.best, record = rank, self._manager.place | {"valid": _joined(scored)}
         self._best = scored
         self._folder.save_model(task.weights_to_save, record)
-        self._folder.write(task.best_files(next(iter(scored.values()))))
+        self._folder.write(task.best_files(next(iter(scored.values()))), derived=True)
         return True
+
+    def _restore_model(self, updates: list[int]) -> None:
+        task, folder = self._task, self._folder
+        with self._with_mean_of(updates):
+            record = {"update": updates[-1], "epoch": folder.epoch_at(updates[-1])}
+            scored = self._score(task.splits.valid)
+            folder.save_model(
+                task.weights_to_save, record | {"valid": _joined(scored)}, is_new=False
+            )
+        if len(updates) > 1:  # The best may have been an earlier average.
+            self._manager.state.best = self._rank(scored)
+
+    @contextlib.contextmanager
+    def _with_mean_of(self, updates: list[int]) -> Iterator[None]:
+        net = self._task.net
+        trained = get_weights(net)
+        set_weights(net, mean_weights(map(self._folder.weights_at, updates)))
+        yield
+        set_weights(net, trained)  # The run goes on from these.
 
     def _try_average(self) -> None:
         state, task, folder = self._manager.state, self._task, self._folder
@@ -151,23 +180,21 @@ class Evaluator:
         updates = folder.whole_ones(chosen, "It is left out of the average.")
         if len(updates) < 2:
             return
-        trained = get_weights(task.net)
-        set_weights(task.net, mean_weights(map(folder.weights_at, updates)))
-        scored, name = self._score(task.splits.valid), task.description.score
-        self._manager.record("average", _joined(scored))
-        kept = self._keep_if_best(scored, self._rank(scored))
+        with self._with_mean_of(updates):
+            scored, name = self._score(task.splits.valid), task.description.score
+            self._manager.record("average", _joined(scored))
+            kept = self._keep_if_best(scored, self._rank(scored))
         log.info(
             f"The average of updates {', '.join(map(str, updates))} has a validation {name} of "
             f"{_joined(scored)[name]:.4g}. It is {'now' if kept else 'not'} the best model."
         )
-        set_weights(task.net, trained)  # A longer run goes on from these.
         state.averaged = chosen
         self._manager.save()
 
     def _review(self, flags: TrainingFlags, metrics: Metrics) -> None:
         review = self._task.review(self._task.splits.chooser, metrics)
         files = review.files | (review.plots if "plots" in flags.run.reports else {})
-        self._folder.write(files)
+        self._folder.write(files, derived=True)
         for weakness in review.weaknesses:
             log.warning(weakness)
         if files:

@@ -8,6 +8,7 @@ import itertools
 import re
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def _settings_3(command: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _run_4(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
+    """`files_of_version_3` finds the files, once a run goes on in the folder."""
     return tensors, run | {"settings": _settings_4(run["command"], run["settings"]), "files": None}
 
 
@@ -75,6 +77,33 @@ def _settings_4(command: str, settings: dict[str, Any]) -> dict[str, Any]:
     }
     before: dict[str, Any] = {"split": split}
     return before | settings
+
+
+def files_of_version_3(folder: Path, command: str) -> dict[str, Any]:
+    """The record of its files that such a run did not keep. They are known by their names."""
+    names = [path.name for path in folder.iterdir()]
+    kept = [r"(config|resolved)\.toml|model\.safetensors|metrics\.jsonl|curves\.png"]
+    kept += [rf"{command}\.log"]
+    if command in ("train_gnmt", "train_transformer"):
+        kept += [r"vocab\.(src|tgt)\.\w+|(val|test)_gt\.txt|epoch\d+_(valid|test)_out\.txt"]
+        derived = [r"best_(valid|test)_out\.txt", r"valid_best\.params"]
+    else:
+        kept += [r"tokenizer\.json"]
+        derived = {
+            "finetune_bert": [r"(valid_predictions|test_predictions|valid_classes)\.tsv"],
+            "finetune_tagger": [r"(valid|test)_predictions\.conll|valid_classes\.tsv"],
+            "finetune_squad": [r"(test_)?predictions\.json|valid_predictions\.tsv"],
+        }.get(command, [])
+    if command == "finetune_bert":
+        derived += [r"confusion\.png"]
+        for task in re.findall(r"^log_([\w-]+)\.txt$", "\n".join(names), re.MULTILINE):
+            kept += [rf"log_{task}\.txt|gluonnlp\.vocab|model_bert_{task}_\d+\.params"]
+            derived += [rf"{task}(-mm?)?\.tsv"]
+
+    def found(patterns: list[str]) -> list[str]:
+        return [name for name in names if re.fullmatch("|".join(patterns), name)]
+
+    return {"files": dict.fromkeys(found(kept + derived)), "derived": found(derived)}
 
 
 RUN = Format("run", [_run_2, _run_3, _run_4])

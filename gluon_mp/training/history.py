@@ -1,5 +1,6 @@
 """A run's events: in `metrics.jsonl`, for TensorBoard, and as curves."""
 
+import io
 import json
 import math
 import os
@@ -14,26 +15,27 @@ from tensorboardX.record_writer import RecordWriter
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import naming
-from gluon_mp.base.storage import replacing, write_bytes
+from gluon_mp.base.storage import write_bytes
+from gluon_mp.training.own_files import OwnFiles
 
-METRICS_FILE = "metrics.jsonl"
+METRICS_FILE, CURVES_FILE, BOARD_FOLDER = "metrics.jsonl", "curves.png", "tensorboard"
 Event = dict[str, Any]
 _SECONDS_BETWEEN = 120  # Of the curves. Drawing takes about a second.
 
 
 class History:
-    def __init__(self, folder: Path, events: int, reports: Sequence[str], score: str) -> None:
+    def __init__(self, files: OwnFiles, events: int, reports: Sequence[str], score: str) -> None:
         """Keeps the first `events` events. Later ones are of updates that will be made again."""
-        self._path = folder / METRICS_FILE
+        self._path = files.folder / METRICS_FILE
         kept = _whole_events(self._path)[:events]
         if len(kept) < events:
             log.warning(f"{self._path} has lost events from before the checkpoint.")
         write_bytes(self._path, b"".join(map(_as_line, kept)))
         self._file = self._path.open("ab", buffering=0)
         self._sinks = list[_Board | _Curves](
-            [_Board(folder, kept)] if "tensorboard" in reports else []
+            [_Board(files.folder, kept)] if "tensorboard" in reports else []
         )
-        self._sinks += [_Curves(folder, kept, score)] if "plots" in reports else []
+        self._sinks += [_Curves(files, kept, score)] if "plots" in reports else []
 
     def add(self, event: Event) -> Event:
         """Returns it as it was written."""
@@ -60,7 +62,7 @@ class _Board:
     """Each start adds a file. Deleting the last one would stop a TensorBoard that is reading it."""
 
     def __init__(self, folder: Path, earlier: list[Event]) -> None:
-        board = folder / "tensorboard"
+        board = folder / BOARD_FOLDER
         board.mkdir(exist_ok=True)
         goes_on = any(board.glob("events.out.tfevents." + "[0-9]" * 19))  # Only ours are named so.
         self._path = board / f"events.out.tfevents.{time.time_ns()}"
@@ -92,8 +94,8 @@ class _Board:
 
 
 class _Curves:
-    def __init__(self, folder: Path, earlier: list[Event], score: str) -> None:
-        self._path, self._events, self._score = folder / "curves.png", list(earlier), score
+    def __init__(self, files: OwnFiles, earlier: list[Event], score: str) -> None:
+        self._files, self._events, self._score = files, list(earlier), score
         self._drawn = time.monotonic()
 
     def add(self, event: Event) -> None:
@@ -116,8 +118,8 @@ class _Curves:
                     axes.legend()
             axes.set(title=titles[key], xlabel="update")
             axes.grid(alpha=0.3)
-        with replacing(self._path) as partial:
-            figure.savefig(partial, format="png", dpi=100)
+        figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
+        self._files.write({CURVES_FILE: picture.getvalue()})
         self._drawn = time.monotonic()
 
 

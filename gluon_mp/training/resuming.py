@@ -15,7 +15,7 @@ from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.state import State
-from gluon_mp.training.task import Task
+from gluon_mp.training.task import Files, Task
 
 _KEPT_IN_TRAINING = 3
 
@@ -39,9 +39,10 @@ class CheckpointManager:
         self._settings = described.settings | {"data": digests}
         checkpoint = folder.last_checkpoint()
         self.has_checkpoint = checkpoint is not None
+        self.lost_model: list[int] = []  # The checkpoints whose mean is the best model, if lost.
         self.state = self._resume(*checkpoint) if checkpoint else State()
-        described.files[config_file(folder.path)] = config.but(**described.pinned).as_toml()
-        folder.begin(described, self.state.events, flags.run.reports)
+        resolved: Files = {config_file(folder.path): config.but(**described.pinned).as_toml()}
+        folder.begin(task, resolved, self.state.events, flags.run.reports)
 
     @property
     def place(self) -> dict[str, int]:
@@ -78,12 +79,30 @@ class CheckpointManager:
                 f"allows {self._length}. Raise it."
             )
         state = State.from_record(saved["state"])
-        if state.best is not None:
-            self._folder.load_model()  # A damaged one should not wait for the end of the run.
+        if state.best is not None and (fault := self._folder.model_fault()):
+            self._plan_repair(state, fault)
         log.info(f"Resuming after update {updater.updates}.")
         if saved["planned_updates"] != self._length:
             log.info(f"From here on, the schedule is that of a run of {self._length} updates.")
         return state
+
+    def _plan_repair(self, state: State, fault: str) -> None:
+        """Now, since a lost model should not come to light at the end of the run."""
+        folder, stored = self._folder, self._folder.stored_updates()
+        best = [int(update) for update, *rank in state.validations if rank == state.best][:1]
+        needed = best or state.averaged
+        whole = folder.whole_ones([n for n in needed if n in stored], "It cannot be restored.")
+        if needed and whole == needed:
+            log.warning(f"{fault} It is made again from the checkpoints.")
+            self.lost_model = needed
+        elif folder.has_model():
+            raise UserError(
+                f"{fault} No checkpoint holds that model. Restore the file from a copy, or delete "
+                "it to let the run choose the best model from here on."
+            )
+        else:
+            log.warning(f"{fault} The best model is chosen from here on.")
+            state.best, state.validated_at, state.since_best = None, -1, 0
 
     def _check_workers_agree(self, config: Config, settings: Values) -> None:
         own = {"command": config.command.name} | config.shared() | settings

@@ -1,47 +1,66 @@
 """The run folder. Only the first worker touches it; the others need no shared file system."""
 
 import contextlib
+import fcntl
 import functools
 import itertools
-import json
+import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
-
-from filelock import FileLock, Timeout
 
 from gluon_mp.base.console import log, logging_to
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import (
+    DamagedFile,
     Tensors,
     read_tensors,
     remove_unfinished,
-    write_bytes,
+    set_aside,
     write_tensors,
 )
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.update import Updater
 from gluon_mp.training.checkpoints import Checkpoints, checkpoint_weights, read_checkpoint
 from gluon_mp.training.formats import RUN, model_format, progress_format
-from gluon_mp.training.history import METRICS_FILE, Event, History
+from gluon_mp.training.history import BOARD_FOLDER, CURVES_FILE, METRICS_FILE, Event, History
+from gluon_mp.training.own_files import OwnFiles
 from gluon_mp.training.saved_model import MODEL_FILE, RUN_FILE, read_run
-from gluon_mp.training.task import Description, Files
+from gluon_mp.training.task import Files, Task
 
 T = TypeVar("T")
 _ELSEWHERE = "Choose another --save_dir."
+_LOCK_FILE = ".lock"
+# Other libraries' weights. Loaders would take a run's model.safetensors in their place.
+_OTHER_MODELS = (
+    "model.safetensors.index.json",
+    "pytorch_model.bin*",
+    "model.params",
+    "model-0000.params",
+    "model.onnx",
+)
 
 
 class RunFolder:
     """A context manager, which holds the folder's lock."""
 
-    def __init__(self, command: str, path: Path, workers: Workers, *, resume: bool) -> None:
+    def __init__(
+        self,
+        command: str,
+        path: Path,
+        workers: Workers,
+        *,
+        resume: bool,
+        inputs: Sequence[Path] = (),
+    ) -> None:
         self._command, self._workers, self._resume = command, workers, resume
         self._writes, self._stack = workers.rank == 0, contextlib.ExitStack()
         claimed, self._run, self._goes_on = workers.decide(lambda: self._claim(path))
         self.path = Path(claimed)
         self._checkpoints = Checkpoints(self.path)
         self._history: History | None = None
+        self._files = OwnFiles(self.path, self._run if self._writes else {}, inputs)
 
     def __enter__(self) -> "RunFolder":
         return self
@@ -59,9 +78,12 @@ class RunFolder:
         read = functools.partial(read_checkpoint, run=self._run)
         return None if updates is None else self._read(self._checkpoints.path(updates), read)
 
-    def begin(self, described: Description, events: int, reports: Sequence[str]) -> None:
-        """Start writing, with the history cut back to its first `events` events."""
-        earlier = [self.path, self._checkpoints.folder] if self._run else []
+    def begin(self, task: Task, config: Files, events: int, reports: Sequence[str]) -> None:
+        """Start writing, with the history cut back to its first `events` events.
+
+        If the run could ever replace a file of the user's, it is refused here.
+        """
+        described, goes_on = task.description, bool(self._run)
         self._run = RUN.stamp() | {
             "command": self._command,
             "model": described.model,
@@ -69,25 +91,34 @@ class RunFolder:
         }
         if not self._writes:
             return
+        log_file = described.log_file or f"{self._command}.log"
+        growing = [METRICS_FILE, log_file]
+        later = [*growing, *config, MODEL_FILE, *task.splits.test]
+        if "plots" in reports:
+            later.append(CURVES_FILE)
+        else:
+            self._files.outdate(CURVES_FILE)
+        folders = [self._checkpoints.folder.name] + [BOARD_FOLDER] * ("tensorboard" in reports)
+        later += [name for name in folders if not (self.path / name).is_dir()]
+        self._files.begin(self._run, described.files, [*map(re.escape, later), *task.outputs])
         self._checkpoints.folder.mkdir(exist_ok=True)
-        for folder in earlier:
-            remove_unfinished(folder)
-        self.write({RUN_FILE: json.dumps(self._run, indent=1).encode(), **described.files})
-        self._history = History(self.path, events, reports, described.score)
+        if goes_on:
+            remove_unfinished(self.path)
+            remove_unfinished(self._checkpoints.folder)
+        self._files.write(described.files | config)
+        self._files.claim(*growing, *config)  # A user may edit the config for the next resume.
+        self._history = History(self._files, events, reports, described.score)
         self._stack.callback(self._history.close)
-        log_file = self.path / (described.log_file or f"{self._command}.log")
-        self._stack.enter_context(logging_to(log_file))
+        self._stack.enter_context(logging_to(self.path / log_file))
 
     def finish(self) -> None:
         if self._history:
             self._history.finish()
 
-    def write(self, files: Files) -> None:
-        for name, content in files.items() if self._writes else []:
-            if callable(content):
-                content(self.path / name)
-            else:
-                write_bytes(self.path / name, content)
+    def write(self, files: Files, *, derived: bool = False) -> None:
+        """`derived` files describe the best model, and are removed when another takes its place."""
+        if self._writes:
+            self._files.write(files, derived=derived)
 
     def record(self, event: Event, on_event: Callable[[Event], None]) -> None:
         if self._history:
@@ -111,13 +142,42 @@ class RunFolder:
         is_whole = functools.partial(self._checkpoints.is_whole, otherwise=otherwise)
         return self._workers.decide(lambda: list(filter(is_whole, updates)))
 
+    def epoch_at(self, updates: int) -> int:
+        read = functools.partial(read_checkpoint, self._checkpoints.path(updates), self._run)
+        return self._workers.decide(lambda: read()[1]["extra"]["state"]["epoch"])
+
     def weights_at(self, updates: int) -> Tensors:
         read = functools.partial(checkpoint_weights, run=self._run)
         return self._read(self._checkpoints.path(updates), read)
 
-    def save_model(self, weights: Callable[[], Tensors], record: dict[str, Any]) -> None:
-        kind = model_format(self._run)
-        self.write({MODEL_FILE: lambda path: write_tensors(path, kind, weights(), record)})
+    def save_model(
+        self, weights: Callable[[], Tensors], record: dict[str, Any], *, is_new: bool = True
+    ) -> None:
+        """One that is not new takes the place of a damaged file."""
+        if self._writes:
+            self._files.claim(MODEL_FILE)
+            if is_new:
+                self._files.remove_derived()
+            elif (self.path / MODEL_FILE).exists():
+                set_aside(self.path / MODEL_FILE)
+            write_tensors(self.path / MODEL_FILE, model_format(self._run), weights(), record)
+
+    def model_fault(self) -> str | None:
+        """What is wrong with the file of the best model, if anything."""
+
+        def fault() -> str | None:
+            try:
+                read_tensors(self.path / MODEL_FILE, model_format(self._run))
+            except DamagedFile as error:
+                return str(error)
+            except FileNotFoundError:
+                return f"{self.path / MODEL_FILE} is missing."
+            return None
+
+        return self._workers.decide(fault)
+
+    def has_model(self) -> bool:
+        return self._workers.decide((self.path / MODEL_FILE).exists)
 
     def load_model(self) -> tuple[Tensors, dict[str, Any]]:
         kind = model_format(self._run)
@@ -126,10 +186,12 @@ class RunFolder:
     def _claim(self, path: Path) -> tuple[str, dict[str, Any], bool]:
         path.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as held:
-            try:
-                held.enter_context(FileLock(path / ".lock").acquire(timeout=0))
-            except Timeout:
-                raise UserError(f"Another run is using {path}. {_ELSEWHERE}") from None
+            held.enter_context(_locking(path))
+            if not (path / RUN_FILE).exists() and (model := _first_of(path, _OTHER_MODELS)):
+                raise UserError(
+                    f"{path} holds a model, in {model.name}, which the run's own would hide. "
+                    + _ELSEWHERE
+                )
             if _holds_run(path) and not self._resume:
                 raise UserError(
                     f"{path} already holds a run. Add --resume to go on with it, or choose "
@@ -168,6 +230,29 @@ class RunFolder:
             return read(Path(copy.name))
 
 
+@contextlib.contextmanager
+def _locking(folder: Path) -> Iterator[None]:
+    """The lock's file is never written, and is left only in a folder that has become a run's."""
+    path = folder / _LOCK_FILE
+    is_new = not path.exists()
+    with path.open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(f"Another run is using {folder}. {_ELSEWHERE}") from None
+        except OSError as error:
+            log.warning(f"{folder} cannot be locked ({error.strerror}). Start no other run in it.")
+        try:
+            yield
+        finally:
+            if is_new and not (folder / RUN_FILE).exists():
+                path.unlink(missing_ok=True)
+
+
+def _first_of(folder: Path, patterns: Sequence[str]) -> Path | None:
+    return next((path for pattern in patterns for path in folder.glob(pattern)), None)
+
+
 def beside_any_run(path: Path) -> Path:
     """The folder, or a new one inside it if it holds a run."""
     numbered = (path / f"run-{number}" for number in itertools.count(2))
@@ -177,4 +262,4 @@ def beside_any_run(path: Path) -> Path:
 def _holds_run(path: Path) -> bool:
     """Ours, or GluonNLP's."""
     names = (RUN_FILE, METRICS_FILE, MODEL_FILE, "valid_best.params", "model_bert_*.params")
-    return any(any(path.glob(name)) for name in names) or bool(Checkpoints(path).paths())
+    return bool(_first_of(path, names) or Checkpoints(path).paths())

@@ -137,7 +137,7 @@ def test_a_finished_run_can_be_resumed_and_extended(run, corpus, reviews, task):
     finished = events("run")
     run.train(task, f"{test} --resume")
     assert events("run") == finished
-    run.train(task, f"{test} --resume --epochs 2 --checkpoint_interval 1")
+    run.train(task, f"{test} --resume --epochs 2 --checkpoint_interval 1 --keep_checkpoints 3")
     assert [event["update"] for event in events("run", "train")] == list(range(1, 11))
     assert [event["update"] for event in events("run", "test")] == [10]
     assert [path.stem[-2:] for path in checkpoints("run")] == ["08", "09", "10"]
@@ -204,12 +204,26 @@ def test_a_users_copies_of_checkpoints_are_never_read_or_deleted(run):
     assert Path("run/checkpoints/update-00000005.safetensors").exists()
 
 
-def test_a_damaged_model_is_named_before_any_training(run):
-    shutil.copytree(run.reference("gnmt"), "run")
-    Path("run/model.safetensors").write_bytes(Path("run/model.safetensors").read_bytes()[:-9])
-    before = contents("run")
-    assert "run/model.safetensors is damaged" in run.train("gnmt", "--resume --epochs 2", 2).err
+@pytest.mark.parametrize("task", ["gnmt", "bert"])
+def test_a_damaged_model_is_made_again_from_its_checkpoint(run, task):
+    shutil.copytree(run.reference(task), "run")
+    whole = (model := Path("run/model.safetensors")).read_bytes()
+    model.write_bytes(whole[:-9])
+    assert "Warning: run/model.safetensors is damaged" in run.train(task, "--resume").err
+    assert Path("run/model.damaged").read_bytes() == whole[:-9]
+    assert_same_run("run", run.reference(task), 0)
+    with safe_open(model, "np") as new, safe_open(run.reference(task) / model.name, "np") as old:
+        assert new.metadata() == old.metadata()
+
+
+def test_a_damaged_model_that_no_checkpoint_holds_is_named_before_any_training(run):
+    run.train("bert", "--lr 0 --epochs 2")  # The first epoch's model stays the best.
+    Path("run/model.safetensors").write_bytes(b"damaged")
+    before, again = contents("run"), "--lr 0 --epochs 2 --resume"
+    assert "or delete it" in run.train("bert", again, 2).err
     assert contents("run") == before
+    Path("run/model.safetensors").unlink()
+    assert "The model of update 10 is kept" in run.train("bert", again).err
 
 
 def test_validation_by_updates_resumes_in_mid_epoch(run, after_update):

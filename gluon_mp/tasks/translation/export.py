@@ -8,6 +8,7 @@ from typing import Literal
 
 from gluon_mp.base.console import print_result
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.storage import new_folder
 from gluon_mp.config.given import parse
 from gluon_mp.interop.ctranslate2_model import write_ctranslate2
 from gluon_mp.interop.marian import SPM_FILES, write_marian
@@ -71,8 +72,12 @@ class Flags:
 
 def main(argv: Sequence[str]) -> None:
     flags = parse("export_translator", argv, Flags)
-    if flags.output.exists() and any(flags.output.iterdir()):
-        raise UserError(f"--output {flags.output} is not empty. Choose another folder.")
+    with new_folder(flags.output) as folder:
+        _export(flags, folder)
+    print_result(f"Wrote {flags.output}. Its README.md shows how to run it.")
+
+
+def _export(flags: Flags, folder: Path) -> None:
     model = open_model(flags.model)
     if model.command != "train_transformer":
         raise UserError(
@@ -88,17 +93,15 @@ def main(argv: Sequence[str]) -> None:
     target, tokens = sides[1], [words.tokens for words in sides]
     roles = {"bos": target.bos, "eos": target.eos, "unk": target.unknown, "pad": target.pad}
     special = {role: index for role, index in roles.items() if index is not None}
-    contents = flags.output, shape, model.weights(flags.checkpoint), tokens, special, target.never
-    flags.output.mkdir(parents=True, exist_ok=True)
+    contents = folder, shape, model.weights(flags.checkpoint), tokens, special, target.never
     if flags.format == "transformers":
         write_marian(*contents, model.languages, model.search.beam_size)
     else:
         write_ctranslate2(*contents)
     for name, words in zip(SPM_FILES, sides):
         if isinstance(words, Subwords):
-            (flags.output / name).write_bytes(words.data)
-    (flags.output / "README.md").write_text(_card(flags.format, model, sides), "utf-8")
-    print_result(f"Wrote {flags.output}. Its README.md shows how to run it.")
+            (folder / name).write_bytes(words.data)
+    (folder / "README.md").write_text(_card(flags.format, model, sides), "utf-8")
 
 
 def _unlike_marian(shape: Architecture, sides: list[Vocabulary]) -> str | None:

@@ -10,7 +10,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import parse
 from gluon_mp.data.corpus import chunks
-from gluon_mp.data.output import as_file, check_output, open_output, write_output
+from gluon_mp.data.output import as_file, as_lines, check_output, open_output, write_output
 from gluon_mp.data.streaming import as_they_arrive, is_stream
 from gluon_mp.data.text import ending, excerpt, is_text, read_lines
 from gluon_mp.tasks.translation import subtitles
@@ -46,7 +46,7 @@ def main(argv: Sequence[str]) -> None:
     if flags.references and flags.nbest is not None:
         raise UserError("--references scores given translations. It does not go with --nbest.")
     for source in (flags.input, flags.references):
-        check_output(flags.output, source)
+        check_output(flags.output, source, flags.model)
     job = flags.job()
     translator = Translator.load(open_model(flags.model), job, flags.checkpoint)
     nbest = 1 if flags.nbest is None else flags.nbest
@@ -72,7 +72,7 @@ def _translate_lines(translator: Translator, job: Job, flags: Flags) -> None:
     label = None if streaming else "Translating"  # A bar would mix with what is being typed.
     with open_output(flags.output) as output, Progress(label, "lines") as progress:
         for pairs in in_groups(_pairs(flags, unread), _BATCHES_AT_ONCE * flags.batch_size):
-            output.write(as_file(_answers(translator, job, flags, pairs, first)))
+            output.write(as_lines(_answers(translator, job, flags, pairs, first), flags.output))
             output.flush()
             first += len(pairs)
             progress.advance(len(pairs))
@@ -100,16 +100,16 @@ def _pairs(flags: Flags, unread: list[int]) -> Iterator[Pair]:
 
 def _answers(
     translator: Translator, job: Job, flags: Flags, pairs: list[Pair], first: int
-) -> Iterator[str]:
+) -> Iterator[list[str]]:
     if flags.references:
         scores = translator.score(pairs, job, flags.batch_size, first)
-        yield from (f"{score:.4f}\t{one_line(text)}" for score, (_, text) in zip(scores, pairs))
+        yield from ([f"{score:.4f}", one_line(text)] for score, (_, text) in zip(scores, pairs))
         return
     lines = [line for line, _ in pairs]
     found = translator.nbest(lines, job, flags.batch_size, flags.nbest or 1, first=first)
     for number, translations in enumerate(found, first):
         for text, score in translations:
             if flags.nbest:
-                yield f"{number}\t{score:.4f}\t{text}"
+                yield [str(number), f"{score:.4f}", text]
             else:
-                yield f"{score:.4f}\t{text}" if flags.scores else text
+                yield [f"{score:.4f}", text] if flags.scores else [text]
