@@ -28,7 +28,6 @@ INPUTS = ("data0", "data1", "data2")  # Ids, token types and lengths, as in Gluo
 
 
 def export(stored: Stored, form: Form, folder: Path) -> None:
-    """config.json comes last, so that a folder that was cut short is not taken for a model."""
     card, weights = stored.headed(), stored.weights
     if form == "gluonnlp" and card.shape.buckets:
         raise UserError(
@@ -63,7 +62,7 @@ def _for_gluonnlp(card: Card, ours: Tensors, tokenizer: tokenizers.Tokenizer, fo
     write_params(folder / GLUONNLP_FILE, export_params(ours, shape, tokens, ids, card.head))
     vocabulary = vocabulary_json(tokens, shape.family, card.tokenizer_config)
     write_bytes(folder / VOCABULARY_FILE, vocabulary)
-    write_bytes(folder / "README.md", gluonnlp_card(card, tokenizer, folder).encode())
+    write_bytes(folder / "README.md", gluonnlp_card(card, tokenizer).encode())
 
 
 def _for_onnx(card: Card, ours: Tensors, folder: Path) -> None:

@@ -1,7 +1,5 @@
 """The README of an export for GluonNLP: the lines that load it."""
 
-from pathlib import Path
-
 import tokenizers
 
 from gluon_mp.base.console import log
@@ -11,9 +9,9 @@ from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 
 
-def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> str:
+def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
     kind = "Vocab" if card.shape.family == "roberta" else "vocab.BERTVocab"
-    (network, logits), (making, using) = _network(card), _tokenizing(card, tokenizer, folder)
+    (network, logits), (making, using) = _network(card), _tokenizing(card, tokenizer)
     lines = [
         "import gluonnlp as nlp",
         "import mxnet as mx",
@@ -63,7 +61,7 @@ def _network(card: Card) -> tuple[list[str], list[str]]:
     return lines + code.build, code.call
 
 
-def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> tuple[str, list[str]]:
+def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """With GluonNLP's own tokenizer, if that gives the ids that the model was trained on."""
     added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
     is_word_piece = isinstance(tokenizer.model, tokenizers.models.WordPiece) and not added
@@ -77,7 +75,7 @@ def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer, folder: Path) -> tu
         ]
     log.warning(
         "GluonNLP's tokenizers give some texts other ids than this model's does, as when they "
-        f"strip accents. {folder / 'README.md'} shows how to use its {TOKENIZER_FILE}."
+        f"strip accents. The export's README.md shows how to use its {TOKENIZER_FILE}."
     )
     return f'tokenizer = tokenizers.Tokenizer.from_file("{TOKENIZER_FILE}")', [
         "row = tokenizer.encode(*texts)",

@@ -1,9 +1,7 @@
 """The model that a BERT task starts with. Only the first worker needs the hub or the files."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +22,8 @@ from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, read_vocabular
 from gluon_mp.interop.heads import REGRESSION, SINGLE_LABEL, Head
 from gluon_mp.interop.hub import NOT_ON_THE_HUB, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
-from gluon_mp.models.weights import place_weights, set_weights, weight_shapes
+from gluon_mp.models.weights import weight_shapes
+from gluon_mp.training import start
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import linear_fall, scaled, warm_up
 from gluon_mp.training.task import Files
@@ -32,7 +31,7 @@ from gluon_mp.training.task import Files
 _PARAMS = ("model_parameters", "pretrained_bert_parameters")
 
 
-class Start:
+class Start(start.Start):
     """All of a task that follows from the model's flags. Call `open`, and then `place`."""
 
     def __init__(
@@ -43,18 +42,19 @@ class Start:
         scratch: Callable[[], Definition] | None = None,
     ) -> None:
         """With `scratch`, the model is that one, with random weights."""
-        self._job, self._folder, self._scratch = job, folder, scratch
+        self._scratch = scratch
         self._values = values = values_of(flags)
         self._told = Told.of(values)
         self._stored: Stored | None = None  # On the first worker, from `open` until `place`.
         self._whole, self._encoder = map(values.get, _PARAMS)
         params, model = self._whole or self._encoder, self._told.bert_model
-        with contextlib.suppress(*[UserError] * bool(params)):  # Its corpus may be any.
+        try:
             model = hub_name(model, self._told.bert_dataset)
+        except UserError:
+            if not params:  # A .params file's corpus may be any.
+                raise
         self.name = str(params or model)
-        # By name alone, as a folder or file may move between two parts of a run.
-        self.settings: dict[str, Any] = {"bert_model": Path(model).name}
-        self.settings |= {flag: values.get(flag) and values[flag].name for flag in _PARAMS}
+        super().__init__(job, folder, {"bert_model": model} | {k: values.get(k) for k in _PARAMS})
         self.optimizer = create_optimizer(
             values["optimizer"], wd=values["weight_decay"], epsilon=values["epsilon"]
         )
@@ -88,28 +88,28 @@ class Start:
         """The network on the job's devices, with its first weights."""
         card, rate = replace(self._card, own=own), self._values["dropout"]
         net = card.network(self._job.kernels, dropout(card.config, card.head, rate))
-        place_weights(net, None, self._job.contexts)
+        is_random = self.resumed["model"]["new_head"] if self.resumed else True
 
-        def load() -> bool:  # The first update's store sends the weights to the other workers.
-            if run := self._folder.resumed():
-                return run["model"]["new_head"]
+        def first_weights() -> Tensors:
+            nonlocal is_random
             stored, self._stored = self._stored, None
             # All above the encoder is drawn, so that a seed's head does not depend on what is kept.
             shapes = weight_shapes(net)
             new = {k: v for k, v in shapes.items() if not (stored and k.startswith("encoder."))}
-            drawn = draw_weights(new, self._values["seed"])
-            weights, is_random = inherit(stored, card, drawn) if stored else (drawn, True)
-            set_weights(net, weights)
-            return is_random
+            weights = draw_weights(new, self._values["seed"])
+            if stored:
+                weights, is_random = inherit(stored, card, weights)
+            return weights
 
-        card = replace(card, new_head=self._job.workers.decide(load))
+        self.place_weights(net, first_weights)
+        card = replace(card, new_head=self._job.workers.decide(lambda: is_random))
         return Model(net, self.tokenizer, card, self._job, batch_size)
 
     def gluonnlp_tokens(self) -> list[str]:
         """For the run's .params files. A resume keeps the order of those that it has written."""
         path = self._folder.path / VOCABULARY_FILE
         earlier = self._job.workers.decide(
-            lambda: self._folder.resumed() and path.exists() and read_vocabulary(path).tokens
+            lambda: self.resumed and path.exists() and read_vocabulary(path).tokens
         )
         return earlier or tokens_by_id(self.tokenizer.vocabulary(), self.shape.words)
 
@@ -121,14 +121,14 @@ class Start:
         if source and self.name.partition("@")[0] == repository:
             self.origin = source
             self.pinned["bert_model"] = f"{self._told.bert_model.partition('@')[0]}@{commit}"
-            if self.name in (repository, source) and (run := self._folder.resumed()):
+            if self.name in (repository, source) and (run := self.resumed):
                 self.settings["bert_model"] = run["settings"]["bert_model"]
 
     def _choose(
         self, head: Head, classes: list[str], fixed: bool, glue: bool
     ) -> tuple[Definition, list[str]]:
         """A resume takes all from the run folder, and so needs no network and no other file."""
-        if run := self._folder.resumed():
+        if run := self.resumed:
             known = run["model"]["classes"] if run["model"]["head"] == head.name else None
             classes = with_known(classes, known) if known and not fixed else classes
             if (self._folder.path / TOKENIZER_FILE).exists():

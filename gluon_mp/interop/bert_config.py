@@ -31,6 +31,14 @@ _SUPPORTED = {
     "relative_attention_num_buckets": (32,),
     "is_decoder": (False,),
 }
+_RATES = "hidden_dropout_prob attention_probs_dropout_prob classifier_dropout dropout"
+_RATES += " attention_dropout qa_dropout seq_classif_dropout"
+_KINDS: dict[str, tuple[Any, str]] = {
+    "id2label": (dict, 'an object, such as {"0": "no", "1": "yes"},'),
+    "architectures": (list, "a list of names"),
+    **dict.fromkeys(["layer_norm_eps", *_RATES.split()], (int | float, "a number")),
+}
+_MOST_LAYERS = 200  # Far beyond any published model. Only listing their weights would fill memory.
 _DISTILBERT_KEYS = {
     "hidden_size": "dim",
     "intermediate_size": "hidden_dim",
@@ -50,6 +58,11 @@ def checked(config: Config, source: object) -> Config:
                 f"{source} has the {key} {config[key]}, where gluon_mp supports only "
                 f"{', '.join(map(str, values))}."
             )
+    for key, kind in _KINDS.items():
+        if config.get(key) is not None and not isinstance(config[key], kind[0]):
+            raise UserError(f"{source} needs {kind[1]} as {key}.")
+    if not all(isinstance(name, str) for name in config.get("architectures") or []):
+        raise UserError(f"{source} needs a list of names as architectures.")
     return config
 
 
@@ -75,6 +88,10 @@ def architecture(config: Config) -> Architecture:
         epsilon=config.get("layer_norm_eps", 1e-12),
         pad_id=1 if family == "mpnet" else size("pad_token_id", int(family == "roberta"), least=0),
     )
+    if shape.layers > _MOST_LAYERS:
+        raise UserError(
+            f"The model's config.json has {shape.layers:,} layers, and the limit is {_MOST_LAYERS}."
+        )
     if shape.units % shape.heads:
         raise UserError(
             f"The model's config.json has {shape.units} units, which {shape.heads} attention "

@@ -143,6 +143,7 @@ def progress_format(run: dict[str, Any]) -> Format:
 
     def to_4(tensors: Tensors, extra: dict[str, Any]) -> tuple[Tensors, Any]:
         extra["settings"] = _settings_4(run["command"], extra["settings"])
+        extra["settings"]["data"].pop("model_parameters", None)  # A resume no longer reads it.
         return tensors, extra
 
     return Format("progress", [to_2, to_3, to_4])

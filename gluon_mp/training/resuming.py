@@ -79,7 +79,7 @@ class CheckpointManager:
                 f"allows {self._length}. Raise it."
             )
         state = State.from_record(saved["state"])
-        if state.best is not None and (fault := self._folder.model_fault()):
+        if state.validated_at >= 0 and (fault := self._folder.model_fault()):
             self._plan_repair(state, fault)
         log.info(f"Resuming after update {updater.updates}.")
         if saved["planned_updates"] != self._length:
@@ -90,7 +90,7 @@ class CheckpointManager:
         """Now, since a lost model should not come to light at the end of the run."""
         folder, stored = self._folder, self._folder.stored_updates()
         best = [int(update) for update, *rank in state.validations if rank == state.best][:1]
-        needed = best or state.averaged
+        needed = (best or state.averaged) if self._task.splits.valid else [state.validated_at]
         whole = folder.whole_ones([n for n in needed if n in stored], "It cannot be restored.")
         if needed and whole == needed:
             log.warning(f"{fault} It is made again from the checkpoints.")

@@ -245,12 +245,17 @@ def _locking(folder: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if is_new and not (folder / RUN_FILE).exists():
+            if is_new and not Checkpoints(folder).folder.is_dir():
                 path.unlink(missing_ok=True)
 
 
 def _first_of(folder: Path, patterns: Sequence[str]) -> Path | None:
     return next((path for pattern in patterns for path in folder.glob(pattern)), None)
+
+
+def has_begun(path: Path, command: str) -> bool:
+    """Whether the folder holds a run of that command which can be resumed."""
+    return bool(Checkpoints(path).paths()) and read_run(path)["command"] == command
 
 
 def beside_any_run(path: Path) -> Path:

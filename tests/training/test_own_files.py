@@ -98,6 +98,7 @@ def test_a_released_runs_files_are_known_by_their_names(run):
     for name in ("test_predictions.tsv", "valid_predictions.tsv", "notes.tsv", "SST.tsv"):
         Path("run", name).write_bytes(MINE)
     line = json.loads(Path("commands.json").read_text())["train"]
+    Path("run/model.safetensors").unlink()  # So that the next validation has the best model.
     run(merged(f"{line} --resume --reports"))
     left = {path.name for path, data in contents("run").items() if data == MINE}
     assert left == {"notes.tsv", "SST.tsv"}

@@ -115,7 +115,7 @@ def test_escape_codes_are_text_on_a_terminal_and_raw_in_a_pipe(run, monkeypatch)
     while b"No such file" not in shown:
         shown += os.read(screen, 4096)
     os.close(screen)
-    assert shown.count(rb"\x1b]0;title\x07") >= 3 and b"\x1b]" not in shown
+    assert shown.count(rb"\x1b[31m\x07") >= 3 and b"\x1b[31m" not in shown
 
 
 def test_a_table_of_scored_translations_guards_its_formulas(run):

@@ -67,6 +67,8 @@ class QuestionReader(Reader):
 
 
 class AnswersTask(FineTuningTask):
+    outputs = ("predictions.json", "valid_predictions.tsv")
+
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         data, reader = flags.data, QuestionReader(flags.data.encoding)
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))

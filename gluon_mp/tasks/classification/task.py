@@ -54,6 +54,9 @@ class ClassificationTask(FineTuningTask):
         if not (folder.resumed() or self._model.card.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
         self._load_corpus(self._tokenise)
+        self.outputs = ["valid_predictions.tsv", "valid_classes.tsv", "confusion.png"]
+        if self._glue and flags.run.max_updates != 0:
+            self.outputs.append(rf"model_bert_{self._glue.name}_\d+\.params")
         self.description = self._describe(reader.whole)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
@@ -99,12 +102,15 @@ class ClassificationTask(FineTuningTask):
         return {f"model_bert_{self._glue.name}_{epoch}.params": self._write_params}
 
     def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
-        listed, words = self._scoring.listed(metrics), self._scoring.in_words(metrics)
-        return f"validation metrics:{listed}\nEpoch {epoch + 1}, validation: {words}"
+        return f"Epoch {epoch + 1}, validation: {self._scoring.in_words(metrics)}"
+
+    def gluonnlp_line(self, part: str, epoch: int, metrics: Metrics) -> str:
+        start = f"Best model at epoch {epoch}. Validation" if part == "best" else "validation"
+        return f"{start} metrics:{self._scoring.listed(metrics)}"
 
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
-        start = "Test" if part == "test" else f"Best model at epoch {epoch}. Validation"
-        return f"{start} metrics:{self._scoring.listed(metrics)}"
+        start = "Test" if part == "test" else f"Best model, of epoch {epoch + 1}. Validation"
+        return f"{start}: {self._scoring.in_words(metrics)}"
 
     def _choose_scale(self, folder: RunFolder) -> Scale:
         if run := folder.resumed():

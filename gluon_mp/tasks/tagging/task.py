@@ -76,6 +76,8 @@ def _joined(train: list[Sentences]) -> Sentences:
 
 
 class TaggingTask(FineTuningTask):
+    outputs = ("valid_predictions.conll", "valid_classes.tsv")
+
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         start = Start(flags, job, folder)
         reader = SentenceReader(flags.data, start)

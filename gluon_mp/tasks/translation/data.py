@@ -19,7 +19,7 @@ from gluon_mp.tasks.translation import datasets, demo
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.languages import target_tags
 from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
-from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.tasks.translation.survey import survey
 from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.unknown import count_unknown
@@ -83,7 +83,11 @@ class PairReader(Reader):
 
 
 def prepare(
-    flags: TranslationFlags, start: Start | None, workers: Workers, folder: RunFolder, cut: bool
+    flags: TranslationFlags,
+    start: StartingModel | None,
+    workers: Workers,
+    folder: RunFolder,
+    cut: bool,
 ) -> Data:
     """Long training pairs are `cut`, or else left out."""
     data, found, offered = _find_text(flags)

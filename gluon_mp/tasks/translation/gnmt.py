@@ -16,7 +16,7 @@ from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
 from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
-from gluon_mp.tasks.translation.start import OUR_PARAMS, Start
+from gluon_mp.tasks.translation.start import OUR_PARAMS, StartingModel
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.schedules import (
     fall_by_epoch,
@@ -91,7 +91,7 @@ def layers(given: Values) -> list[Values]:
 def recipe_of(flags: Flags) -> Recipe:
     model, update, residual = flags.model, flags.update, flags.model.recipe == "residual"
 
-    def network(kernels: Kernels, start: Start | None, *words: int) -> GNMT:
+    def network(kernels: Kernels, start: StartingModel | None, *words: int) -> GNMT:
         sizes = model.num_hidden, model.num_layers, model.num_bi_layers
         return GNMT(
             kernels, Architecture(words[0], words[1], *sizes, residual), update.dropout or 0
@@ -113,7 +113,7 @@ def recipe_of(flags: Flags) -> Recipe:
     )
 
 
-def _shape_flags(start: Start) -> dict[str, object]:
+def _shape_flags(start: StartingModel) -> dict[str, object]:
     if start.is_params or not start.model:
         return gnmt_params.shape_flags(start.params, start.path)
     names = ("recipe", "num_hidden", "num_layers", "num_bi_layers")

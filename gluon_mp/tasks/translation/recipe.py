@@ -11,8 +11,10 @@ from gluon_mp.base.storage import Tensors
 from gluon_mp.config.schema import Values
 from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation.flags import names_data
-from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.tasks.translation.stored import Network
+from gluon_mp.training.flags import RunFlags
+from gluon_mp.training.run_folder import has_begun
 from gluon_mp.training.saved_model import RUN_FILE, read_run
 from gluon_mp.training.schedules import Schedule
 from gluon_mp.training.task import Files
@@ -31,7 +33,8 @@ _FULL_LR_BATCHES = 15
 
 
 class Recipe(NamedTuple):
-    network: Callable[[Kernels, Start | None, int, int], Network]  # With the vocabularies' sizes.
+    # With the vocabularies' sizes.
+    network: Callable[[Kernels, StartingModel | None, int, int], Network]
     draw: Callable[[Any, int], Tensors]  # That network's initial weights, for a seed.
     optimizer: mx.optimizer.Optimizer
     schedule: Schedule
@@ -41,17 +44,21 @@ class Recipe(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def starting_model(command: str, given: Values) -> Start | None:
+def starting_model(command: str, given: Values) -> StartingModel | None:
+    """For the flags' defaults. A run that has begun has all of them in its own folder."""
     if not (path := given.get("model_parameters")):
         return None
-    start = Start(path)
+    folder = given.get("save_dir", RunFlags.save_dir)
+    if given.get("resume") and has_begun(folder, command):
+        return StartingModel(folder)
+    start = StartingModel(path)
     if start.command != command:
         raise UserError(f"--init_from {path} is a model of {start.command}, not of {command}.")
     return start
 
 
 def layers_with(
-    given: Values, recipe: Values, start: Start | None, shape: Values, gentle: Values
+    given: Values, recipe: Values, start: StartingModel | None, shape: Values, gentle: Values
 ) -> list[Values]:
     """`recipe` has all defaults so far, and `shape` the flags of its model that `start` fixes.
 
@@ -86,8 +93,8 @@ def layers_with(
 
 def _adapts(given: Values, folder: Path) -> bool:
     """A run that has begun keeps the defaults that it began with."""
-    has_begun = given.get("resume") and (folder / RUN_FILE).is_file()
-    return not has_begun or read_run(folder)["settings"].get("adapts", False)
+    goes_on = given.get("resume") and (folder / RUN_FILE).is_file()
+    return not goes_on or read_run(folder)["settings"].get("adapts", False)
 
 
 def _languages(given: Values, trained: list[str]) -> Values:

@@ -4,13 +4,11 @@ import functools
 from pathlib import Path
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import Tensors, checksum
-from gluon_mp.data.cache import file_digest
+from gluon_mp.base.storage import Tensors
 from gluon_mp.interop import gnmt_params, transformer_names
 from gluon_mp.models.gnmt import GNMT
 from gluon_mp.models.weights import read_params
 from gluon_mp.tasks.translation.stored import (
-    MarianModel,
     Network,
     StoredModel,
     Trained,
@@ -22,7 +20,7 @@ from gluon_mp.tasks.translation.stored import (
 OUR_PARAMS = "valid_best.params"
 
 
-class Start:
+class StartingModel:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model: Trained | None = None  # With the vocabularies and the languages.
@@ -45,11 +43,9 @@ class Start:
             return self.model.command
         return "train_transformer" if transformer_names.is_gluonnlps(self.params) else "train_gnmt"
 
-    def weights(self, net: Network) -> tuple[Tensors, str]:
-        """Under our names, and the digest of what they were read from."""
-        if isinstance(self.model, MarianModel):
-            return (weights := self.model.weights()), checksum(weights)
-        if isinstance(self.model, StoredModel) and not self.is_params:
-            return self.model.weights(), file_digest(self.model.weights_file)
+    def weights(self, net: Network) -> Tensors:
+        """Under our names."""
+        if self.model and not self.is_params:
+            return self.model.weights()
         read = gnmt_params.imported if isinstance(net, GNMT) else transformer_names.imported
-        return read(self.params, net, self.path), file_digest(self.path)
+        return read(self.params, net, self.path)

@@ -44,6 +44,14 @@ def describe(
     return record, {name: words.data for name, words in named.items()}
 
 
+def network_of(
+    command: str, architecture: dict[str, Any], kernels: Kernels, dropout: float = 0.0
+) -> Network:
+    if command == "train_gnmt":
+        return gnmt.GNMT(kernels, gnmt.Architecture(**architecture), dropout)
+    return transformer.Transformer(kernels, transformer.Architecture(**architecture), dropout)
+
+
 def run_around(path: Path) -> Path | None:
     """The run folder that `path` is, or that holds it as a weights file."""
     near = [path.parent, path.parent / ".."] if path.is_file() else [path]
@@ -85,9 +93,7 @@ class Trained(ABC):
     languages: list[str] | None
 
     def network(self, kernels: Kernels) -> Network:
-        if self.command == "train_gnmt":
-            return gnmt.GNMT(kernels, gnmt.Architecture(**self.architecture))
-        return transformer.Transformer(kernels, transformer.Architecture(**self.architecture))
+        return network_of(self.command, self.architecture, kernels)
 
     @abstractmethod
     def vocabulary(self, side: int) -> Vocabulary: ...

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gluon_mp.base.console import log
+from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.account import Account
 from gluon_mp.data.output import as_file
-from gluon_mp.models.weights import place_weights, weight_shapes
+from gluon_mp.models.weights import weight_shapes
 from gluon_mp.tasks.translation import stored
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search
@@ -22,10 +23,11 @@ from gluon_mp.tasks.translation.flags import TranslationFlags
 from gluon_mp.tasks.translation.parallel import Pair
 from gluon_mp.tasks.translation.recipe import Recipe
 from gluon_mp.tasks.translation.scores import Scorer, suitable_tokenizer
-from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.tasks.translation.translator import Translator
 from gluon_mp.tasks.translation.vocabulary import checksum_of, one_line
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.start import Start
 from gluon_mp.training.task import (
     Batch,
     Description,
@@ -51,17 +53,17 @@ class TranslationTask(Task):
             log.warning(warning)
         validation, saved = flags.validation, flags.model.model_parameters
         self._flags, self._recipe, self._job = flags, recipe, job
-        start = Start(saved) if saved else None
-        data = self._data = prepare(flags, start, job.workers, folder, recipe.cuts_long_pairs)
+        start = Start(job, folder, {"model_parameters": saved})
+        model = StartingModel(saved) if saved and not start.resumed else None
+        data = self._data = prepare(flags, model, job.workers, folder, recipe.cuts_long_pairs)
         self.splits, self.sizes = data.splits, data.train.sizes
-        self.net = recipe.network(job.kernels, start, data.source.size, data.target.size)
-        digests = {"src_vocab": checksum_of(data.source), "tgt_vocab": checksum_of(data.target)}
-        if start:
-            weights, digests["model_parameters"] = start.weights(self.net)
-            weights = with_new_rows(weights, weight_shapes(self.net), flags.update.seed)
+        if run := start.resumed:
+            shape, dropout = run["model"]["architecture"], flags.update.dropout or 0.0
+            self.net = stored.network_of(run["command"], shape, job.kernels, dropout)
         else:
-            weights = recipe.draw(self.net, flags.update.seed)
-        place_weights(self.net, weights, job.contexts)
+            self.net = recipe.network(job.kernels, model, data.source.size, data.target.size)
+        start.place_weights(self.net, lambda: self._first_weights(model))
+        self.outputs = [r"epoch\d+_(valid|test)_out\.txt", *self.best_files(Scored({}))]
         self.optimizer, self.schedule = recipe.optimizer, recipe.schedule
         self.objective = functools.partial(word_losses, self.net, flags.model.label_smoothing)
         self.lengths = np.column_stack([data.train.first.lengths, data.train.second.lengths])
@@ -75,7 +77,7 @@ class TranslationTask(Task):
         self.scoring_account = Account()
         settings = self._settings(folder)
         self._scorer = Scorer(settings["bleu_tokenizer"])
-        self.description = self._describe(settings, digests)
+        self.description = self._describe(settings | start.settings)
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         train = self._data.train
@@ -116,6 +118,12 @@ class TranslationTask(Task):
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         return f"Best model {_scores(part, metrics)}"
 
+    def _first_weights(self, model: StartingModel | None) -> Tensors:
+        seed = self._flags.update.seed
+        if model:
+            return with_new_rows(model.weights(self.net), weight_shapes(self.net), seed)
+        return self._recipe.draw(self.net, seed)
+
     def _settings(self, folder: RunFolder) -> dict[str, Any]:
         """A resume keeps its own, or its scores could not be compared with the best so far."""
         references = [target for _, target in self.splits.chooser]
@@ -128,7 +136,7 @@ class TranslationTask(Task):
         given = self._flags.validation.bleu_tokenizer
         return settings | ({"bleu_tokenizer": given} if given else {})
 
-    def _describe(self, settings: dict[str, Any], digests: dict[str, str]) -> Description:
+    def _describe(self, settings: dict[str, Any]) -> Description:
         data, splits, validation = self._data, self.splits, self._flags.validation
         own = self._translator
         record, vocabularies = stored.describe(
@@ -143,11 +151,11 @@ class TranslationTask(Task):
             model=record,
             files=files,
             settings=settings,
-            digests=digests,
+            digests={"src_vocab": checksum_of(data.source), "tgt_vocab": checksum_of(data.target)},
             notes=self._notes(),
             score=validation.metric,
             lower_is_better=validation.metric == "loss",
-            scores_start="model_parameters" in digests,
+            scores_start=self._flags.model.model_parameters is not None,
             always_tests=validation.validate_on_test_data,
             averaging=validation.averaging,
         )

@@ -15,7 +15,7 @@ from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
 from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model
-from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.training.flags import RunFlags, UpdateFlags
 from gluon_mp.training.schedules import (
     inverse_square_root,
@@ -109,7 +109,7 @@ def layers(given: Values) -> list[Values]:
     return layers_with(given, usual, start, dict(zip(_SHAPE, (*sizes, *forms))), gentle)
 
 
-def _architecture(start: Start, heads: int | None) -> Architecture:
+def _architecture(start: StartingModel, heads: int | None) -> Architecture:
     if start.model:
         return Architecture(**start.model.architecture)
     if heads is None:  # Any that divide the units would load, and translate wrongly.
@@ -123,7 +123,9 @@ def _architecture(start: Start, heads: int | None) -> Architecture:
 def recipe_of(flags: Flags) -> Recipe:
     model, update, base = flags.model, flags.update, flags.model.recipe == "base"
 
-    def network(kernels: Kernels, start: Start | None, source: int, target: int) -> Transformer:
+    def network(
+        kernels: Kernels, start: StartingModel | None, source: int, target: int
+    ) -> Transformer:
         sizes = model.num_units, model.hidden_size, model.num_layers, model.num_heads
         form = model.norm == "pre", flags.data.vocabulary == "joint"
         shape = Architecture(source, target, *sizes, *form)

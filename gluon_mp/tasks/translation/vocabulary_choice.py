@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
@@ -12,7 +14,7 @@ from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation.extension import extended
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.parallel import Corpora
-from gluon_mp.tasks.translation.start import Start
+from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.tasks.translation.stored import StoredModel
 from gluon_mp.tasks.translation.text_form import TextForm
 from gluon_mp.tasks.translation.vocabulary import (
@@ -35,7 +37,7 @@ def choose_vocabularies(
     text: Corpora,
     form: TextForm,
     offered: list[bytes] | None,  # By a data set.
-    start: Start | None,
+    start: StartingModel | None,
     characters: list[set[str]],  # That each side must have.
     workers: Workers,
     folder: RunFolder,
@@ -46,7 +48,9 @@ def choose_vocabularies(
     def chosen() -> list[Vocabulary]:
         if folder.resumed():  # Another version, ours or SentencePiece's, might learn others.
             own = map(StoredModel(folder.path).vocabulary, (0, 1))
-            return list(map(_own_unless_changed, own, _given(flags.data)))
+            paths = {"src_vocab": flags.data.src_vocab, "tgt_vocab": flags.data.tgt_vocab}
+            gone: Any = {flag: None for flag, path in paths.items() if path and not path.exists()}
+            return list(map(_own_unless_changed, own, _given(replace(flags.data, **gone))))
         old = _choose(flags, text, form, offered, start)
         new = extended(old, characters, shared=flags.data.vocabulary == "joint")
         for side, before, after in zip(("source", "target"), old, new):
@@ -69,7 +73,7 @@ def _choose(
     text: Corpora,
     form: TextForm,
     offered: list[bytes] | None,
-    start: Start | None,
+    start: StartingModel | None,
 ) -> list[Vocabulary]:
     data, saved = flags.data, flags.model.model_parameters
     given = _given(data)
