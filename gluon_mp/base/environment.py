@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from gluon_mp.base import cuda_build, launched
+from gluon_mp.base import cuda_build, launched, local_ranks
 
 
 def usable_cores() -> int:
@@ -27,6 +27,8 @@ def has_cuda() -> bool:
 
 
 def _import_mxnet() -> None:
+    if "OMP_NUM_THREADS" not in os.environ:  # First, as a thread keeps the cores it began with.
+        local_ranks.undo_default_binding()
     import numpy as np
 
     if "bool" not in vars(np):
@@ -45,8 +47,7 @@ def _import_mxnet() -> None:
                 stacklevel=2,
             )
         return
-    neighbours = int(os.environ.get("HOROVOD_LOCAL_SIZE", os.environ.get("MPI_LOCALNRANKS", 1)))
-    defaults = {"OMP_NUM_THREADS": str(max(1, usable_cores() // neighbours))}
+    defaults = {"OMP_NUM_THREADS": str(local_ranks.own_threads(usable_cores()))}
     if "OMP_WAIT_POLICY" not in os.environ:
         # Idle threads would spin for milliseconds after every operator. If another program takes
         # a core, they then hold up the thread they wait for, and training all but stops.

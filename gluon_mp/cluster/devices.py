@@ -10,7 +10,7 @@ from gluon_mp.base import cuda_build
 from gluon_mp.base.environment import has_cuda
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.slices import even_slices
-from gluon_mp.cluster import cards
+from gluon_mp.cluster import visible_gpus
 from gluon_mp.cluster.flags import DeviceFlags
 
 _TRY_CPUS = "To run the same code without GPUs, use --cpu_contexts 4."
@@ -29,6 +29,7 @@ def gpu_ids(flags: DeviceFlags) -> list[int]:
     if not ids or len(set(ids)) < len(ids):
         raise UserError(f"--gpus takes different GPU numbers, as in 0,1,2,3, not {text!r}.")
     _check_build()
+    visible_gpus.number_as_nvidia_smi_does()
     return ids
 
 
@@ -44,11 +45,11 @@ def choose_contexts(flags: DeviceFlags, index: int = 0, sharers: int = 1) -> lis
     ids = gpu_ids(flags)
     if not ids:
         if has_cuda():
-            cards.show_only([])
+            visible_gpus.show_only([])
         everyones = [mx.cpu(i) for i in range(max(flags.cpu_contexts or 1, sharers))]
         return everyones[even_slices(len(everyones), sharers)[index]]
     ids = own_gpus(ids, index, sharers)
-    cards.show_only(ids)
+    visible_gpus.show_only(ids)
     # While it fuses the body of GNMT's loop, MXNet at times reads a freed node and crashes.
     os.environ.setdefault("MXNET_USE_FUSION", "0")
     _check_gpus(ids)
@@ -60,9 +61,9 @@ def choose_contexts(flags: DeviceFlags, index: int = 0, sharers: int = 1) -> lis
 
 def name_of(context: mx.Context) -> str:
     """A GPU has the number by which nvidia-smi knows it."""
-    if context.device_type != "gpu" or cards.VISIBLE_VARIABLE not in os.environ:
+    if context.device_type != "gpu" or visible_gpus.VISIBLE_VARIABLE not in os.environ:
         return str(context)
-    return f"gpu({os.environ[cards.VISIBLE_VARIABLE].split(',')[context.device_id]})"
+    return f"gpu({os.environ[visible_gpus.VISIBLE_VARIABLE].split(',')[context.device_id]})"
 
 
 def reuse_freed_memory() -> None:
@@ -96,10 +97,10 @@ def _check_gpus(ids: list[int]) -> None:
         raise UserError(
             f"CUDA did not start: {_cause(error)}. Check the driver with nvidia-smi. {_TRY_CPUS}"
         ) from error
-    if count < len(ids):  # CUDA reads the list of visible cards up to the first that it lacks.
+    if count < len(ids):  # CUDA reads the list of visible GPUs up to the first that it lacks.
         raise UserError(
             f"There is no GPU {ids[count]}. They are numbered from 0; check nvidia-smi and "
-            f"{cards.VISIBLE_VARIABLE}. {_TRY_CPUS}"
+            f"{visible_gpus.VISIBLE_VARIABLE}. {_TRY_CPUS}"
         )
 
 
@@ -111,7 +112,7 @@ def _try_kernel(context: mx.Context) -> None:
             "Its CUDA builds have code for compute capabilities 5.0 to 8.9, so not for an H100."
         )
         if re.search("memory|busy|ALLOC_FAILED", str(error)):
-            advice = "Another program may hold that card; see nvidia-smi."
+            advice = "Another program may hold that GPU; see nvidia-smi."
         raise UserError(
             f"MXNet cannot run on {name_of(context)}: {_cause(error)}. {advice} {_TRY_CPUS}"
         ) from error

@@ -14,7 +14,8 @@ from gluon_mp.base.console import show_messages
 from gluon_mp.base.cuda_build import prepare_for
 from gluon_mp.base.errors import RunStopped, UserError, explain
 from gluon_mp.base.launched import ERROR_VARIABLE
-from gluon_mp.cluster import cards
+from gluon_mp.base.local_ranks import local_rank
+from gluon_mp.cluster import visible_gpus
 from gluon_mp.cluster.devices import choose_contexts, gpu_ids, name_of
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.launcher import Program, announce, supervise
@@ -70,20 +71,20 @@ def run_job(
 
     prepare_for(dtype)
     if PLACE_VARIABLE in os.environ:
-        engine, *seat = os.environ[PLACE_VARIABLE].split()
-        _work_and_exit(engine, flags, seat, with_kernels)
+        engine, index, sharers = os.environ[PLACE_VARIABLE].split()
+        _work_and_exit(engine, flags, (int(index), int(sharers)), with_kernels)
     gpus = gpu_ids(flags)
     if flags.kvstore == "horovod":
         if flags.processes > 1 or flags.nodes:
             raise UserError("horovodrun starts Horovod's workers. Drop --processes and --nodes.")
-        if not _local_seat():
+        if not local_rank():
             raise UserError("Start --kvstore horovod with horovodrun. See docs/distributed.md.")
-        _work_and_exit("horovod", flags, _local_seat(), with_kernels)
+        _work_and_exit("horovod", flags, local_rank(), with_kernels)
     engine = "dist_sync" if flags.kvstore == "dist_sync" else "mpi"
     if started_by_mpiexec() and not flags.nodes:
         if engine != "mpi" or flags.processes > 1:
             raise UserError("mpiexec starts MPI's workers. Drop --processes and --kvstore.")
-        _work_and_exit("mpi", flags, _local_seat(), with_kernels)
+        _work_and_exit("mpi", flags, local_rank(), with_kernels)
     place = find_topology(flags)
     if place.nodes * place.processes == 1:
         with_kernels(_join(Workers(), flags, choose_contexts(flags)))
@@ -95,15 +96,7 @@ def run_job(
         identity={**(identity or {}), "--kvstore": engine},
         engine=engine,
     )
-    supervise(program, place._replace(cards=cards.identities(gpus)), flags.timeout)
-
-
-def _local_seat() -> list[str]:
-    """The i and n of a worker that horovodrun or Open MPI has started."""
-    for prefix in ("HOROVOD_LOCAL", "OMPI_COMM_WORLD_LOCAL"):
-        if f"{prefix}_SIZE" in os.environ:
-            return [os.environ[f"{prefix}_RANK"], os.environ[f"{prefix}_SIZE"]]
-    return []
+    supervise(program, place._replace(gpus=visible_gpus.identities(gpus)), flags.timeout)
 
 
 def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> Job:
@@ -117,14 +110,14 @@ def _join(workers: Workers, flags: DeviceFlags, contexts: list[mx.Context]) -> J
 
 
 def _work_and_exit(
-    engine: str, flags: DeviceFlags, seat: Sequence[str], work: Callable[[Job], None]
+    engine: str, flags: DeviceFlags, seat: tuple[int, int] | None, work: Callable[[Job], None]
 ) -> NoReturn:
     """Leaves by `os._exit`, because an engine's own shutdown waits for workers that have died."""
     status, rank = 0, "?"
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     try:
         # An engine may start CUDA, and then it is too late to choose the visible cards.
-        contexts = choose_contexts(flags, *map(int, seat)) if seat else None
+        contexts = choose_contexts(flags, *seat) if seat else None
         workers = connect(engine)
         rank = str(workers.rank)
         show_messages(workers.rank == 0)

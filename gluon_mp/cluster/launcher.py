@@ -15,13 +15,14 @@ from typing import NamedTuple
 from gluon_mp.base import cuda_build
 from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.base.launched import ERROR_VARIABLE, SIZE_VARIABLE, own_python
-from gluon_mp.cluster.cards import VISIBLE_VARIABLE
-from gluon_mp.cluster.door import KEY_VARIABLE
 from gluon_mp.cluster.link import Agreement, Link, Roster, meet
-from gluon_mp.cluster.pmi import Introducer
-from gluon_mp.cluster.servers import Bell
+from gluon_mp.cluster.pmi import PMIServer
+from gluon_mp.cluster.rendezvous import KEY_VARIABLE
+from gluon_mp.cluster.servers import SocketActivation
 from gluon_mp.cluster.signals import STOP_SIGNALS, noting_signals
 from gluon_mp.cluster.topology import Topology
+from gluon_mp.cluster.visible_gpus import VISIBLE_VARIABLE
+from gluon_mp.cluster.watchdog import watchdog
 from gluon_mp.comm.workers import RANK_VARIABLE, TIMED_OUT, TIMEOUT_VARIABLE
 
 # A preexec_fn would need a fork, at which MXNet deadlocks if another thread is computing.
@@ -103,22 +104,24 @@ class _Node:
         engine, leads = self._program.engine, self._place.node == 0
         agreement, offered_done = Agreement(links, leads), False
         with contextlib.ExitStack() as stack:
-            stack.callback((introducer := Introducer(self._roster, self._place.node)).close)
+            stack.callback((pmi := PMIServer(self._roster, self._place.node)).close)
             # Node 0 says when the servers start. They let anyone in, so only if they are needed.
-            if bell := Bell(self._roster) if leads and not engine else None:
-                stack.callback(bell.close)
+            if activation := SocketActivation(self._roster) if leads and not engine else None:
+                stack.callback(activation.close)
             if engine == "dist_sync" or not leads:
                 agreement.offer("servers")
-            self._start_workers(introducer)
+            # Our own workers start no program that could outlive them.
+            watch = None if engine else stack.enter_context(watchdog())
+            self._start_workers(pmi, watch)
             while True:
-                wait([*introducer.unread, *(link.connection for link in links)], 0.05)
-                if (values := introducer.serve()) is not None:
+                wait([*pmi.unread, *(link.connection for link in links)], 0.05)
+                if (values := pmi.serve()) is not None:
                     agreement.offer("barrier", values)
-                if bell and bell.has_rung():
+                if activation and activation.is_triggered():
                     agreement.offer("servers")
                 for topic, values in agreement.reached():
                     if topic == "barrier":
-                        introducer.release(values)
+                        pmi.release(values)
                     elif topic == "servers":
                         self._start_servers()
                     else:
@@ -133,7 +136,7 @@ class _Node:
             command = [*own_python("gluon_mp.cluster.servers"), role]
             self._services[role] = spawn(command, self._shared | own, ignored=STOP_SIGNALS)
 
-    def _start_workers(self, introducer: Introducer) -> None:
+    def _start_workers(self, pmi: PMIServer, watch: Callable[[int], object] | None) -> None:
         place, (first, sharers) = self._place, self._roster.seats
         threads = {"OMP_NUM_THREADS": str(max(1, place.cores // place.processes))}
         for index in range(place.processes):
@@ -143,9 +146,11 @@ class _Node:
                 RANK_VARIABLE: str(rank),
                 ERROR_VARIABLE: str(self._errors / str(rank)),
             }
-            with introducer.seat(rank) as (mpi, inherited):
+            with pmi.seat(rank) as (mpi, inherited):
                 environment = threads | self._shared | own | mpi
                 self._workers[rank] = spawn(self._program.command, environment, inherited=inherited)
+            if watch:
+                watch(self._workers[rank].pid)
 
     def forward(self, number: int) -> None:
         self._signal = number

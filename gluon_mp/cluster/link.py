@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped
-from gluon_mp.cluster.door import Door, job_key, knock
+from gluon_mp.cluster.rendezvous import RendezvousServer, connect_to_rendezvous, job_key
 from gluon_mp.cluster.topology import Seats, Topology, arrange, crowding
 
 Message = dict[str, Any]
@@ -148,17 +148,17 @@ def _admit(
 ) -> list[Topology]:
     arrived, waiting = {0: place}, _Wait(timeout)
     callers: list[Link] = []
-    with contextlib.closing(Door(place, job_key())) as door:
-        where = "{}:{}".format(*door.listener.getsockname())
+    with contextlib.closing(RendezvousServer(place, job_key())) as server:
+        where = "{}:{}".format(*server.listener.getsockname())
         while missing := ", ".join(str(n) for n in range(place.nodes) if n not in arrived):
             if not waiting.goes_on(f"node {missing} of {place.nodes} to call at {where}"):
                 raise RunStopped(
                     f"Node {missing} did not arrive at {where} in {timeout:g} s (--timeout)."
                 )
-            wait([door.listener], 0.05)
+            wait([server.listener], 0.05)
             for link in links:
                 link.receive()
-            callers += [Link(connection, -1, timeout) for connection in door.entered()]
+            callers += [Link(connection, -1, timeout) for connection in server.authenticated()]
             for link in list(callers):
                 try:
                     if not (hello := link.receive()):
@@ -166,7 +166,7 @@ def _admit(
                     other = Topology(*hello["place"])
                     if not (reason := _objection(identity, hello["identity"], other.node, arrived)):
                         link.node = other.node
-                        arrived[other.node] = other._replace(cards=tuple(other.cards))
+                        arrived[other.node] = other._replace(gpus=tuple(other.gpus))
                         links.append(link)
                     else:
                         log.warning(f"A caller was turned away: {reason}.")
@@ -201,7 +201,7 @@ def _join(
     waiting, key = _Wait(timeout), job_key()
     while not links:
         try:
-            links.append(Link(knock(place.host, place.port, key), 0, timeout))
+            links.append(Link(connect_to_rendezvous(place.host, place.port, key), 0, timeout))
         except OSError as error:
             if not waiting.goes_on(f"node 0 at {place.host}:{place.port}"):
                 raise RunStopped(

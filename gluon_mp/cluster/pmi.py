@@ -1,4 +1,4 @@
-"""Introduces a job's workers to each other for MPI, as mpiexec would.
+"""A PMI server, through which a job's workers find each other for MPI, as under mpiexec.
 
 Under mpiexec the workers would not be the launcher's children, so it could neither signal one nor
 name the one that died. MPICH asks only for a shared dictionary and a barrier, in lines of text:
@@ -52,7 +52,7 @@ def _interface_of(address: str) -> str:
     return os.fsdecode(names.get(socket.inet_aton(address), b"lo").rstrip(b"\0"))
 
 
-class Introducer:
+class PMIServer:
     """It answers this node's workers. The launcher takes their barriers to the other nodes."""
 
     def __init__(self, roster: Roster, node: int) -> None:

@@ -13,7 +13,7 @@ from gluon_mp.base.launched import ERROR_VARIABLE
 from gluon_mp.cluster.link import Roster
 
 
-class Bell:
+class SocketActivation:
     """Holds the scheduler's port until a worker of this machine calls, which then keeps calling."""
 
     def __init__(self, roster: Roster) -> None:
@@ -21,7 +21,7 @@ class Bell:
         self._listener = socket.create_server((self._address, roster.scheduler_port))
         self._listener.setblocking(False)
 
-    def has_rung(self) -> bool:
+    def is_triggered(self) -> bool:
         """True once. Nothing is read."""
         with contextlib.suppress(OSError):
             for _ in range(128):

@@ -1,5 +1,6 @@
 """This command's place in the job, from the flags or from Slurm, and who divides which devices."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from gluon_mp.base.environment import usable_cores
 from gluon_mp.base.errors import UserError
+from gluon_mp.base.local_ranks import parent_of
 from gluon_mp.base.slices import even_slices
 from gluon_mp.cluster.flags import DeviceFlags
 
@@ -26,7 +28,7 @@ class Topology(NamedTuple):
     neighbours: int = 1  # The nodes on this machine, this one included.
     neighbour: int = 0
     cores: int = 1  # For this node.
-    cards: tuple[str, ...] = ()  # The identities of this node's GPUs.
+    gpus: tuple[str, ...] = ()  # The identities of this node's GPUs.
     step: str = ""  # Slurm's job and step.
 
 
@@ -42,8 +44,7 @@ def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.enviro
             raise UserError(
                 f"--node_rank {place.node} is not from 0 to below --nodes {place.nodes}."
             )
-    # A batch script also has SLURM_NTASKS, but only srun starts the other tasks.
-    elif "SLURM_STEP_NUM_TASKS" in environment and not _in_interactive_shell(environment):
+    elif _is_task_of_srun(environment):
         place = _under_srun(place, environment)
     elif flags.node_rank is not None or flags.coordinator is not None:
         raise UserError("--node_rank and --coordinator need --nodes.")
@@ -53,6 +54,20 @@ def find_topology(flags: DeviceFlags, environment: Mapping[str, str] = os.enviro
             raise UserError(f"--coordinator takes HOST or HOST:PORT, not {flags.coordinator!r}.")
         place = place._replace(host=address[1], port=int(address[2] or place.port))
     return place
+
+
+def _is_task_of_srun(slurm: Mapping[str, str]) -> bool:
+    """A batch script also has SLURM_NTASKS, but only srun starts the other tasks."""
+    has_step = "SLURM_STEP_NUM_TASKS" in slurm
+    return has_step and not _in_batch_script(slurm) and not _in_interactive_shell(slurm)
+
+
+def _in_batch_script(slurm: Mapping[str, str]) -> bool:
+    """sbatch passes on the variables of the step in which it was called."""
+    with contextlib.suppress(OSError):  # The daemon's title is slurmstepd: [JOB.STEP].
+        daemon = parent_of(int(slurm.get("SLURM_TASK_PID", 0)))
+        return b".batch]" in Path(f"/proc/{daemon}/cmdline").read_bytes()
+    return False
 
 
 def _in_interactive_shell(slurm: Mapping[str, str]) -> bool:
@@ -100,32 +115,32 @@ class Seats(NamedTuple):
 
 
 def arrange(places: Sequence[Topology]) -> list[Seats]:
-    """Nodes that name the same cards divide them, and a node with cards of its own keeps all."""
+    """Nodes that name the same GPUs divide them, and a node with GPUs of its own keeps all."""
     seats = []
     for place in places:
-        if not place.cards:
+        if not place.gpus:
             first, count = place.neighbour * place.processes, place.neighbours * place.processes
         else:
-            rivals = [other for other in places if other.cards == place.cards]
+            rivals = [other for other in places if other.gpus == place.gpus]
             first = sum(other.processes for other in rivals if other.node < place.node)
             count = sum(other.processes for other in rivals)
-            if count > len(place.cards):
+            if count > len(place.gpus):
                 first, count = 0, place.processes
         seats.append(Seats(first, count))
     return seats
 
 
 def crowding(places: Sequence[Topology], seats: Sequence[Seats]) -> str | None:
-    """A warning if several nodes end up on one card."""
+    """A warning if several nodes end up on one GPU."""
     users = defaultdict(list)
     for place, (first, count) in zip(places, seats):
-        for share in even_slices(len(place.cards), count)[first : first + place.processes]:
-            for card in place.cards[share]:
-                users[card].append(str(place.node))
+        for share in even_slices(len(place.gpus), count)[first : first + place.processes]:
+            for gpu in place.gpus[share]:
+                users[gpu].append(str(place.node))
     crowded = next((nodes for nodes in users.values() if len(nodes) > 1), None)
     if crowded is None:
         return None
     return (
         f"Nodes {' and '.join(crowded)} share one GPU, so they are no faster than one. List all of "
-        "the machine's cards in --gpus, which they divide, or give srun --gpus-per-task."
+        "the machine's GPUs in --gpus, which they divide, or give srun --gpus-per-task."
     )

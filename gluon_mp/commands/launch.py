@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.launched import LAUNCHED_VARIABLE
-from gluon_mp.cluster import cards
+from gluon_mp.cluster import visible_gpus
 from gluon_mp.cluster.devices import gpu_ids, own_gpus
 from gluon_mp.cluster.flags import ClusterFlags, DeviceFlags
 from gluon_mp.cluster.launcher import Program, supervise
@@ -41,10 +41,10 @@ def main(argv: Sequence[str]) -> None:
     def variables(index: int, sharers: int) -> dict[str, str]:
         if not gpus:
             return {LAUNCHED_VARIABLE: "1"}
-        own = cards.entries(own_gpus(gpus, index, sharers))
-        return {LAUNCHED_VARIABLE: "1", cards.VISIBLE_VARIABLE: ",".join(own)}
+        own = visible_gpus.entries(own_gpus(gpus, index, sharers))
+        return {LAUNCHED_VARIABLE: "1", visible_gpus.VISIBLE_VARIABLE: ",".join(own)}
 
-    place = find_topology(devices)._replace(cards=cards.identities(gpus))
+    place = find_topology(devices)._replace(gpus=visible_gpus.identities(gpus))
     # Arguments may hold secrets. Only the interpreter may be elsewhere on another machine.
     digest = hashlib.sha256(json.dumps(command[1:]).encode()).hexdigest()[:12]
     identity = {"the command": "launch", "the digest of the program's arguments": digest}

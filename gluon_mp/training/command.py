@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import RunStopped, is_out_of_memory
 from gluon_mp.base.launched import own_python
-from gluon_mp.cluster import cards
+from gluon_mp.cluster import visible_gpus
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.cluster.signals import noting_signals
 from gluon_mp.config.given import as_words
@@ -49,7 +49,7 @@ def run_training(config: Config) -> None:
         )
         sys.stdout.flush()
         with worker_command(again) as command:
-            os.execve(command[0], command, cards.as_given())
+            os.execve(command[0], command, visible_gpus.as_given())
 
 
 @contextlib.contextmanager

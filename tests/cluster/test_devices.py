@@ -4,8 +4,9 @@ import sys
 
 import pytest
 
+from gluon_mp.base import local_ranks
 from gluon_mp.base.errors import UserError
-from gluon_mp.cluster import cards, devices, link, topology, tree_probe
+from gluon_mp.cluster import devices, link, topology, tree_probe, visible_gpus
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.topology import Topology, find_topology
 
@@ -39,10 +40,10 @@ def test_gpus_on_the_cpu_build_get_the_cure(run, monkeypatch):
 
 
 def test_gpus_count_along_the_visible_ones(monkeypatch):
-    monkeypatch.setattr(cards, "GIVEN", "5, GPU-8f,2")
-    assert cards.entries([2, 1]) == ["2", "GPU-8f"]
+    monkeypatch.setattr(visible_gpus, "GIVEN", "5, GPU-8f,2")
+    assert visible_gpus.entries([2, 1]) == ["2", "GPU-8f"]
     with pytest.raises(UserError, match="no GPU 3: .* CUDA_VISIBLE_DEVICES"):
-        cards.entries([0, 3])
+        visible_gpus.entries([0, 3])
 
 
 @pytest.mark.parametrize(
@@ -55,13 +56,32 @@ def test_gpus_count_along_the_visible_ones(monkeypatch):
         (["ab", "bc"], [1, 1], [(0, 1), (0, 1)], True),
     ],
 )
-def test_nodes_divide_only_the_cards_that_they_share(named, processes, expected, crowded):
+def test_nodes_divide_only_the_gpus_that_they_share(named, processes, expected, crowded):
     places = [
-        Topology(count, node=node, neighbours=len(named), neighbour=node, cards=tuple(letters))
+        Topology(count, node=node, neighbours=len(named), neighbour=node, gpus=tuple(letters))
         for node, (letters, count) in enumerate(zip(named, processes))
     ]
     assert topology.arrange(places) == expected
     assert ("Nodes 0 and 1 share" in (topology.crowding(places, expected) or "")) == crowded
+
+
+@pytest.mark.parametrize(("listed", "order"), [(None, "PCI_BUS_ID"), ("1,0", None)])
+def test_gpus_are_numbered_as_by_nvidia_smi_unless_a_list_is_given(monkeypatch, listed, order):
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(visible_gpus, "GIVEN", listed)
+    monkeypatch.setattr(devices, "has_cuda", lambda: True)
+    devices.gpu_ids(DeviceFlags(gpus="1"))
+    assert os.environ.get("CUDA_DEVICE_ORDER") == order
+
+
+@pytest.mark.parametrize(
+    ("ranks", "bound_to", "threads"), [(2, 32, 16), (4, 16, 8), (2, 16, 16), (8, 1, 1), (64, 32, 1)]
+)
+def test_mpichs_ranks_divide_the_cores_that_they_share(monkeypatch, ranks, bound_to, threads):
+    monkeypatch.setenv("MPI_LOCALRANKID", "1")
+    monkeypatch.setenv("MPI_LOCALNRANKS", str(ranks))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(32 if pid else bound_to)))
+    assert (local_ranks.local_rank(), local_ranks.own_threads(bound_to)) == ((1, ranks), threads)
 
 
 def slurm(**values):

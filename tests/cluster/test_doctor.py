@@ -9,7 +9,7 @@ import pytest
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.commands.doctor import checks, timing, trial
-from gluon_mp.commands.doctor.patients import Labeller, Translator
+from gluon_mp.commands.doctor.test_models import Labeller, Translator
 from gluon_mp.core import gradients
 from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.ops.kernels import PLAIN

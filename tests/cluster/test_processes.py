@@ -133,6 +133,17 @@ def test_nothing_outlives_a_killed_launcher():
     assert_all_end(children)
 
 
+@pytest.mark.slow
+def test_no_child_of_a_users_script_outlives_a_killed_launcher():
+    Path("job.sh").write_text("timeout 60 sh -c 'touch $GLUON_MP_RANK; sleep 60'; true")
+    job = start("launch --processes 2 -- bash job.sh")
+    wait_until(lambda: Path("0").exists() and Path("1").exists(), job)
+    children = descendants(job.pid)
+    job.kill()
+    finish(job, status=-signal.SIGKILL, seconds=30)
+    assert_all_end(children)
+
+
 def test_ctrl_c_while_the_workers_start_gives_one_line(run):
     job = start(run.line("gnmt", "--processes 2"))
     wait_until(lambda: len(descendants(job.pid)) == 2, job)

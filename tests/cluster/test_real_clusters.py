@@ -16,6 +16,8 @@ from pathlib import Path
 
 import pytest
 
+from gluon_mp.base.environment import usable_cores
+
 from support.commands import (
     EXACT,
     PROGRAMS,
@@ -28,6 +30,7 @@ from support.commands import (
     is_running,
     start,
     wait_until,
+    without,
 )
 from support.jobs import assert_one_contexts_updates, listeners, shared_modes, start_toy
 
@@ -151,6 +154,20 @@ def test_another_launcher(run, machines, launcher):
     assert "KeyError: 'planted'" in job.communicate(timeout=30)[1] and job.returncode
 
 
+@pytest.mark.parametrize("binding", ["", "--bind-to hwthread"])
+def test_open_mpis_binding_is_undone_unless_it_was_asked_for(machines, binding):
+    needs("mpirun.openmpi")
+    program = (
+        "import ctypes, os, gluon_mp; "
+        "print(len(os.sched_getaffinity(0)), ctypes.CDLL('libgomp.so.1').omp_get_max_threads())"
+    )
+    mpirun = f"mpirun.openmpi --allow-run-as-root --use-hwthread-cpus -n 1 {binding}".split()
+    before = [*machines[0], *mpirun, "sh", "-c", '"$@"; true', "sh"]
+    out, _ = finish(start("", ["-c", program], before, env=without("OMP_NUM_THREADS")))
+    expected = [1, 1] if binding else [len(os.sched_getaffinity(0)), usable_cores()]
+    assert list(map(int, out.split())) == expected
+
+
 def test_train_under_mpiexec_gives_each_rank_the_result(run, machines):
     first = run.reference("gnmt", EXACT)
     call = f"train('train_gnmt', config='{first}/config.toml', save_dir='run')"
@@ -267,6 +284,20 @@ def test_an_interactive_shell_runs_alone_and_its_srun_does_not(run, slurm):
     with open(screen), open(terminal):
         shell = srun(slurm, "--pty", "bash", "-c", typed)
         subprocess.run(shell, stdin=terminal, stdout=terminal, timeout=200, check=True)
+    assert_one_contexts_updates(Path("alone").read_text(), workers=1, contexts=1)
+    assert_one_contexts_updates(Path("together").read_text(), workers=2, contexts=1)
+
+
+def test_a_job_that_an_interactive_shell_submits_runs_alone_and_its_srun_does_not(run, slurm):
+    toy = f"{sys.executable} {ROOT}/tests/programs/toy_job.py updates --timeout 30"
+    Path("job").write_text(f"#!/bin/bash\n{toy} > alone\nsrun {toy} > together\ntouch done\n")
+    screen, terminal = os.openpty()
+    with open(screen), open(terminal):
+        shell = srun(slurm, "--pty", "bash", "-c", "[ $SLURM_PROCID = 1 ] || sbatch -n 2 job")
+        subprocess.run(shell, stdin=terminal, stdout=terminal, timeout=60, check=True)
+    deadline = time.monotonic() + 200
+    while not Path("done").exists() and time.monotonic() < deadline:
+        time.sleep(0.2)
     assert_one_contexts_updates(Path("alone").read_text(), workers=1, contexts=1)
     assert_one_contexts_updates(Path("together").read_text(), workers=2, contexts=1)
 

@@ -12,8 +12,14 @@ from multiprocessing.connection import Listener
 import pytest
 
 from gluon_mp.base.errors import RunStopped, UserError
-from gluon_mp.cluster.door import KEY_VARIABLE, Door, address_to_listen_at, job_key, knock
 from gluon_mp.cluster.link import meet
+from gluon_mp.cluster.rendezvous import (
+    KEY_VARIABLE,
+    RendezvousServer,
+    address_to_listen_at,
+    connect_to_rendezvous,
+    job_key,
+)
 from gluon_mp.cluster.topology import Topology
 
 from support.jobs import free_port, listeners
@@ -71,13 +77,15 @@ def test_noise_slow_senders_and_idle_callers_hold_up_nobody(stack):
 def test_another_key_is_turned_away_with_the_cure(stack):
     job = WaitingJob(stack)
     with pytest.raises(UserError, match=r"another key.* copy its ~/.gluon_mp/key"):
-        knock("127.0.0.1", job.place.port, b"another")
+        connect_to_rendezvous("127.0.0.1", job.place.port, b"another")
     job.assert_starts()
 
 
 def test_a_node_tells_nothing_to_a_coordinator_without_the_key(stack):
     listener = stack.enter_context(Listener(("127.0.0.1", 0)))
-    call = stack.enter_context(ThreadPoolExecutor(1)).submit(knock, *listener.address, b"ours")
+    call = stack.enter_context(ThreadPoolExecutor(1)).submit(
+        connect_to_rendezvous, *listener.address, b"ours"
+    )
     with listener.accept() as caller:
         caller.send_bytes(b"#CHALLENGE#" + bytes(20))
         caller.recv_bytes()
@@ -138,7 +146,7 @@ def test_a_name_that_is_loopback_only_here_locks_nobody_out(monkeypatch, resolve
 def test_a_port_that_is_taken_is_named(stack):
     taken = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
     with pytest.raises(UserError, match="is taken"):
-        Door(Topology(1, port=taken.getsockname()[1]), b"key")
+        RendezvousServer(Topology(1, port=taken.getsockname()[1]), b"key")
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.devices import name_of
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
-from gluon_mp.commands.doctor.patients import BOS, EOS, Labeller, Translator, training
+from gluon_mp.commands.doctor.test_models import BOS, EOS, Labeller, Translator, training
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.models.weights import get_weights, set_weights
@@ -32,10 +32,10 @@ class Verdict(NamedTuple):
 def verdicts(job: Job) -> Iterator[Verdict]:
     for kind in (Translator, Labeller):
         yield from _same_updates(job, kind)
-        patient = kind(job, _FIT_ROWS)
-        yield _fits_one_batch(job, patient)
-        if isinstance(patient, Translator):  # Now it is sure enough that rounding changes no word.
-            yield _same_search(job, patient)
+        model = kind(job, _FIT_ROWS)
+        yield _fits_one_batch(job, model)
+        if isinstance(model, Translator):  # Now it is sure enough that rounding changes no word.
+            yield _same_search(job, model)
 
 
 def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdict]:
@@ -43,15 +43,13 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     sizes = [4 * devices + 1, max(devices - 1, 1), 1, 2 * devices]
 
     def train(on: Job, pieces: int) -> tuple[np.ndarray, mx.gluon.Block]:
-        patient = kind(on, sum(sizes))
-        first = _flat(patient.net)
+        model = kind(on, sum(sizes))
+        first = _flat(model.net)
         # SGD, because Adam would hide a gradient of the wrong scale.
-        with training(
-            patient, on, mx.optimizer.SGD(learning_rate=0.1, momentum=0.9), pieces
-        ) as run:
+        with training(model, on, mx.optimizer.SGD(learning_rate=0.1, momentum=0.9), pieces) as run:
             for rows in np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1])):
                 run.update(rows)
-        return _flat(patient.net) - first, patient.net
+        return _flat(model.net) - first, model.net
 
     on_the_cpu, _ = train(_ON_THE_CPU, pieces=1)
     on_one, _ = train(job.alone(), pieces=1)
@@ -74,20 +72,20 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     )
 
 
-def _fits_one_batch(job: Job, patient: Translator | Labeller) -> Verdict:
+def _fits_one_batch(job: Job, model: Translator | Labeller) -> Verdict:
     adam, rows = create_optimizer("adam", learning_rate=0.02), np.arange(_FIT_ROWS)
-    with training(patient, job, adam, max_norm=1.0) as run:
+    with training(model, job, adam, max_norm=1.0) as run:
         losses = [run.update(rows).loss]
         while len(losses) < _FIT_UPDATES and losses[-1] > losses[0] / 10:
             losses.append(run.update(rows).loss)
     return Verdict(
         losses[-1] < losses[0] / 10,
-        f"{patient.name} fits one batch: the loss goes from {losses[0]:.3f} to {losses[-1]:.3f} "
+        f"{model.name} fits one batch: the loss goes from {losses[0]:.3f} to {losses[-1]:.3f} "
         f"in {len(losses)} updates",
     )
 
 
-def _same_search(job: Job, patient: Translator) -> Verdict:
+def _same_search(job: Job, model: Translator) -> Verdict:
     def translate(model: Translator, context: mx.Context) -> list[list[int]]:
         source = model.source, model.source_lengths
         search = beam_search(Stepper(model.net), *source, context, _SEARCH, BOS, EOS)
@@ -98,13 +96,11 @@ def _same_search(job: Job, patient: Translator) -> Verdict:
                 return [hypotheses[0].ids for hypotheses in finished.value]
 
     twin = Translator(_ON_THE_CPU, _FIT_ROWS)
-    set_weights(twin.net, get_weights(patient.net))
+    set_weights(twin.net, get_weights(model.net))
     expected = translate(twin, mx.cpu())
-    wrong = [
-        name_of(context) for context in job.contexts if translate(patient, context) != expected
-    ]
+    wrong = [name_of(context) for context in job.contexts if translate(model, context) != expected]
     outcome = f"other sentences on {', '.join(wrong)}" if wrong else "the same sentences"
-    return Verdict(not wrong, f"{patient.name} beam search, each device against the CPU: {outcome}")
+    return Verdict(not wrong, f"{model.name} beam search, each device against the CPU: {outcome}")
 
 
 def _flat(net: mx.gluon.Block) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.kvstores import LOCAL_STORES
-from gluon_mp.commands.doctor.patients import Labeller, training
+from gluon_mp.commands.doctor.test_models import Labeller, training
 from gluon_mp.commands.doctor.trial import MODELS, TIMED, WARM_UP, Outcome, Trial, attempt
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.weights import weight_shapes
@@ -47,9 +47,9 @@ def report(job: Job) -> Iterator[str]:
     rows, shape = np.arange(max(_ROWS, devices)), MODELS[name]
 
     def measure(on: Job) -> tuple[Cost, Cost, float]:
-        patient = Labeller(on, len(rows), shape)
-        megabytes = 4 * sum(map(np.prod, weight_shapes(patient.net).values())) / 1e6
-        with training(patient, on, create_optimizer("bertadam"), max_norm=1.0) as run:
+        model = Labeller(on, len(rows), shape)
+        megabytes = 4 * sum(map(np.prod, weight_shapes(model.net).values())) / 1e6
+        with training(model, on, create_optimizer("bertadam"), max_norm=1.0) as run:
             update = _cost(lambda: run.update(rows))
             # An update with no rows does nothing but reduce.
             return update, _cost(lambda: run.updater.apply([])), float(megabytes)

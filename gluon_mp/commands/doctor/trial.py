@@ -20,7 +20,7 @@ from gluon_mp.cluster.devices import choose_contexts
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.comm.workers import Workers
-from gluon_mp.commands.doctor.patients import Labeller, training
+from gluon_mp.commands.doctor.test_models import Labeller, training
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.bert import Architecture
 from gluon_mp.ops.choice import DType, choose_kernels
@@ -72,8 +72,8 @@ def main(trial: Trial) -> None:
     def ours(job: Job) -> None:
         free, rows = _free_bytes(), np.arange(trial.rows)
         optimizer, scale = create_optimizer("bertadam"), 1.0 if trial.dtype == "float16" else None
-        patient = Labeller(job, trial.rows, shape)
-        with training(patient, job, optimizer, max_norm=1.0, loss_scale=scale) as run:
+        model = Labeller(job, trial.rows, shape)
+        with training(model, job, optimizer, max_norm=1.0, loss_scale=scale) as run:
             _report(lambda: run.update(rows), free)
 
     gpus = ",".join(map(str, range(trial.gpus)))

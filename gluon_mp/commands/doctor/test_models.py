@@ -88,11 +88,11 @@ class Training:
 
 @contextmanager
 def training(
-    patient: Learner, job: Job, optimizer: mx.optimizer.Optimizer, pieces: int = 1, **more: Any
+    model: Learner, job: Job, optimizer: mx.optimizer.Optimizer, pieces: int = 1, **more: Any
 ) -> Iterator[Training]:
     more |= {"kvstore": job.new_store(), "threads": len(job.contexts) > 1, "kernels": job.kernels}
-    with Pieces(patient, job, seed=0, per_device=pieces) as cut:
-        yield Training(Updater(patient.net, optimizer, in_order=True, lanes=cut.lanes, **more), cut)
+    with Pieces(model, job, seed=0, per_device=pieces) as cut:
+        yield Training(Updater(model.net, optimizer, in_order=True, lanes=cut.lanes, **more), cut)
 
 
 def _draw(net: mx.gluon.Block) -> Tensors:

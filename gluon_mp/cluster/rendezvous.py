@@ -1,4 +1,4 @@
-"""The coordinator's port. Both ends prove that they have the job's key before anything is read."""
+"""The rendezvous at node 0. Both ends prove they have the job's key before anything is read."""
 
 import contextlib
 import errno
@@ -22,7 +22,7 @@ KEY_VARIABLE = "GLUON_MP_KEY"
 _KEY_FILE = "~/.gluon_mp/key"
 _CALLERS = 128  # At a time, of those that have proved nothing yet.
 _ANSWER_SECONDS = 10
-_COME_IN = b"+"
+_ACCEPTED = b"+"
 
 
 def job_key() -> bytes:
@@ -54,7 +54,7 @@ def _make_key(path: Path) -> None:
             os.link(file.name, path)
 
 
-def knock(host: str, port: int, key: bytes) -> socket.socket:
+def connect_to_rendezvous(host: str, port: int, key: bytes) -> socket.socket:
     """A connection to node 0. After an OSError, try again."""
     with socket.create_connection((host, port), 2) as connection:
         connection.settimeout(None)  # The challenge reads the descriptor itself.
@@ -70,7 +70,7 @@ def knock(host: str, port: int, key: bytes) -> socket.socket:
             ) from None
         except (AssertionError, EOFError, BlockingIOError) as error:
             raise ConnectionError("what listens there did not finish the challenge") from error
-        if connection.recv(1) != _COME_IN:
+        if connection.recv(1) != _ACCEPTED:
             raise ConnectionError("it has too many callers")
         return connection.dup()
 
@@ -82,7 +82,7 @@ def _prove(connection: socket.socket, key: bytes, *steps: Callable[..., None]) -
             step(messages, key)
 
 
-class Door:
+class RendezvousServer:
     """Each caller has a thread, so a slow one holds up nobody. Too many push each other out."""
 
     def __init__(self, place: Topology, key: bytes) -> None:
@@ -92,7 +92,7 @@ class Door:
         self._callers: dict[socket.socket, tuple[str, Future[None]]] = {}
         self._has_warned = False
 
-    def entered(self) -> list[socket.socket]:
+    def authenticated(self) -> list[socket.socket]:
         """Those that have proved themselves since the last call. It does not wait."""
         with contextlib.suppress(OSError):  # Nobody is there, or no longer.
             connection, (address, _) = self.listener.accept()
@@ -104,7 +104,7 @@ class Door:
             if proof.done() and not proof.exception():
                 del self._callers[connection]
                 with contextlib.suppress(OSError):
-                    connection.sendall(_COME_IN)
+                    connection.sendall(_ACCEPTED)
                 proven.append(connection)
             elif proof.done():
                 self._drop(connection)

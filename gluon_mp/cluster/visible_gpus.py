@@ -1,7 +1,7 @@
 """GPUs as the machine knows them, before CUDA starts in this process.
 
-MXNet's kvstores pin their host memory through the first visible card, whichever cards they serve.
-So a process sees only its own cards, and its contexts are always gpu(0) and up.
+MXNet's kvstores pin their host memory through the first visible GPU, whichever GPUs they serve.
+So a process sees only its own GPUs, and its contexts are always gpu(0) and up.
 """
 
 import ctypes
@@ -17,8 +17,14 @@ VISIBLE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 GIVEN = os.environ.get(VISIBLE_VARIABLE)
 
 
+def number_as_nvidia_smi_does() -> None:
+    """CUDA puts the fastest GPU first. A list that was given keeps the order it was made for."""
+    if GIVEN is None:
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+
+
 def entries(ids: Sequence[int]) -> list[str]:
-    """What CUDA_VISIBLE_DEVICES calls these cards."""
+    """What CUDA_VISIBLE_DEVICES calls these GPUs."""
     if GIVEN is None:
         return [str(number) for number in ids]
     given = [entry.strip() for entry in GIVEN.split(",") if entry.strip()]
@@ -41,7 +47,7 @@ def as_given() -> dict[str, str]:
 
 
 def identities(ids: Sequence[int]) -> tuple[str, ...]:
-    """Names that two processes have in common only for the same card. It opens none.
+    """Names that two processes have in common only for the same GPU. It opens none.
 
     Numbers would not do: Slurm's tasks can each have a GPU 0 of their own.
     """
