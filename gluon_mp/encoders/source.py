@@ -19,7 +19,7 @@ from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
 from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, read_tokenizer
-from gluon_mp.models.weights import place_weights
+from gluon_mp.models.weights import place_for_inference
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
 # In an exported config.json, the card's `own` by its head. Transformers may give it another head.
@@ -56,8 +56,7 @@ class Stored(NamedTuple):
     def place(self, job: Job, batch_size: int) -> Model:
         card = self.headed()
         net = card.network(job.kernels)
-        net.collect_params().setattr("grad_req", "null")  # Gradients would double the memory.
-        place_weights(net, self.weights, job.contexts)
+        place_for_inference(net, self.weights, job.contexts)
         tokenizer = Tokenizer(self.definition.tokenizer, card.max_len, card.tokenizer_config)
         return Model(net, tokenizer, card, job, batch_size)
 

@@ -10,6 +10,7 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors, replacing
 from gluon_mp.core.initialization import initialize
+from gluon_mp.ops.native import library
 
 
 def get_weights(net: mx.gluon.Block, replica: int = 0) -> Tensors:
@@ -30,6 +31,17 @@ def place_weights(
     initialize(net, contexts)
     if weights is not None:
         set_weights(net, weights)
+
+
+def place_for_inference(
+    net: mx.gluon.Block, weights: Tensors, contexts: Sequence[mx.Context]
+) -> None:
+    """`place_weights` for good: the network gets no gradients, and its weights must not change."""
+    params = net.collect_params()
+    params.setattr("grad_req", "null")
+    place_weights(net, weights, contexts)
+    if contexts[0].device_type == "cpu" and not library.load():
+        library.freeze((array for param in params.values() for array in param.list_data()), net)
 
 
 def set_weights(net: mx.gluon.Block, weights: Tensors) -> None:

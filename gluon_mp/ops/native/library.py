@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import mxnet as mx
+import numpy as np
 
-from gluon_mp.base.mxnet_private import invoke, load_operators
+from gluon_mp.base.mxnet_private import host_view, invoke, load_operators
 from gluon_mp.ops.arrays import Array
 
 LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
@@ -30,6 +32,21 @@ def load() -> str | None:
 def has_bfloat16() -> bool:
     """Whether the CPU has instructions for it. Without, the operators imitate them, slowly."""
     return bool(ctypes.CDLL(str(LIBRARY)).has_bfloat16())
+
+
+def freeze(arrays: Iterable[mx.nd.NDArray], owner: object) -> None:
+    """These CPU arrays will not change while `owner` lives, so products may keep them packed."""
+    kernels, arrays = ctypes.CDLL(str(LIBRARY)), list(arrays)
+    spans = [list(map(ctypes.c_void_p, np.byte_bounds(host_view(array)))) for array in arrays]
+    for first, end in spans:
+        kernels.freeze(first, end)
+
+    def thaw() -> None:
+        for first, _ in spans:
+            kernels.thaw(first)
+        arrays.clear()  # Only now may another array get their memory.
+
+    weakref.finalize(owner, thaw).atexit = False
 
 
 def call(

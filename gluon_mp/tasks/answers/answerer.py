@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from gluon_mp.base import portable
 from gluon_mp.base.console import Progress
 from gluon_mp.base.errors import UserError
 from gluon_mp.config.schema import at_least
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.data.streaming import in_chunks
-from gluon_mp.encoders.model import Model, log_softmax
+from gluon_mp.encoders.model import Model
 from gluon_mp.tasks.answers.flags import SpanFlags
 from gluon_mp.tasks.answers.reading import Question, is_usable
 from gluon_mp.tasks.answers.rows import Row, Windowing
@@ -92,12 +93,12 @@ class Answerer:
             yield Found(question, self._choose(question.context, own), losses)
 
     def _best(self, row: Row, context: str, logits: np.ndarray) -> _Best:
-        log_p = log_softmax(logits, axis=0)
+        log_p = portable.log_softmax(logits, axis=0)
 
         def chance(start: int, end: int) -> float:
             return float(log_p[start, 0] + log_p[end, 1])
 
-        null = float(logits[0].sum()), float(np.exp(chance(0, 0))), -chance(*row.target) / 2
+        null = float(logits[0].sum()), float(portable.exp(chance(0, 0))), -chance(*row.target) / 2
         # Some tokenizers have tokens for white space, at which no answer starts or ends.
         has_text = [bool(context[start:end].strip()) for start, end in row.characters.tolist()]
         if not any(has_text):
@@ -105,7 +106,7 @@ class Answerer:
         inside = logits[row.offset : row.offset + len(has_text)]
         starts, ends = np.where(has_text, inside.T, -np.inf)
         first, last = best_span(starts, ends, self.choosing.max_answer_length)
-        probability = float(np.exp(chance(row.offset + first, row.offset + last)))
+        probability = float(portable.exp(chance(row.offset + first, row.offset + last)))
         start, end = int(row.characters[first, 0]), int(row.characters[last, 1])
         return _Best(float(starts[first] + ends[last]), start, end, probability, *null)
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.base import portable
 from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.models.seq2seq import Stepper
 
@@ -23,8 +24,8 @@ class Search:
     length_ratio: int
     extra_length: int
 
-    def penalty(self, length: Any) -> Any:
-        return ((self.lp_k + length) / (self.lp_k + 1)) ** self.lp_alpha
+    def penalty(self, length: int) -> float:
+        return portable.power((self.lp_k + length) / (self.lp_k + 1), self.lp_alpha)
 
 
 class Hypothesis(NamedTuple):
@@ -54,6 +55,7 @@ def beam_search(
     """Returns each sentence's hypotheses, the best first. Yields before each wait."""
     beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
     count = min(count or beams, beams)
+    largest_penalties = np.array([search.penalty(limit) for limit in limits.tolist()])
     decoding = model.start(source, lengths, context)
     found: list[list[Hypothesis]] = [[] for _ in limits]
 
@@ -87,7 +89,7 @@ def beam_search(
         history = np.concatenate([history[rows, parents], added[:, :, None]], axis=2)
 
         # A total only falls, so a living beam scores at most its total over the largest penalty.
-        hopes = np.where(alive, totals, -np.inf).max(axis=1) / search.penalty(limits[sentences])
+        hopes = np.where(alive, totals, -np.inf).max(axis=1) / largest_penalties[sentences]
         is_open = alive[:, :count].any(axis=1) | (hopes > scores[:, :count][:, -1])
         going = is_open & (step < limits[sentences])
         for row in np.flatnonzero(~going):

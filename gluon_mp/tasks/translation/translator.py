@@ -17,7 +17,7 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.seq2seq import Stepper
-from gluon_mp.models.weights import place_weights
+from gluon_mp.models.weights import place_for_inference
 from gluon_mp.ops.dropout import NO_NOISE
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
@@ -75,8 +75,7 @@ class Translator:
     @classmethod
     def load(cls, stored: Trained, job: Job, checkpoints: Sequence[str] = ()) -> "Translator":
         net = stored.network(job.kernels)
-        net.collect_params().setattr("grad_req", "null")  # Gradients would double the memory.
-        place_weights(net, stored.weights(checkpoints), job.contexts)
+        place_for_inference(net, stored.weights(checkpoints), job.contexts)
         source, target = map(stored.vocabulary, (0, 1))
         return cls(net, source, target, stored.search, stored.form, stored.languages or ("", ""))
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "frozen.h"
 #include "packing.h"
 #include "rows.h"
 
@@ -138,6 +139,29 @@ auto packing(Factor right, Precision precision) {
   };
 }
 
+Buffer all_panels(Factor right, Precision precision) {
+  Range steps = {0, steps_in(right.rows(), precision)};
+  Buffer panels(whole_lines(right.columns()) / kLine, panel_size(steps.size()));
+  in_parallel(right.stored.size(), [&](Thread thread) {
+    for (Size panel : thread.share(panels.matrix().rows)) {
+      Range columns = {panel * kLine, std::min((panel + 1) * kLine, right.columns())};
+      pack_panels(cells_of(right, steps, columns, precision, right_pairs), panels[panel]);
+    }
+  });
+  return panels;
+}
+
+std::shared_ptr<const Buffer> kept_panels(Factor right, Precision precision) {
+  return packed_if_frozen(right, precision, [&] { return all_panels(right, precision); });
+}
+
+auto taking_from(Matrix panels) {
+  return [=](Range steps, Range columns, Tile& tile) {
+    tile.right = panels[columns.first / kLine] + steps.first * kLine;
+    tile.right_panel = panels.stride;
+  };
+}
+
 }  // namespace
 
 Buffer::Buffer(Size rows, Size columns) {
@@ -149,15 +173,9 @@ Buffer::Buffer(Size rows, Size columns) {
   matrix_ = {owned_.get(), rows, columns, columns};
 }
 
-Packed::Packed(Factor right, Precision precision) : precision(precision) {
-  Range steps = {0, steps_in(right.rows(), precision)};
-  panels = Buffer(whole_lines(right.columns()) / kLine, panel_size(steps.size()));
-  in_parallel(right.stored.size(), [&](Thread thread) {
-    for (Size panel : thread.share(panels.matrix().rows)) {
-      Range columns = {panel * kLine, std::min((panel + 1) * kLine, right.columns())};
-      pack_panels(cells_of(right, steps, columns, precision, right_pairs), panels[panel]);
-    }
-  });
+Packed::Packed(Factor right, Precision precision)
+    : panels(kept_panels(right, precision)), precision(precision) {
+  if (!panels) panels = std::make_shared<Buffer>(all_panels(right, precision));
 }
 
 Block multiply(Thread thread, Factor left, Factor right, Target result, float scale) {
@@ -166,15 +184,14 @@ Block multiply(Thread thread, Factor left, Factor right, Target result, float sc
 }
 
 Block multiply(Thread thread, Precision precision, Factor left, Factor right, Target result) {
+  if (auto kept = kept_panels(right, precision)) {
+    return multiply_share(thread, left, taking_from(*kept), result, precision, 1);
+  }
   return multiply_share(thread, left, packing(right, precision), result, precision, 1);
 }
 
 void multiply(Matrix left, const Packed& right, Target result) {
-  auto take = [&](Range steps, Range columns, Tile& tile) {
-    tile.right = right.panels[columns.first / kLine] + steps.first * kLine;
-    tile.right_panel = right.panels.matrix().stride;
-  };
-  multiply_share(kAlone, left, take, result, right.precision, 1);
+  multiply_share(kAlone, left, taking_from(*right.panels), result, right.precision, 1);
 }
 
 void sum_rows(Thread thread, Matrix matrix, float* sums, const float* weights) {

@@ -80,7 +80,7 @@ struct Packed {
   Packed() = default;
   Packed(Factor right, Precision precision);
 
-  Buffer panels;
+  std::shared_ptr<const Buffer> panels;
   Precision precision = Precision::kFloat32;
 };
 
