@@ -1,5 +1,6 @@
 """The flags that settle how a table is read, and what is written for it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,3 +47,26 @@ class TableFlags(CellFlags):
 class OutputFlags:
     output_format: OutputFormat | None = None
     """Default: as the output's name ends, or else TSV, CoNLL or SQuAD's JSON, by the model."""
+
+
+@dataclass(frozen=True)
+class KeepFlags(OutputFlags):
+    keep_columns: str | None = None
+    """Columns of the input to copy after the predictions, as A,B: names, or positions from 0."""
+
+    @property
+    def kept(self) -> tuple[str, ...]:
+        return listed(self.keep_columns)
+
+
+def with_kept(header: Sequence[str], kept: Iterable[str]) -> list[str]:
+    """
+    >>> with_kept(["label"], ["id", "label"])
+    ['label', 'id', 'input_label']
+    """
+    names = list(header)
+    for name in kept:
+        while name in names:
+            name = f"input_{name}"
+        names.append(name)
+    return names

@@ -18,6 +18,7 @@ from gluon_mp.data.annotations import (
     from_label_studio,
     from_prodigy,
 )
+from gluon_mp.data.globs import is_glob
 from gluon_mp.data.keyed import first_records
 from gluon_mp.data.labelled_text import class_files, read_class_files, read_fasttext
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
@@ -154,10 +155,12 @@ def open_file(
 ) -> File:
     """By its ending. Where that says little, by how it starts. `-` is standard input."""
     pieces = read_pieces(path, encoding)
+    if is_glob(path):
+        raise UserError(f"{path} is no file. Only --train, --valid and --test take a glob.")
     if path != STANDARD_STREAM and path.is_dir():
         _check_folder(path, readable)
         return File(path, FOLDER, pieces, encoding, Faults())
-    found, cause = stated or _by_ending(path), _refusal(path)
+    found, cause = stated or by_ending(path), _refusal(path)
     if found in (TEXT, CONLL, TSV) and not (stated or cause):
         head: list[str] = []
         for piece in itertools.islice(pieces, 100):
@@ -176,7 +179,7 @@ def open_file(
     return File(path, found, pieces, encoding, Faults())
 
 
-def _by_ending(path: Path) -> Format:
+def by_ending(path: Path) -> Format:
     end = ending(path)
     return next((one for one in FORMATS if end in one.endings.split()), TEXT)
 
@@ -188,10 +191,10 @@ def _refusal(path: Path) -> str | None:
 
 def _check_folder(folder: Path, readable: Sequence[Format]) -> None:
     """It must hold nothing but texts. Tables are named by a glob, which says what is meant."""
+    if FOLDER in readable and (folder / "train").is_dir() and (folder / "test").is_dir():
+        raise UserError(f"{folder} holds splits, and no classes. Name one, as in {folder}/train.")
     files = class_files(folder)
-    others = (
-        x for x in files if FOLDER not in readable or _by_ending(x) is not TEXT or _refusal(x)
-    )
+    others = (x for x in files if FOLDER not in readable or by_ending(x) is not TEXT or _refusal(x))
     if other := next(others, None):
         pattern = other.with_name(f"*{other.suffix}")
         raise UserError(f"{folder} is a folder. Name its files, as in '{pattern}'.")

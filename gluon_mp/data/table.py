@@ -9,6 +9,7 @@ from gluon_mp.data import headers
 from gluon_mp.data.annotations import VERDICTS, Warn, are_verdicts
 from gluon_mp.data.flags import CellFlags, TableFlags
 from gluon_mp.data.formats import EXCEL, FOLDER, RECORDS, File
+from gluon_mp.data.formulas import unguarded
 from gluon_mp.data.keyed import Keyed, first_records
 from gluon_mp.data.records import Json, Record
 from gluon_mp.data.sample import Row, Sample, are_ids, column, column_name, is_position
@@ -105,7 +106,10 @@ class Table(Sample):
         has_notes = self.flags.texts and self.separator == "\t"  # Which cut no text, as commas may.
         named = max(self.named_width, read) if self._header_row and not has_notes else width
         empty_lines = 0  # At the end of a table they are no rows.
-        for row in self._accepted(itertools.chain(self._ahead, self._rows), [*used, *optional]):
+        rows: Iterator[Row] = itertools.chain(self._ahead, self._rows)
+        if self._text and not self._is_plain:
+            rows = unguarded(rows, self.sample)
+        for row in self._accepted(rows, [*used, *optional]):
             blank = not row.filled()
             if blank and len(row.cells) < 2 <= width and not self.is_keyed:
                 empty_lines += 1

@@ -12,6 +12,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.cache import digest
+from gluon_mp.data.globs import files_of
 from gluon_mp.training.flags import SplitFlags, TrainingFlags
 
 HELD_OUT = "Held out"
@@ -43,6 +44,14 @@ class Reader(ABC):
     scores_repeats = True  # Or only the first of the held-out rows that have one key.
     fewest_held = 100  # Keys. With fewer, an accuracy is uncertain by over 10 points either way.
     demonstration: Callable[[], tuple[Any, Any]]  # Rows to train and validate on, with no --train.
+
+    def files(self, path: Path) -> list[Path]:
+        """Those to read for one value of a flag."""
+        return files_of(path)
+
+    def joined(self, parts: list[Any], pattern: Path) -> Any:
+        """The rows of a glob's files, as if they were one file's."""
+        return [row for part in parts for row in part]
 
     @abstractmethod
     def training(self, path: Path) -> Any: ...
@@ -113,17 +122,27 @@ def read_splits(reader: Reader, data: SplitFlags, rule: SplitRule) -> Splits:
         reader.learn_from([rows])
         return Splits.of(reader, [rows], {HELD_OUT: held}, {})
     others = [*data.valid, *filter(None, [data.test])]
-    used = set(trainable(data.train, others) if rule.by_text else data.train)
-    train = [reader.training(path) for path in data.train if path in used]
+    files = {path: reader.files(path) for path in (*data.train, *others)}
+    every, scored = ([x for path in paths for x in files[path]] for paths in (data.train, others))
+    used = set(trainable(every, scored) if rule.by_text else every)
+    sources = {path: [file for file in files[path] if file in used] for path in data.train}
+
+    def read(path: Path, own: list[Path], how: Callable[..., Any], **role: bool) -> Any:
+        parts = [how(file, **role) for file in own]
+        return parts[0] if own == [path] else reader.joined(parts, path)
+
+    train = [read(path, sources[path], reader.training) for path in data.train if sources[path]]
     reader.learn_from(train)
     named = zip(short_names(data.valid), data.valid)
-    valid = {name: reader.scored(path, is_test=False) for name, path in named}
-    test = {reader.test_file: reader.scored(data.test, is_test=True)} if data.test else {}
+    valid = {name: read(path, files[path], reader.scored, is_test=False) for name, path in named}
+    test = {}
+    if data.test:
+        test[reader.test_file] = read(data.test, files[data.test], reader.scored, is_test=True)
     given = valid | test
     if not valid:
         train, held = hold_out(reader, train, rule)
         valid = {} if held is None else {HELD_OUT: held}
-    weights = [weight for path, weight in zip(data.train, data.train_weights) if path in used]
+    weights = [weight for path, weight in zip(data.train, data.train_weights) if sources[path]]
     splits = Splits.of(reader, train, valid, test)._replace(weights=weights)
     seen = Fate(f"distinct {reader.unit}s", "are trained on too", _FLATTERS, tolerated=0.05)
     for name, counts in zip(given, reader.overlap(train, list(given.values())) if given else ()):
@@ -162,7 +181,7 @@ def trainable(train: Sequence[Path], scored: Iterable[Path]) -> list[Path]:
         return list(train)
     if both:
         log.info(f"Left out of training, as it is scored: {', '.join(map(str, both))}")
-    return [path for path in train if path not in both]
+    return [path for path in train if path.resolve() not in taken]
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

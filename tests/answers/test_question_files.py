@@ -8,6 +8,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.tasks.answers.reading import Marked, Question, locate, read_questions
 
 from support import spans
+from support.files import as_csv
 
 RECORDS = spans.questions(4, seed=0)
 ONE = RECORDS[0]
@@ -114,3 +115,25 @@ def test_the_given_place_is_taken_and_else_a_whole_word(save, records, start):
 def test_real_files_have_their_published_sizes(shared, name, count, unanswerable):
     found = read_questions(shared / "data" / name, "utf-8", need_answers=True)
     assert (len(found), sum(not locate(one) for one in found)) == (count, unanswerable)
+
+
+HEADER = ("ID", "Question", "Context", "Answer", "Answer Start")
+ROWS = [("7", "Who?", "Ada, and\nAda", "Ada", "9.0"), ("8", "When?", "Ada left", "", "")]
+NUMPY = "{'text': array(['Ada'], dtype=object), 'answer_start': array([9], dtype=int32)}"
+NO_ANSWER = "{'text': [], 'answer_start': []}"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", as_csv([HEADER, *ROWS])),
+        ("b.csv", as_csv([("Our questions",), (), HEADER, *ROWS], ";")),
+        ("a.tsv", as_csv([row[::-1] for row in (HEADER, *ROWS)], "\t")),
+        (
+            "c.csv",
+            as_csv([(*HEADER[:3], "answers"), (*ROWS[0][:3], NUMPY), (*ROWS[1][:3], NO_ANSWER)]),
+        ),
+    ],
+)
+def test_a_table_gives_the_same_questions(save, name, content):
+    assert read(save(name, content)) == [(*ROWS[0][:3], [("Ada", 9)]), (*ROWS[1][:3], [])]

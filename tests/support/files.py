@@ -20,8 +20,12 @@ def as_jsonl(records):
 
 def label_studio(text, *annotations, **more):
     """A task, with the values of each annotation's results."""
-    done = [{"result": [{"value": one} for one in values]} | more for values in annotations]
+    done = [{"result": list(map(_result, values))} | more for values in annotations]
     return {"id": 1, "data": {"text": text}, "annotations": done, "predictions": []}
+
+
+def _result(value):
+    return value if "from_name" in value else {"value": value}
 
 
 def read(path, encoding="utf-8", label=None, multi=False, **flags):

@@ -80,7 +80,9 @@ def test_evaluate_load_and_an_export_agree_with_the_run(run, span_sets):
 def test_load_gives_entities(learnt):
     model = gluon_mp.load(learnt)
     found, empty = model.predict(["the red dog good sleeps", ""])
-    assert found.entities == [("colour", "red", 1, 2, 4, 7), ("pet", "dog good", 2, 4, 8, 16)]
+    red, pet = found.entities
+    assert [red[:6], pet[:6]] == [("colour", "red", 1, 2, 4, 7), ("pet", "dog good", 2, 4, 8, 16)]
+    assert pet.probability == pytest.approx(sum(found.probabilities[2:4]) / 2)
     assert empty.tags == []
     with pytest.raises(TypeError, match=r"texts\[0\] must be a string or a list of words"):
         model.predict([[1, 2]])

@@ -70,6 +70,7 @@ FORMS = {
     "pairs.jsonl": as_jsonl(PAIRS),
     "pairs.txt": json.dumps(PAIRS),
     "pairs.json": json.dumps(PAIRS, indent=1),
+    "annotator.json": json.dumps({"classes": ["PER", "LOC"], "annotations": [None, *PAIRS]}),
     "studio.json": json.dumps([label_studio("No one", []), label_studio(TEXT, VALUES)]),
     "studio-min.json": json.dumps([{"text": "No one"}, {"text": TEXT, "label": VALUES}]),
     "wrapped.json": json.dumps({"data": [{"text": "No one"}, {"text": TEXT, "label": SPANS}]}),
@@ -131,6 +132,18 @@ def test_two_keys_with_spans_need_the_flag(save):
     with pytest.raises(UserError, match="spans or entities.*--tag_column"):
         read(path)
     assert read(path, tag="entities") == EXPECTED[1:]
+
+
+def test_each_of_label_studios_questions_has_its_own_spans(save):
+    named = [{"from_name": name, "value": one} for name, one in zip(("who", "where"), VALUES)]
+    mood = {"from_name": "label", "value": {"choices": ["up", "calm"]}}
+    assert read(save("a.json", json.dumps([label_studio(TEXT, [mood, named[0]])])))[0][1] == [
+        *["B-PER", "I-PER", "O", "O", "O"]
+    ]
+    path = save("b.json", json.dumps([label_studio(TEXT, named)]))
+    with pytest.raises(UserError, match="who or where.*--tag_column"):
+        read(path)
+    assert read(path, tag="where")[0][1] == ["O", "O", "O", "B-LOC", "O"]
 
 
 @settings(max_examples=60)

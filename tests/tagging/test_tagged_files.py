@@ -8,6 +8,7 @@ import pytest
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import CellFlags
+from gluon_mp.tasks.tagging.entities import find_entities, marks_entities
 from gluon_mp.tasks.tagging.reading import SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice
 from gluon_mp.tasks.tagging.tag_set import find_tags
@@ -291,3 +292,47 @@ def test_a_tables_texts_to_tag_stay_apart(save, name, header, row, asked):
     if asked and name == "a.csv":
         with pytest.raises(UserError, match="Choose with --word_column"):
             texts_read(None)
+
+
+SENTENCES = "Ada Berg left .\tB-PER I-PER O O\nHi\tO\nShe saw Oslo\tO O B-LOC\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", SENTENCES),
+        ("a.txt", "sentence\ttags\n" + SENTENCES),
+        ("a.csv", SENTENCES.replace("\t", ",")),
+        ("a.tsv", re.sub("(.*)\t(.*)", r"\2\t\1", SENTENCES)),
+    ],
+)
+def test_a_row_may_hold_a_sentence_and_its_tags(save, name, content):
+    expected = [tuple(map(str.split, line.split("\t"))) for line in SENTENCES.splitlines()]
+    assert read(save(name, content)) == expected
+    if not content.startswith("B-"):  # To predict, that one needs a flag.
+        assert words_of(save(name, content)) == [words for words, _ in expected]
+
+
+def test_a_row_with_too_few_tags_is_named(save):
+    with pytest.raises(UserError, match="line 4 has 3 words in column 0 and 2 tags"):
+        read(save("a.tsv", SENTENCES + "a b c\tO O\n"))
+
+
+def test_a_first_word_that_is_a_columns_name_is_a_word(save):
+    assert read(save("a.conll", "text O\ntag O\nAda B-PER\n"))[0][0] == ["text", "tag", "Ada"]
+    assert read(save("b.conll", "word NN\n" + "cat NN\n" * 30))[0][0][0] == "word"
+
+
+@pytest.mark.parametrize("tags", ["PER-B PER-I O PER-B", "PER_B PER_I - PER_B"])
+def test_a_tag_may_have_its_letter_last(tags):
+    assert marks_entities(tags.split()) and not marks_entities(["NN-S", "VB-S", "DT"])
+    assert find_entities(tags.split()) == {("PER", 0, 1), ("PER", 3, 3)}
+
+
+def test_bare_tags_are_entities_with_the_flag_that_the_warning_names(save, monkeypatch):
+    monkeypatch.setattr(log, "warning", (warnings := []).append)
+    path = save("a.conll", "Ada PER\nBerg PER\nleft O\n")
+    find_tags(read_sentences(path, "utf-8", Choice()), ())
+    assert "give --tag_scheme io" in warnings[0]
+    assert find_entities(read(path, scheme="io")[0][1]) == {("PER", 0, 1)}
+    assert read(path, Choice(scheme="io")) == read(path, scheme="io")

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from gluon_mp.config.schema import Free, at_least
+from gluon_mp.data.flags import CellFlags
 from gluon_mp.encoders.flags import FineTuningFlags, GluonNLPFlags
 from gluon_mp.training.flags import SplitFlags
 
 
 @dataclass(frozen=True)
-class DataFlags(SplitFlags):
-    """SQuAD 1.1 or 2.0 JSON, or its JSONL form. With no --train, a demonstration runs."""
+class DataFlags(CellFlags, SplitFlags):
+    """SQuAD 1.1 or 2.0 JSON, or a table of questions. With no --train, a demonstration runs."""
 
     max_len: int = 384
     """Tokens per row. A longer context is read through several windows."""

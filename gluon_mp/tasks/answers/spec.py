@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gluon_mp.base.console import log
-from gluon_mp.data.flags import OutputFlags
+from gluon_mp.data.flags import CellFlags, KeepFlags, with_kept
 from gluon_mp.data.output import chosen_format, write_output, write_table
 from gluon_mp.data.text import ending, input_name
 from gluon_mp.encoders.finetuning import finetuning
@@ -30,12 +30,12 @@ from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
-class PredictFlags(SpanFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
+class PredictFlags(SpanFlags, CellFlags, KeepFlags, LengthFlags, predictor.PredictFlags):
     pass
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(SpanFlags, LengthFlags, predictor.EvaluateFlags):
+class EvaluateFlags(SpanFlags, CellFlags, LengthFlags, predictor.EvaluateFlags):
     pass
 
 
@@ -56,18 +56,23 @@ class Predictor:
         answerer = self._with(flags)
         if not answerer.choosing.version_2:
             log.info("Every question gets an answer. --version_2 lets the model find none.")
-        questions = stream_questions(flags.input, flags.encoding, with_answers=False)
+        questions = stream_questions(
+            flags.input, flags.encoding, flags, with_answers=False, keep=flags.kept
+        )
         found = answerer.answer(with_distinct_ids(questions), "Predicting", flags.input)
         form = chosen_format(flags.output, flags.output_format)
-        if not form or not flags.output_format and flags.output and ending(flags.output) == ".json":
+        is_json = not flags.output_format and flags.output and ending(flags.output) == ".json"
+        if not flags.kept and (not form or is_json):  # SQuAD's form has no room for more.
             write_output(flags.output, as_json(found))
         else:
             header = ["id", "question", "context", "answer", "answer_start", "probability"]
-            write_table(flags.output, header, map(_cells, found), form)
+            write_table(
+                flags.output, with_kept(header, flags.kept), map(_cells, found), form or "tsv"
+            )
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
         answerer, name = self._with(flags), input_name(flags.input)
-        questions = read_questions(flags.input, flags.encoding, need_answers=True)
+        questions = read_questions(flags.input, flags.encoding, flags, need_answers=True)
         log.info(summary(name, questions))
         check_scored(name, questions, answerer.choosing.version_2)
         found = list(answerer.answer(questions, "Scoring"))
@@ -83,7 +88,7 @@ def _cells(found: Found) -> list[Any]:
     """As JSONL, they can be corrected and trained on."""
     question, answer, _ = found
     start = answer.start if answer.text else None
-    return [*question[:3], answer.text, start, answer.probability]
+    return [*question[:3], answer.text, start, answer.probability, *question.kept]
 
 
 def _question(index: int, given: object) -> Question:

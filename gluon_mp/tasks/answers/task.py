@@ -41,14 +41,21 @@ class QuestionReader(Reader):
     fewest_held = 25  # A context has several questions.
     demonstration = staticmethod(demonstration)
 
-    def __init__(self, encoding: str) -> None:
-        self._encoding = encoding
+    def __init__(self, data: DataFlags) -> None:
+        self._data = data
+
+    def joined(self, parts: list[list[Question]], pattern: Path) -> list[Question]:
+        ids = [question.id for part in parts for question in part]
+        questions = super().joined(_numbered(parts) if len(set(ids)) < len(ids) else parts, pattern)
+        if any(part[0].answers is None for part in parts):
+            return [question._replace(answers=None) for question in questions]
+        return questions
 
     def training(self, path: Path) -> list[Question]:
         return self.scored(path, is_test=False)
 
     def scored(self, path: Path, is_test: bool) -> list[Question]:
-        return read_questions(path, self._encoding, need_answers=not is_test)
+        return read_questions(path, self._data.encoding, self._data, need_answers=not is_test)
 
     def keys(self, rows: list[Question]) -> Iterator[str]:
         return (question.context for question in rows)
@@ -59,18 +66,19 @@ class QuestionReader(Reader):
         return digest(list(map(digest, parts)))
 
     def only(self, train: list[list[Question]], numbers: set[int]) -> list[Question]:
-        if len(train) > 1:  # Each file may number its questions from 0.
-            train = [
-                [q._replace(id=f"{n}:{q.id}") for q in part] for n, part in enumerate(train, 1)
-            ]
-        return super().only(train, numbers)
+        return super().only(_numbered(train) if len(train) > 1 else train, numbers)
+
+
+def _numbered(files: list[list[Question]]) -> list[list[Question]]:
+    """Each file may number its questions from 0."""
+    return [[q._replace(id=f"{n}:{q.id}") for q in part] for n, part in enumerate(files, 1)]
 
 
 class AnswersTask(FineTuningTask):
     outputs = ("predictions.json", "valid_predictions.tsv")
 
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        data, reader = flags.data, QuestionReader(flags.data.encoding)
+        data, reader = flags.data, QuestionReader(flags.data)
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         all_answered = all(one.answers for part in self.splits.train for one in part)
         choosing = Choosing(version_2=not all_answered).but(flags.spans)

@@ -58,6 +58,11 @@ def open_table(
 
 
 def training_layout(table: Table, label_column: str | None, multi: bool) -> Layout:
+    if table.path.is_dir() and not _questions(table):
+        raise UserError(
+            f"{table.name} has no folder for each class. If its files are tables, name them, as in "
+            f"'{table.path}/*'."
+        )
     texts = [table.require(name, "--text_columns") for name in table.flags.texts]
     texts = texts or _usual_texts(table)
     labels = asked_labels(table, label_column) or _usual_label(table, texts, multi)

@@ -10,6 +10,7 @@ from gluon_mp.tasks.classification import glue
 from gluon_mp.tasks.classification.examples import (
     Examples,
     Texts,
+    as_one_file,
     joined,
     read_scored,
     read_training,
@@ -33,6 +34,9 @@ class TableReader(Reader):
             return self._glue_splits(self.task, trains=flags.run.max_updates != 0)
         data = replace(flags.data, train=flags.data.train or (DEMO_FILE,))
         return read_splits(self, data, rule)
+
+    def joined(self, parts: list[Examples], pattern: Path) -> Examples:
+        return as_one_file(parts, pattern)
 
     def training(self, path: Path) -> Examples:
         data = self._data

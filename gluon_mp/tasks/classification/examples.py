@@ -80,8 +80,18 @@ def joined(parts: Sequence[Examples]) -> Examples:
         if len(ours.texts) != len(theirs.texts) or ours.labels[1:] != theirs.labels[1:]:
             raise UserError(f"--train needs files of one kind. {first.summary()} {other.summary()}")
     names = ("lines", "texts", "labels", "indices")
-    rows: Any = {name: [x for part in parts for x in getattr(part, name)] for name in names}
-    return replace(first, **rows, paths=[part.path for part in parts for _ in part.texts])
+    rows: Any = {name: [x for part in parts for x in getattr(part, name) or ()] for name in names}
+    paths = [path for part in parts for path in part.paths or [part.path] * len(part.texts)]
+    return replace(first, **rows, paths=paths)
+
+
+def as_one_file(parts: Sequence[Examples], pattern: Path) -> Examples:
+    """A glob's files. Their rows are numbered through, and have labels only if all have."""
+    whole, starts = joined(parts), [0, *itertools.accumulate(part.file_rows for part in parts)]
+    whole.indices = [start + at for start, part in zip(starts, parts) for at in part.indices]
+    whole.labels = whole.labels if all(part.labels for part in parts) else None
+    note = f"{len(parts):,} files, the first with {whole.header_note}"
+    return replace(whole, path=pattern, file_rows=starts[-1], header_note=note)
 
 
 def read_training(

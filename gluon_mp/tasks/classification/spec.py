@@ -7,7 +7,7 @@ from typing import Any
 
 from gluon_mp.base.console import Progress, log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.flags import OutputFlags, TableFlags, listed
+from gluon_mp.data.flags import KeepFlags, TableFlags, listed, with_kept
 from gluon_mp.data.output import chosen_format, write_table
 from gluon_mp.data.sample import Row
 from gluon_mp.data.streaming import in_chunks
@@ -34,9 +34,7 @@ _CHUNK = 2048  # Rows. Enough to find batches of one length among them.
 
 
 @dataclass(frozen=True)
-class PredictFlags(TableFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
-    keep_columns: str | None = None
-    """Columns of the input to copy after the predictions, as A,B: names, or positions from 0."""
+class PredictFlags(TableFlags, KeepFlags, LengthFlags, predictor.PredictFlags):
     top_k: int | None = None
     """Write this many of the most probable labels."""
 
@@ -96,7 +94,7 @@ class Predictor:
 
 def _predict_table(classifier: Classifier, flags: PredictFlags) -> None:
     labels, trained = classifier.labels, classifier.columns
-    names, asked = answer_columns(labels, flags.top_k), listed(flags.keep_columns)
+    names, asked = answer_columns(labels, flags.top_k), flags.kept
     wanted = Columns(flags.texts or trained.texts, asked, trained.header)
     table = columns.open_table(flags.input, flags, flags.encoding, wanted, whole=False)
     texts = columns.find_texts(table, trained, flags.texts)
@@ -111,11 +109,8 @@ def _predict_table(classifier: Classifier, flags: PredictFlags) -> None:
     if form == "jsonl":  # With its texts, it can be corrected in an annotation tool and read again.
         copied = list(zip(("text", "text_pair"), texts))
     copied = list(dict.fromkeys([*copied, *((table.name_of(at), at) for at in kept)]))
-    header, kept = ["index", *names], [at for _, at in copied]
-    for name, _ in copied:
-        while name in header:
-            name = f"input_{name}"
-        header.append(name)
+    header = with_kept(["index", *names], [name for name, _ in copied])
+    kept = [at for _, at in copied]
 
     def results() -> Iterator[list[Any]]:
         rows, indices = table.rows(texts, optional=kept), itertools.count()

@@ -1,7 +1,6 @@
 """From the user's files to the lines of their documents."""
 
 import enum
-import glob
 import io
 import itertools
 import math
@@ -14,6 +13,7 @@ from xml.sax.saxutils import unescape
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.formats import RECORDS, TEXT, WIKI, File, open_file
+from gluon_mp.data.globs import files_of, is_glob
 from gluon_mp.data.text import PIECE, excerpt
 
 HELD_SHARE, _LAST_LINES = 0.05, 10_000
@@ -107,8 +107,8 @@ def _matches(flag: str, pattern: str) -> list[Path]:
         raise UserError(f"{flag} {path} is a folder. Name its files, as in '{path}/*.txt'.")
     if pattern == "-" or pattern and path.exists():
         raise UserError(f"{flag} {path} can be read only once. Save the text to a file.")
-    if files := list(filter(Path.is_file, map(Path, glob.glob(str(path), recursive=True)))):
-        return files
+    if is_glob(path):
+        return files_of(path, flag)
     raise UserError(f"{flag} {pattern} matches no file. Check the path, or the glob.")
 
 

@@ -1,10 +1,12 @@
 """The flags of `finetune_tagger`."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from gluon_mp.config.schema import Free, at_least
 from gluon_mp.data.flags import CellFlags
 from gluon_mp.encoders.flags import FineTuningFlags, LabelledFlags
+from gluon_mp.tasks.tagging.sentences import Choice
 from gluon_mp.training.flags import RunFlags, SplitFlags
 
 
@@ -21,6 +23,12 @@ class TagFlags(WordFlags):
     0. Default: found from names and content."""
     tag_names: Free[str | None] = None
     """For tags that are numbers: their names from 0 on, as in O,B-PER,I-PER."""
+    tag_scheme: Free[Literal["io"] | None] = None
+    """With io, each run of one bare tag, as in PER PER O, is an entity. It is learnt as I-PER."""
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(self.word_column, self.tag_column, self.tag_names, scheme=self.tag_scheme)
 
 
 @dataclass(frozen=True)

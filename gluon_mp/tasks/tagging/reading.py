@@ -9,11 +9,13 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import CellFlags, TableFlags, listed
 from gluon_mp.data.formats import CONLL, JSON, RECORDS, TABLES, TEXT, TSV, WEBANNO, File, open_file
+from gluon_mp.data.formulas import unguarded
 from gluon_mp.data.keyed import Keyed, first_records, with_columns
 from gluon_mp.data.records import Record
 from gluon_mp.data.sample import Row, Sample, is_position
 from gluon_mp.data.streaming import is_stream
 from gluon_mp.data.table import Table
+from gluon_mp.data.text import ending
 from gluon_mp.tasks.tagging.columns import Columns
 from gluon_mp.tasks.tagging.conll import Conll
 from gluon_mp.tasks.tagging.entities import OUTSIDE, is_prefixed
@@ -106,7 +108,8 @@ class SentenceFile:
             first = [line.rstrip("\r\n") for line in sample]
             conll = Conll(self.name, first, 3 if tagged and trained.width != 3 else 2, flags.header)
             kind = "CoNLL-U" if conll.is_conllu else "CoNLL"
-            return self._from_rows(kind, conll, conll.rows(lines))
+            rows, is_tsv = conll.rows(lines), ending(file.path) == ".tsv"
+            return self._from_rows(kind, conll, unguarded(rows, conll.sample) if is_tsv else rows)
         cells = TableFlags(flags.header, flags.separator, flags.quotes)
         table = Table(file, cells, known=self._known, every=not tagged)
         if table.header and not _has_single_words(table, asked.word):

@@ -1,10 +1,12 @@
 """`finetune_tagger`, and what `predict`, `evaluate` and `gluon_mp.load` do with its models."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gluon_mp.base.console import Progress, log
-from gluon_mp.data.flags import OutputFlags
+from gluon_mp.data.flags import KeepFlags, with_kept
 from gluon_mp.data.output import as_line, chosen_format, write_output, write_table
 from gluon_mp.data.streaming import in_chunks
 from gluon_mp.encoders.finetuning import finetuning
@@ -25,7 +27,7 @@ _CHUNK = 1024  # Sentences. Enough to find batches of one length among them.
 
 
 @dataclass(frozen=True)
-class PredictFlags(WordFlags, OutputFlags, LengthFlags, predictor.PredictFlags):
+class PredictFlags(WordFlags, KeepFlags, LengthFlags, predictor.PredictFlags):
     input_format: InputFormat | None = None
     """For a tagger: a word on each line, records, or a sentence on each line. Needed only where
     that is ambiguous."""
@@ -54,27 +56,34 @@ class Predictor:
             form=flags.input_format,
             known_tags=self._tagger.numbers,
             flags=flags,
+            keep=flags.kept,
         )
         log.info(f"{file.name} ({file.layout}).")
         progress = Progress("Predicting", "sentences")
         chunks = in_chunks(iter(file), flags.input, _CHUNK, lambda row: len(row.text), progress)
         found = (pair for chunk in chunks for pair in zip(chunk, self._tagger.tag(chunk)))
         form = chosen_format(flags.output, flags.output_format)
-        if form == "jsonl" and self._tagger.by_entity:
-            texts = ([sentence.text, _spans(tagged)] for sentence, tagged in found)
-            write_table(flags.output, ["text", "label"], texts, form)
-        elif form == "jsonl":
-            write_table(flags.output, ["tokens", "tags"], (one[:2] for _, one in found), form)
+        if form == "jsonl":
+            by_entity = self._tagger.by_entity
+            names = ["text", "label"] if by_entity else ["tokens", "tags"]
+            header = with_kept([*names, "probabilities"], flags.kept)
+            rows = ([*(_spans(x, one) if by_entity else one[:3]), *x.kept] for x, one in found)
+            write_table(flags.output, header, rows, form)
         elif form == "csv":
-            numbered = enumerate(zip(one.words, one.tags) for _, one in found)
+            header = with_kept(["sentence_id", "word", "tag"], flags.kept)
+            numbered = enumerate(zip(*_columns(*pair)) for pair in found)
             rows = ([number, *cells] for number, words in numbered for cells in words)
-            write_table(flags.output, ["sentence_id", "word", "tag"], rows, form)
+            write_table(flags.output, header, rows, form)
         else:
             write = _as_tsv if form else as_conll
-            write_output(flags.output, (write(one.words, one.tags) for _, one in found))
+            # Without names, a reader would take the last column for the tags.
+            header = with_kept(["word", "tag"], flags.kept)
+            first = [write(*([name] for name in header))[:-1]] if flags.kept else []
+            sentences = (write(*_columns(*pair)) for pair in found)
+            write_output(flags.output, itertools.chain(first, sentences))
 
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
-        asked = Choice(flags.word_column, flags.tag_column, flags.tag_names)
+        asked = flags.choice
         sentences = read_sentences(flags.input, flags.encoding, asked, self._trained, flags=flags)
         log.info(sentences.summary())
         scored = self._tagger.score(fit_tags(sentences, self._tagger.tags).rows)
@@ -83,9 +92,16 @@ class Predictor:
         return scored.metrics
 
 
-def _spans(tagged: Tagged) -> list[list[int | str]]:
-    """As doccano imports them."""
-    return [[entity.char_start, entity.char_end, entity.label] for entity in tagged.entities]
+def _spans(sentence: Sentence, tagged: Tagged) -> list[Any]:
+    """The text and its spans as doccano imports them, and each span's probability."""
+    spans = [[entity.char_start, entity.char_end, entity.label] for entity in tagged.entities]
+    return [sentence.text, spans, [entity.probability for entity in tagged.entities]]
+
+
+def _columns(sentence: Sentence, tagged: Tagged) -> list[list[str]]:
+    """With a cell for each word."""
+    kept = (x if isinstance(x, list) else [x] * len(tagged.words) for x in sentence.kept)
+    return [tagged.words, tagged.tags, *kept]
 
 
 def _as_tsv(*columns: Sequence[str]) -> bytes:

@@ -1,6 +1,7 @@
 """From words to tags. A word is tagged at its first token, in exactly one window."""
 
 import re
+import statistics
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Entity(NamedTuple):
     end: int  # It is `words[start:end]`.
     char_start: int
     char_end: int  # It is `text[char_start:char_end]`. Words that are given have spaces between.
+    probability: float  # The mean of its words'.
 
 
 class Tagged(NamedTuple):
@@ -99,15 +101,16 @@ class Tagger:
             tagged[window.sentence].probabilities.extend(chances)
             losses += lost
         for sentence, found in zip(sentences, tagged) if self.by_entity else ():
-            found.entities.extend(_entities(sentence, found.tags))
+            found.entities.extend(_entities(sentence, found))
         return tagged, losses
 
 
-def _entities(sentence: Sentence, tags: list[str]) -> Iterator[Entity]:
+def _entities(sentence: Sentence, tagged: Tagged) -> Iterator[Entity]:
     text, starts = sentence.text, sentence.starts
-    for kind, first, last in sorted(find_entities(tags), key=lambda found: found[1]):
+    for kind, first, last in sorted(find_entities(tagged.tags), key=lambda found: found[1]):
         start, end = starts[first], starts[last] + len(sentence.words[last])
-        yield Entity(kind, text[start:end], first, last + 1, start, end)
+        probability = statistics.fmean(tagged.probabilities[first : last + 1])
+        yield Entity(kind, text[start:end], first, last + 1, start, end, probability)
 
 
 def as_conll(*columns: Sequence[str]) -> bytes:

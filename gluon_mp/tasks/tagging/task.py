@@ -21,7 +21,7 @@ from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.tagging.demo import demonstration
 from gluon_mp.tasks.tagging.flags import DataFlags, Flags
 from gluon_mp.tasks.tagging.reading import IGNORED, NO_CHOICE, read_sentences
-from gluon_mp.tasks.tagging.sentences import NO_TAG, Choice, Sentences
+from gluon_mp.tasks.tagging.sentences import NO_TAG, Sentences
 from gluon_mp.tasks.tagging.tag_set import counted, find_tags, fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.training.run_folder import RunFolder
@@ -37,8 +37,12 @@ class SentenceReader(Reader):
 
     def __init__(self, data: DataFlags, start: Start) -> None:
         self._data, self._named, self._start = data, listed(data.tag_names), start
-        self.choice = Choice(data.word_column, data.tag_column, data.tag_names)
+        self.choice = data.choice
         self.tags: list[str] = []
+
+    def joined(self, parts: list[Sentences], pattern: Path) -> Sentences:
+        layout = f"{len(parts):,} files, the first {parts[0].layout}"
+        return replace(_joined(parts), name=str(pattern), layout=layout)
 
     def training(self, path: Path) -> Sentences:
         return read_sentences(path, self._data.encoding, self.choice, flags=self._data)
@@ -86,9 +90,10 @@ class TaggingTask(FineTuningTask):
         super().__init__(flags, start, folder, own)
         self._tagger = Tagger(self._model)
         self._load_corpus(self._tokenise, tags)
-        score = "f1" if self._tagger.by_entity else "accuracy"
+        pinned = run["settings"]["metric"] if (run := folder.resumed()) else None
+        score = pinned or ("f1" if self._tagger.by_entity else "accuracy")
         self.description = self._description(score, self._notes(_joined(self.splits.train)))
-        self.description.settings["tag_names"] = ",".join(tags)
+        self.description.settings |= {"tag_names": ",".join(tags), "metric": pinned}
 
     def collate(self, rows: np.ndarray, epoch: int) -> Batch:
         multiple = self._model.job.kernels.multiple

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation import datasets, demo
 from gluon_mp.tasks.translation.flags import DataFlags, TranslationFlags
 from gluon_mp.tasks.translation.languages import target_tags
+from gluon_mp.tasks.translation.matches import Matches, corpus_names
 from gluon_mp.tasks.translation.parallel import Corpora, Pair, ParallelText
 from gluon_mp.tasks.translation.start import StartingModel
 from gluon_mp.tasks.translation.survey import survey
@@ -51,6 +52,14 @@ class PairReader(Reader):
     def __init__(self, data: DataFlags, found: dict[Path, ParallelText]) -> None:
         """`found` has the texts of a data set, by the names that stand for them."""
         self._data, self._found = data, found
+
+    def files(self, path: Path) -> list[Path]:
+        return [path] if path in self._found else corpus_names(path, self._data.languages)
+
+    def joined(self, parts: list[Any], pattern: Path) -> Matches | list[Pair]:
+        if isinstance(parts[0], list):
+            return super().joined(parts, pattern)
+        return Matches((pattern,), self._data.languages, self._data.encoding, parts=tuple(parts))
 
     def training(self, path: Path) -> ParallelText:
         data = self._data
@@ -158,7 +167,7 @@ def _find_text(flags: TranslationFlags) -> tuple[DataFlags, dict, list[bytes] | 
     if not data.dataset and (scored := data.valid or data.test and (data.test,)):
         if flags.run.max_updates != 0:
             raise UserError("Give --train too, or --max_updates 0 to evaluate --model_parameters.")
-        stand_in = ParallelText.find(scored[0], data.languages, data.encoding, data)
+        stand_in = PairReader(data, {}).training(corpus_names(scored[0], data.languages)[0])
         return replace(data, train=(_STAND_IN,), valid=scored), {_STAND_IN: stand_in}, None
     texts, vocabularies = datasets.fetch(data.dataset or "IWSLT2015", data.languages)
     train, valid, test = found = {text.paths[0]: text for text in texts}

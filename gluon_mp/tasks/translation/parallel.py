@@ -13,6 +13,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import TABLES, XML, File, open_file
+from gluon_mp.data.records import Record
 from gluon_mp.data.sample import is_position
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt, input_name, read_lines
@@ -82,17 +83,20 @@ class ParallelText:
 
     def __iter__(self) -> Iterator[Pair]:
         """Stripped pairs. One side may be blank; a pair of two blanks is no pair."""
-        if len(self.paths) == 2:
-            pairs = paired_lines(self.paths[0], self.paths[1], self.encoding)
-        else:
-            pairs = self._from_units() if self._is_xml else self._from_columns()
-        stripped = ((source.strip(), target.strip()) for source, target in pairs)
+        stripped = ((source.strip(), target.strip()) for source, target in self._pairs())
         number = -1
         for number, pair in enumerate(filter(any, stripped)):
             if number not in self.without:
                 yield pair
         if number < 0:
             raise UserError(f"{self}: empty, with no sentence pair.")
+
+    def _pairs(self) -> Iterator[Pair]:
+        if len(self.paths) == 2:
+            return paired_lines(self.paths[0], self.paths[1], self.encoding)
+        if self._is_xml:
+            return self._from_units(self._open().records(warn=self._warn))
+        return self._from_columns()
 
     @property
     def _is_xml(self) -> bool:
@@ -106,9 +110,9 @@ class ParallelText:
             self._said.add(message)
             log.warning(message)
 
-    def _from_units(self) -> Iterator[Pair]:
+    def _from_units(self, units: Iterator[Record]) -> Iterator[Pair]:
         seen, whole, partial = set[str](), 0, 0
-        for unit in self._open().records(warn=self._warn):
+        for unit in units:
             seen.update(unit.fields)
             if all(pair := pair_in(unit, self.languages)):
                 whole += 1
