@@ -17,7 +17,7 @@ from gluon_mp.base.storage import new_folder
 from support.commands import TAUGHT, finish, start, wait_until
 
 USES = [("predict", "bert"), ("translate", "gnmt")]
-ESCAPE = "\x1b]0;title\x07"
+ESCAPE = "\x1b[31m\x07"
 
 
 @pytest.mark.parametrize(("command", "task"), USES)
