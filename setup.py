@@ -90,7 +90,6 @@ setup(
         "tokenizers>=0.20,<1",
         "tomlkit>=0.12",
         "tqdm>=4.66",
-        "tyro>=1.0,<2",
     ],
     extras_require={
         "ctranslate2": ["ctranslate2>=4.4,<5"],
@@ -106,6 +105,7 @@ setup(
             "mypy",
             "onnx>=1.14",
             "onnxruntime",
+            "pandas",
             "pytest",
             "pytest-xdist",
             "ruff",

@@ -47,6 +47,7 @@ def train(
 ) -> "Result":
     """Runs a training command, and returns its best model's `path`, `update`, `valid` and `test`.
 
+    `train`, `valid` and `test` take files, or rows in memory: a list of dicts, or a DataFrame.
     `on_event` is called, in this thread, with each event of metrics.jsonl.
     """
     from gluon_mp import worker

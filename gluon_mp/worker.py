@@ -19,16 +19,20 @@ from gluon_mp.cli import exit_status
 from gluon_mp.cluster.launcher import spawn
 from gluon_mp.comm.mpi_start import started_by_mpiexec
 from gluon_mp.config.given import from_mapping
+from gluon_mp.data.in_memory import as_files
 from gluon_mp.tasks.all import TRAINING
 from gluon_mp.training.command import run_training, shared_file, worker_command
 from gluon_mp.training.config import Config, resolve
 from gluon_mp.training.evaluator import Result
 from gluon_mp.training.history import Event
 
+_TAKE_ROWS = {"train", "valid", "test"}
+
 
 def train(name: str, on_event: Callable[[Event], Any] | None, flags: dict[str, Any]) -> Result:
     if name not in TRAINING:
         raise UserError(f"{name} is no training command. They are {', '.join(TRAINING)}.")
+    flags = flags | {key: as_files(key, flags[key]) for key in flags.keys() & _TAKE_ROWS}
     config = resolve(TRAINING[name], from_mapping(name, TRAINING[name].schema, flags))
     told: dict[str, Any] = {}
     socket = started_by_mpiexec() and os.environ.get("PMI_FD")  # The run joins MPI through it.

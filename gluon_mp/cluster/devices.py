@@ -17,14 +17,12 @@ _TRY_CPUS = "To run the same code without GPUs, use --cpu_contexts 4."
 
 
 def gpu_ids(flags: DeviceFlags) -> list[int]:
-    chosen = [name for name in ("gpus", "gpu", "cpu_contexts") if getattr(flags, name) is not None]
-    if len(chosen) > 1:
-        raise UserError(f"Give only one of --{' and --'.join(chosen)}.")
+    if flags.gpus is not None and flags.cpu_contexts is not None:
+        raise UserError("Give only one of --gpus and --cpu_contexts.")
     if flags.cpu_contexts is not None and flags.cpu_contexts < 1:
         raise UserError("--cpu_contexts must be at least 1.")
-    if flags.gpus is None and flags.gpu is None:
+    if (text := flags.gpus) is None:
         return []
-    text = str(flags.gpu) if flags.gpus is None else flags.gpus
     ids = [int(n) for n in text.split(",")] if re.fullmatch(r" *\d+( *, *\d+)* *", text) else []
     if not ids or len(set(ids)) < len(ids):
         raise UserError(f"--gpus takes different GPU numbers, as in 0,1,2,3, not {text!r}.")

@@ -12,12 +12,11 @@ class DeviceFlags:
 
     gpus: str | None = None
     """This machine's GPUs, as in 0,1,2,3."""
-    gpu: int | None = None
-    """One GPU; the same as --gpus N."""
     cpu_contexts: int | None = None
     """Run the multi-device code on this many CPU contexts. Without it, one uses all cores."""
     pieces: int = 1
-    """Cut each device's rows into this many times more pieces. A full GPU doubles it by itself."""
+    """Cut each device's rows into this many times more micro-batches, to save memory. A full GPU
+    doubles it by itself."""
     kernels: Literal["auto", "native", "plain"] = "auto"
     """Our C++ operators, or MXNet's own. auto is native on CPUs."""
     processes: int = 1

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import sys
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any, TypeVar
 import tomlkit
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.config.gluonnlp import left_out, other_names
+from gluon_mp.config.gluonnlp import left_out, other_names, rewrites
+from gluon_mp.config.help import help_text
 from gluon_mp.config.schema import Flag, Values, build, flags_of
 
 T = TypeVar("T")
@@ -28,7 +30,8 @@ def parse(command: str, argv: Sequence[str], schema: type[T]) -> T:
 
 def from_words(command: str, schema: type, argv: Sequence[str]) -> Values:
     if {"-h", "--help"} & set(argv):
-        _exit_with_help(command, schema)
+        print(help_text(command, schema), end="")
+        sys.exit(0)
     pairs: list[tuple[str, _Words]] = []
     for word in argv:
         if word.startswith("--"):
@@ -93,6 +96,7 @@ def as_plain(value: Any, spell: Any = os.fspath) -> Any:
 
 def _gathered(command: str, schema: type, pairs: Iterable[tuple[str, Any]]) -> Values:
     flags, values, spelt = flags_of(schema), Values(), dict[str, str]()
+    flags |= {name: rewrite.flag for name, rewrite in rewrites(command).items()}
     for written, raw in pairs:
         name = written.replace("-", "_")
         name = other_names(command).get(name, name)
@@ -136,18 +140,3 @@ def _one(name: str, kind: Any, text: str) -> Any:
     except (KeyError, ValueError):
         wanted = f"one of {', '.join(choices)}" if choices else _KINDS[kind]
         raise UserError(f"--{name} takes {wanted}, not {text!r}.") from None
-
-
-def _exit_with_help(command: str, schema: type) -> None:
-    import tyro  # Slow to import.
-
-    names = ", ".join(f"--{theirs} for --{ours}" for theirs, ours in other_names(command).items())
-    marks: Any = tyro.conf.OmitArgPrefixes, tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone
-    tyro.cli(
-        schema,
-        prog=f"gluon-mp {command}",
-        description=f"{schema.__doc__} It also takes {names}." if names else None,
-        args=["--help"],
-        use_underscores=True,
-        config=marks,
-    )

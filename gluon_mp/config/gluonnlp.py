@@ -1,19 +1,105 @@
-"""The flags of GluonNLP's scripts that have another name here, or no place."""
+"""The flags of GluonNLP's scripts that have another name or form here, or no place.
 
-_TRAINING = "output_dir:save_dir training_steps:max_updates eval_interval:valid_interval"
-_TRANSLATION = f"{_TRAINING} init_from:model_parameters"
-_NAMES = {
+No flag has an alias anywhere else, so a schema has each setting once.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from gluon_mp.base.console import log
+from gluon_mp.base.errors import UserError
+from gluon_mp.config.schema import Flag, Values
+
+
+class Rewrite(NamedTuple):
+    """An alias whose value is not simply that of one flag."""
+
+    kind: Any
+    meaning: str
+    ours: Callable[[Any, Values], Values]  # From its value, and all that were given.
+    depth: int = 0
+
+    @property
+    def flag(self) -> Flag:
+        return Flag(self.kind, self.depth, frozenset(), None)
+
+
+def _pretraining_data(paths: Any, given: Values) -> Values:
+    if "objective" not in given:
+        log.info(
+            "GluonNLP's script also trains on next-sentence pairs. For that, add "
+            "--objective mlm+nsp."
+        )
+    return {"train": paths}
+
+
+def _total_batch_size(total: int, given: Values) -> Values:
+    steps = max(given.get("accumulate", 1), 1)
+    if total < 1 or total % steps:
+        raise UserError(f"--total_batch_size {total} must be a multiple of --accumulate, above 0.")
+    return {"batch_size": total // steps}
+
+
+def _pretrained(_: bool, given: Values) -> Values:
+    has_model = given.keys() & {"model", "bert_model"}
+    return {"from_scratch": False} | ({} if has_model else {"bert_model": "bert_12_768_12"})
+
+
+def _names(pairs: str) -> dict[str, Any]:
+    return dict(pair.split(":") for pair in pairs.split())
+
+
+_TRAINING = _names(
+    "gpu:gpus output_dir:save_dir training_steps:max_updates eval_interval:valid_interval"
+)
+_TRANSLATION = _TRAINING | {
+    "init_from": "model_parameters",
+    "average_checkpoint": Rewrite(
+        bool,
+        "--num_averages 5, unless that flag is given.",
+        lambda _, given: {"num_averages": given.get("num_averages", 5)},
+    ),
+}
+_ALIASES = {
+    "doctor": _names("gpu:gpus"),
     "train_gnmt": _TRANSLATION,
-    "train_transformer": f"{_TRANSLATION} epsilon:label_smoothing num_accumulated:accumulate",
+    "train_transformer": _TRANSLATION
+    | _names("epsilon:label_smoothing num_accumulated:accumulate"),
     "finetune_bert": _TRAINING,
-    "finetune_tagger": f"{_TRAINING} train_path:train dev_path:valid test_path:test "
-    "seq_len:max_len num_epochs:epochs learning_rate:lr dataset_name:bert_dataset "
-    "dropout_prob:dropout",
-    "finetune_squad": f"{_TRAINING} max_seq_length:max_len test_batch_size:dev_batch_size "
-    "only_predict:only_inference",
-    "pretrain_bert": f"{_TRAINING} data_eval:valid max_seq_length:max_len num_steps:max_updates "
-    "ckpt_dir:save_dir ckpt_interval:checkpoint_interval dataset_name:bert_dataset "
-    "total_batch_size_eval:dev_batch_size",
+    "finetune_tagger": {
+        **_TRAINING,
+        **_names("train_path:train dev_path:valid test_path:test seq_len:max_len"),
+        **_names(
+            "num_epochs:epochs learning_rate:lr dataset_name:bert_dataset dropout_prob:dropout"
+        ),
+    },
+    "finetune_squad": {
+        **_TRAINING,
+        **_names(
+            "max_seq_length:max_len test_batch_size:dev_batch_size only_predict:only_inference"
+        ),
+    },
+    "pretrain_bert": {
+        **_TRAINING,
+        **_names("data_eval:valid max_seq_length:max_len num_steps:max_updates ckpt_dir:save_dir"),
+        **_names("ckpt_interval:checkpoint_interval dataset_name:bert_dataset"),
+        "total_batch_size_eval": "dev_batch_size",
+        "data": Rewrite(Path, "--train.", _pretraining_data, depth=2),
+        "model": Rewrite(
+            str,
+            "--bert_model, and --from_scratch unless there is --pretrained.",
+            lambda name, given: {"bert_model": name, "from_scratch": not given.get("pretrained")},
+        ),
+        "pretrained": Rewrite(bool, "Start from the weights of --model.", _pretrained),
+        "total_batch_size": Rewrite(int, "--batch_size times --accumulate.", _total_batch_size),
+        "comm_backend": Rewrite(
+            Literal["device", "nccl", "horovod", "dist_sync_device"],
+            "--kvstore.",
+            lambda name, _: {"kvstore": name.removesuffix("_device")},
+        ),
+        "raw": Rewrite(bool, "No effect: the input is always text.", lambda *_: {}),
+    },
 }
 _LEFT_OUT = {
     "train_transformer": {
@@ -53,7 +139,24 @@ _LEFT_OUT = {
 
 def other_names(command: str) -> dict[str, str]:
     """Ours, by theirs."""
-    return dict(pair.split(":") for pair in _NAMES.get(command, "").split())
+    return {k: ours for k, ours in _ALIASES.get(command, {}).items() if isinstance(ours, str)}
+
+
+def rewrites(command: str) -> dict[str, Rewrite]:
+    return {k: ours for k, ours in _ALIASES.get(command, {}).items() if isinstance(ours, Rewrite)}
+
+
+def rewritten(command: str, given: Values) -> Values:
+    """In our flags alone. It takes a config file's values too, as one flag may need another."""
+    table = rewrites(command)
+    values = {name: value for name, value in given.items() if name not in table}
+    for theirs in (name for name in table if given.get(name, False) is not False):
+        for name, value in table[theirs].ours(given[theirs], given).items():
+            if values.setdefault(name, value) != value:
+                raise UserError(
+                    f"--{theirs} and --{name} are two values for one setting. Give one."
+                )
+    return values
 
 
 def left_out(command: str, name: str) -> str | None:

@@ -22,7 +22,7 @@ _REPLACES = {
     "epochs": "max_updates",
     "train": "train_weights dataset task_name data_dir",
     **dict.fromkeys(["dataset", "task_name"], "train train_weights"),
-    **dict.fromkeys(["gpus", "gpu", "cpu_contexts"], "gpus gpu cpu_contexts"),
+    **dict.fromkeys(["gpus", "cpu_contexts"], "gpus cpu_contexts"),
 }
 
 

@@ -40,7 +40,7 @@ def run_training(config: Config) -> None:
         if error.status != _MORE_PIECES_WOULD_HELP:
             raise
         again = config.but(pieces=2 * devices.pieces, resume=True)
-        if devices.gpus is None and devices.gpu is None:  # A host that is full needs its owner.
+        if devices.gpus is None:  # A host that is full needs its owner.
             advice = f"To go on with the same result:\n{_resuming(again)}"
             raise RunStopped(f"{error} {advice}") from error
         log.warning(

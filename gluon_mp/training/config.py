@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.given import as_plain, as_toml, from_mapping, from_toml
+from gluon_mp.config.gluonnlp import rewritten
 from gluon_mp.config.schema import Values, build, flags_of, layered, values_of
 from gluon_mp.training.run_folder import RunFolder, beside_any_run
 from gluon_mp.training.saved_model import RUN_FILE
@@ -87,7 +88,9 @@ class Config:
     def from_json(cls, data: bytes, commands: Mapping[str, Command]) -> "Config":
         own = json.loads(data)
         command = commands[own["command"]]
-        values, given = (from_mapping("", command.schema, own[k]) for k in ("flags", "given"))
+        values, given = (
+            from_mapping(command.name, command.schema, own[k]) for k in ("flags", "given")
+        )
         flags = build(command.schema, own["flags"] | values)
         return cls(**own | {"command": command, "flags": flags, "given": given})
 
@@ -114,7 +117,7 @@ def resolve(command: Command, given: Values, program: str | None = None) -> Conf
         repeats = "save_dir" not in stated and _is_a_runs(file)
         place = {"save_dir": file.parent} if repeats else {}
         stated = layered(place, from_toml(command.name, command.schema, file), stated)
-    flags = build(command.schema, *command.layers(stated))
+    flags = build(command.schema, *command.layers(rewritten(command.name, stated)))
     config = Config(command, flags, program or f"gluon-mp {command.name}", given)
     folder: Path = flags.run.save_dir
     is_demo = flags.data.is_demo

@@ -21,7 +21,7 @@ class SourceFlags:
     """With weights, an epoch has as many rows as all files, or ends when one has been read once."""
     valid: tuple[Any, ...] = ()
     encoding: Free[str] = "utf-8"
-    """Of your files."""
+    """The encoding of your files."""
 
     def __post_init__(self) -> None:
         weights = self.train_weights
@@ -43,12 +43,12 @@ class SourceFlags:
 @dataclass(frozen=True)
 class SplitFlags(SourceFlags):
     train: tuple[Path, ...] = ()
-    """The files to learn from."""
+    """The files to train on."""
     valid: tuple[Path, ...] = ()
-    """Others, each scored under its name. The first chooses the best model. Without any, some of
-    --train is held out."""
+    """Validation files, each scored under its name. The first chooses the best model. Without any,
+    some of --train is held out."""
     test: Path | None = None
-    """Another, labelled or not. The best model predicts it at the end."""
+    """A test file, labelled or not. The best model predicts it at the end."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,15 @@ class UpdateFlags:
     """What an update is. A resume needs the same values."""
 
     batch_size: Free[int | None] = None
-    """Rows over all devices. An update has --accumulate times as many."""
+    """The global batch size: rows over all devices."""
     max_tokens: Free[int | None] = None
     """A limit on rows x longest length, in place of batch_size or with it."""
     accumulate: Free[int] = 1
-    """Batches in one update. Only its product with the batch's size decides the result."""
+    """Gradient accumulation: the batches in one update. Only its product with the batch size
+    decides the result."""
     shards: Free[int] = DEFAULT_SHARDS
-    """On CPUs, the fixed parts of an update. With equal shards, any cores give equal bits."""
+    """On CPUs, the fixed micro-batches of an update. With the same number, any cores give the same
+    bits. A resume keeps the run's own."""
     last_batch: Literal["keep", "discard", "rollover"] = "keep"
     """What becomes of the rows that do not fill an epoch's last update."""
     optimizer: str = "adam"
@@ -70,13 +72,13 @@ class UpdateFlags:
     lr: float = 1e-3
     """The peak learning rate."""
     clip: float = 1.0
-    """The largest norm of the per-token mean gradient. 0 turns clipping off."""
+    """Gradient clipping: the largest global norm of the mean gradient. 0 turns it off."""
     dropout: float | None = None
     """The dropout rate. For BERT the default is the pretrained model's."""
     seed: int = 2
-    """For the initial weights, the order of the data, and dropout."""
+    """The random seed of the initial weights, the order of the data, and dropout."""
     dtype: DType = "float32"
-    """Faster, coarser products: float16 or tf32 on GPUs, bfloat16 on CPUs."""
+    """Mixed precision: float16 or tf32 on GPUs, bfloat16 on CPUs."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "batch_size", "max_tokens", "accumulate", "shards")
@@ -104,7 +106,7 @@ class RunFlags:
     config: Path | None = None
     """A TOML file whose keys are these flags. The command line wins. Each run writes its own."""
     save_dir: Path = Path("out_dir")
-    """The run folder."""
+    """The run folder, for the model, its checkpoints and the logs."""
     resume: bool = False
     """Go on from the folder's last checkpoint, on any devices."""
     epochs: int = 3
@@ -114,7 +116,7 @@ class RunFlags:
     valid_interval: int | None = None
     """Updates between validations. Default: one after each epoch. A run always ends with one."""
     early_stop: int | None = None
-    """Stop after this many validations in a row without a better score."""
+    """Early stopping: stop after this many validations in a row without a better score."""
     log_interval: int = 100
     """Updates between log lines."""
     checkpoint_interval: int = 1000

@@ -3,17 +3,21 @@
 import json
 import logging
 import os
+import re
 import shlex
 import threading
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import gluon_mp
+from gluon_mp.cli import schemas
 from gluon_mp.config.given import as_words, from_words
-from gluon_mp.config.schema import values_of
+from gluon_mp.config.schema import flags_of, values_of
 from gluon_mp.tasks.all import TRAINING
 from gluon_mp.training.config import Config, resolve
 
@@ -152,7 +156,26 @@ def test_a_starting_model_fixes_its_vocabulary_flags(run):
 def test_help_shows_each_flag_and_gluonnlps_names(run):
     assert "finetune_squad" in run("--help").out
     said = " ".join(run("pretrain_bert --help").out.split())
-    assert "--train_weights" in said and "--num_steps for --max_updates" in said
+    assert "Also --training_steps, --num_steps." in said and "--total_batch_size N" in said
+
+
+@pytest.mark.parametrize("command", schemas())
+def test_help_describes_every_flag_and_the_common_ones_first(run, command):
+    said = run(f"{command} --help").out
+    listed = dict(re.findall(r"^  --(\w+)(.*(?:\n   .*)*)", said, re.MULTILINE))
+    assert listed.keys() >= flags_of(schemas()[command]).keys()
+    assert [name for name, text in listed.items() if not text.endswith((".", "?"))] == []
+    if command in TRAINING:
+        first = " ".join(said.lower().split()[:330])
+        assert all(
+            w in first for w in ("learning rate", "gradient accumulation", "mixed precision")
+        )
+
+
+def test_an_alias_takes_what_it_needs_from_the_config_file(save):
+    file = save("c.toml", "accumulate = 4\ngpu = 1\npretrained = false\nraw = false")
+    flags = resolved(f"pretrain_bert --config {file} --total_batch_size 64")
+    assert (flags.update.batch_size, flags.devices.gpus) == (16, "1")
 
 
 @pytest.mark.parametrize(
@@ -176,6 +199,30 @@ def test_train_gives_the_commands_run_off_the_main_thread(run, corpus, reviews, 
     (result,), place = results, {"update": results[0].update, "epoch": 0}
     assert result.path == Path("run") and {"event": "valid"} | place | result.valid in heard
     assert events("run", "test") == [{"event": "test"} | place | result.test] * bool(test)
+
+
+def test_train_takes_rows_in_memory_as_it_takes_their_files(run, reviews):
+    train, valid = (pd.read_csv(reviews / f"{name}.tsv", sep="\t") for name in ("train", "valid"))
+    rows = [row | {"unused": np.float32(1)} for row in valid.to_dict("records")]
+    command, keywords = as_keywords(run.line("bert"))
+    gluon_mp.train(command, **keywords | {"train": train, "valid": rows})
+    assert_same_run("run", run.reference("bert"), 0)
+    assert "after update 5" in run("finetune_bert --config run/config.toml --resume").err
+
+
+@pytest.mark.parametrize(
+    ("rows", "said"),
+    [
+        ([], "train has no rows"),
+        (pd.DataFrame({"text": []}), "train has no rows"),
+        ({"text": ["a"]}, "a dict for each row"),
+        ([{"text": "a"}, "b"], "train, row 2 is not a dict"),
+        ([{"text": {"a"}}], "row 1 .* it has a set"),
+    ],
+)
+def test_rows_in_memory_of_another_form_are_refused(rows, said):
+    with pytest.raises(ValueError, match=said):
+        gluon_mp.train("finetune_bert", train=rows)
 
 
 def test_a_mistake_in_train_is_a_value_error(run):

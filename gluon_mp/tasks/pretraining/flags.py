@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, Values, at_least, at_most
@@ -96,24 +95,6 @@ class ScratchFlags:
 
 
 @dataclass(frozen=True)
-class GluonNLPFlags:
-    """For command lines of GluonNLP's run_pretraining.py."""
-
-    data: tuple[tuple[Path, ...], ...] = ()
-    """--train."""
-    model: str | None = None
-    """--bert_model, and --from_scratch unless there is --pretrained."""
-    pretrained: bool = False
-    """Start from the weights of --model."""
-    total_batch_size: int | None = None
-    """--batch_size times --accumulate."""
-    comm_backend: Literal["device", "nccl", "horovod", "dist_sync_device"] | None = None
-    """--kvstore."""
-    raw: bool = False
-    """No effect: the input is always text."""
-
-
-@dataclass(frozen=True)
 class Flags:
     """Pre-train BERT on plain text: go on with a model, or train a new one."""
 
@@ -125,7 +106,6 @@ class Flags:
     run: RunFlags = RunFlags(save_dir=Path("ckpt_dir"), keep_checkpoints=1)
     devices: DeviceFlags = DeviceFlags()
     params: ParamsFlags = ParamsFlags()
-    gluonnlp: Free[GluonNLPFlags] = GluonNLPFlags()
 
     def __post_init__(self) -> None:
         if self.scratch.from_scratch and self.params.model_parameters:
@@ -142,37 +122,12 @@ _DEMO_MODEL = {"from_scratch": True, "size": "tiny", "num_units": 64, "num_heads
 
 def layers(given: Values) -> list[Values]:
     """A model from scratch that is like no other has an empty `bert_model`."""
-    has_model = any(map(given.get, ("bert_model", "model", "pretrained", "model_parameters")))
+    has_model = any(map(given.get, ("bert_model", "model_parameters")))
     if has_model and any(map(given.get, ("vocab", "vocab_size", "cased"))):
         raise UserError(
             "--bert_model brings its vocabulary, so --vocab, --vocab_size and --cased have no "
             "effect. Drop them, or give --size in place of --bert_model."
         )
-    if "data" in given and "objective" not in given:
-        log.info(
-            "GluonNLP's script also trains on next-sentence pairs. For that, add "
-            "--objective mlm+nsp."
-        )
-    given = _in_our_names(given)
     demo = {} if given.get("train") else _DEMO if has_model else _DEMO | _DEMO_MODEL
     is_new = (demo | given).get("from_scratch") and not has_model
     return [demo, given, {"bert_model": ""} if is_new else {}]
-
-
-def _in_our_names(given: Values) -> Values:
-    ours = {k: v for k, v in given.items() if k not in vars(GluonNLPFlags())}
-
-    def mean(theirs: str, name: str, value: Any) -> None:
-        if given.get(theirs) and ours.setdefault(name, value) != value:
-            raise UserError(f"--{theirs} and --{name} are two values for one setting. Give one.")
-
-    total, pieces = given.get("total_batch_size", 0), max(given.get("accumulate", 1), 1)
-    if "total_batch_size" in given and (total < 1 or total % pieces):
-        raise UserError(f"--total_batch_size {total} must be a multiple of --accumulate, above 0.")
-    mean("total_batch_size", "batch_size", total // pieces)
-    mean("data", "train", given.get("data"))
-    mean("pretrained", "from_scratch", False)
-    mean("model", "bert_model", given.get("model"))
-    mean("model", "from_scratch", not given.get("pretrained"))
-    mean("comm_backend", "kvstore", given.get("comm_backend", "").removesuffix("_device"))
-    return ours

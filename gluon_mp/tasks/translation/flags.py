@@ -111,8 +111,6 @@ class ValidationFlags:
     """End by averaging this many validated checkpoints. If that validates best, it is the model."""
     average: Free[Literal["last", "best"]] = "last"
     """Which checkpoints."""
-    average_checkpoint: Free[bool] = False
-    """Makes 5 the default of --num_averages."""
     test_batch_size: Free[int] = SENTENCES_AT_ONCE
     """Sentences that a device decodes at once."""
     validate_on_test_data: bool = False

@@ -75,8 +75,6 @@ def layers_with(
         implied["subwords"] = 0
     if "subwords" in given:
         implied["fit_subwords"] = False
-    if given.get("average_checkpoint"):
-        implied["num_averages"] = 5
     if start and (model := start.model):
         shape = {k: v for k, v in model.settings.items() if k in _OF_VOCABULARIES} | shape
         implied |= _languages(given, model.languages) if model.languages else {}
