@@ -23,6 +23,8 @@ class Tokenizer:
     def __init__(self, definition: str, max_len: int, settings: dict[str, Any] | None = None):
         """`definition` is the text of a tokenizer.json, and `settings` its tokenizer_config."""
         self.whole = tokenizers.Tokenizer.from_str(definition)
+        if isinstance(self.whole.model, tokenizers.models.BPE):
+            self.whole.model.dropout = None  # It would give a text other ids each time.
         self._max_len, self._settings = max_len, settings or {}
         self.whole.encode_special_tokens = bool(self._settings.get("split_special_tokens"))
         self._enough = max_len + 100  # Tokens. The word that a cut splits is then not in the row.

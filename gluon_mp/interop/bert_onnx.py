@@ -51,9 +51,11 @@ class Network:
     def encode(self) -> str:
         shape, apply, (ids, mask, types) = self.shape, self.apply, _INPUTS
         # Counted by the mask, so that padding may be on either side and may pass the last position.
-        steps = apply("Mul", apply("Sub", apply("CumSum", mask, 1), 1), mask)
-        steps = apply("Add", steps, shape.first_position)
-        places = apply("Gather", self.weight("encoder.positions.weight"), steps)
+        steps = positions = apply("Mul", apply("Sub", apply("CumSum", mask, 1), 1), mask)
+        if shape.first_position:  # RoBERTa and MPNet count no <pad>, even one in the text.
+            counts = apply("Where", apply("Equal", ids, shape.pad_id), 0, mask)
+            positions = apply("Add", apply("Mul", apply("CumSum", counts, 1), counts), shape.pad_id)
+        places = apply("Gather", self.weight("encoder.positions.weight"), positions)
         if shape.token_types:
             kinds = apply("Gather", self.weight("encoder.token_types.weight"), types)
             places = apply("Add", places, kinds)

@@ -3,6 +3,8 @@
 Its classes take only the vocabulary from a tokenizer.json, and the rest from the settings.
 """
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +59,14 @@ def read_tokenizer(model: Pretrained, config: Config) -> tuple[str, Settings]:
     settings = model.json(SETTINGS_FILE)
     if "added_tokens_decoder" not in settings:  # Which has taken the older files' place.
         settings |= model.json("special_tokens_map.json")
+    if "max_len" in settings:  # An older name, which Transformers still reads.
+        settings.setdefault("model_max_length", settings["max_len"])
     named = _class_name(model.name, settings, config)
     try:
         tokenizer = _assemble(model, named, settings)
         tokenizer.encode("\N{SNOWMAN}" * 200)  # Fails if the vocabulary has no unknown token.
+        if _withholds_types(named, settings, config) and has_token_types(tokenizer):
+            tokenizer = _with_one_type(tokenizer)
     except UserError:
         raise
     except Exception as error:  # The library raises nothing more specific.
@@ -76,6 +82,10 @@ def open_tokenizer(path: Path) -> Tokenizer:
         return Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing more specific.
         raise UserError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+
+
+def has_token_types(tokenizer: Tokenizer) -> bool:
+    return any(tokenizer.encode("a", "a").type_ids)
 
 
 def token_text(token: str | dict[str, Any]) -> str:
@@ -107,6 +117,29 @@ def _class_name(name: str, settings: Settings, config: Config) -> str:
             "gluon_mp keeps the start of a long text. Remove that setting in a copy of the model."
         )
     return named.removesuffix("Fast")
+
+
+def _withholds_types(named: str, settings: Settings, config: Config) -> bool:
+    """Whether Transformers gives the model no token types, or the model has only the first."""
+    if (count := architecture(config).token_types) < 2:
+        return count == 1
+    if "model_input_names" in settings:
+        return "token_type_ids" not in settings["model_input_names"]
+    if _KINDS[named] is None:  # The plain class gave them until version 5.
+        return bool(re.match(r"[5-9]\.", str(config.get("transformers_version"))))
+    return named not in ("BertTokenizer", "ElectraTokenizer")
+
+
+def _with_one_type(tokenizer: Tokenizer) -> Tokenizer:
+    """In the tokenizer.json itself, so that every export of it does the same."""
+    if isinstance(tokenizer.post_processor, processors.BertProcessing):
+        ends = json.loads(tokenizer.to_str())["post_processor"]
+        (first, _), (last, _) = tokens = tuple(ends["cls"]), tuple(ends["sep"])
+        single = [first, "$A", last]
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single, [*single, "$B", last], list(tokens)
+        )
+    return Tokenizer.from_str(re.sub(r'"type_id":\d+', '"type_id":0', tokenizer.to_str()))
 
 
 def _assemble(model: Pretrained, named: str, settings: Settings) -> Tokenizer:

@@ -104,10 +104,7 @@ class Encoder(gluon.HybridBlock):
     ) -> Array:
         """A vector for each of the (rows, time) int32 ids, or only for each row's first."""
         shape = self._shape
-        steps = F.reshape(steps_of(ids) + shape.first_position, shape=(1, -1))
-        # Padding may pass the last position.
-        steps = F.broadcast_like(F.cast(F.minimum(steps, shape.positions - 1), "int32"), ids)
-        places = self.positions(F.stop_gradient(steps))
+        places = self.positions(_positions(ids, shape))
         if shape.token_types:
             places = F.elemwise_add(places, self.token_types(types))
         tokens = self.norm(self.words(ids), None, places)
@@ -120,6 +117,17 @@ class Encoder(gluon.HybridBlock):
             tokens = layer(tokens, tokens, ids, lengths, noise, bias)
         wanted, noise = (first_step(tokens, axis), on_first) if first_only else (tokens, noise)
         return arranged(last(wanted, tokens, ids, lengths, noise, bias), axis)
+
+
+def _positions(ids: Array, shape: Architecture) -> Array:
+    F = namespace(ids)
+    if shape.first_position:  # RoBERTa and MPNet count no <pad>, even one that the text spells out.
+        counts = F.cast(ids != shape.pad_id, "float32")
+        steps = F.cumsum(counts, axis=1) * counts + shape.pad_id
+    else:
+        steps = F.broadcast_like(F.reshape(steps_of(ids), shape=(1, -1)), ids)
+    # Padding may pass the last position.
+    return F.stop_gradient(F.cast(F.minimum(steps, shape.positions - 1), "int32"))
 
 
 def _buckets(ids: Array) -> Array:

@@ -84,7 +84,7 @@ def run(folder, pairs):
 def card(folder, sentence):
     """By the program in an exported folder's README."""
     os.chdir(folder)
-    exec(Path("README.md").read_text().split("```")[1].removeprefix("python"), names := {})
+    exec(Path("README.md").read_text().split("```")[3].removeprefix("python"), names := {})
     return names["translate"]([sentence], beams=1)
 
 

@@ -22,12 +22,19 @@ pipeline_tag: translation
 ---
 # Translation{languages}
 
+It needs these packages:
+
+```sh
+pip install {needs} 'sentencepiece>=0.2'
+```
+
 Run this in the model's folder. Give one sentence at a time.{tags}
 
 ```python
 {program}
 ```
 """
+_NEEDS = {"ctranslate2": "'ctranslate2>=4.4,<5'", "transformers": "'transformers>=5,<6' torch"}
 _TAGS = " Each begins with the tag of a target language, as this one does."
 _TRANSFORMERS = """from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
@@ -138,4 +145,10 @@ def _card(kind: str, model: Trained, sides: list[Vocabulary]) -> str:
     )
     named = model.languages and all(map(plain, model.languages))
     languages = " from {} to {}".format(*model.languages or ()) if named else ""
-    return _CARD.format(format=kind, languages=languages, tags=_TAGS * bool(tag), program=program)
+    return _CARD.format(
+        format=kind,
+        languages=languages,
+        needs=_NEEDS[kind],
+        tags=_TAGS * bool(tag),
+        program=program,
+    )
