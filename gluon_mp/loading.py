@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import mxnet as mx
+import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
@@ -81,9 +82,18 @@ class Loaded:
         with _in_mxnet:
             return self._predictor.translate(lines, beam_size, nbest)
 
+    def encode(self, texts: Iterable[str], *, prompt: str | None = None) -> np.ndarray:
+        """A float32 array with a row for each text. `prompt` replaces the model's default one."""
+        texts = self._checked("encode", texts)
+        with _in_mxnet:
+            vectors = self._predictor.encode(texts, prompt)
+            self._predictor.account.report("The input")
+            return vectors
+
     def _checked(self, method: str, rows: Iterable[Any]) -> list[Any]:
         if not hasattr(self._predictor, method):
-            offered = [name for name in ("predict", "translate") if hasattr(self._predictor, name)]
+            methods = ("predict", "translate", "encode")
+            offered = [name for name in methods if hasattr(self._predictor, name)]
             cure = f"Call {offered[0]}." if offered else "Fine-tune it first."
             raise TypeError(f"{self._name} is not a model that can {method}. {cure}")
         if isinstance(rows, str | bytes):

@@ -135,7 +135,7 @@ def as_tsv(header: Sequence[str], rows: Rows) -> bytes:
 def _lines(header: Sequence[str], rows: Rows, output_format: OutputFormat) -> Iterator[str]:
     if output_format == "jsonl":
         for row in rows:
-            fields = dict(zip(header, map(_as_json, row), strict=True))
+            fields = dict(zip(header, map(as_json, row), strict=True))
             yield json.dumps(fields, ensure_ascii=False) + "\n"
         return
     for row in itertools.chain([header], rows):
@@ -152,11 +152,11 @@ def as_line(row: Sequence[Any], output_format: OutputFormat) -> str:
     return line.getvalue().removesuffix("\r\n") + "\n"
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if isinstance(value, Json):
         return json.loads(value, parse_constant=lambda _: None)
     if isinstance(value, list):
-        return list(map(_as_json, value))
+        return list(map(as_json, value))
     if isinstance(value, float):
         return float(_as_text(value)) if math.isfinite(value) else None
     return value

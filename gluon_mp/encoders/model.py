@@ -49,9 +49,11 @@ class Model:
         with contextlib.suppress(UserError):  # A vocabulary of bytes needs no such token.
             self._unknown_id = self.tokenizer.special("unk")
 
-    def encode(self, rows: Sequence[Sequence[str]], account: Account) -> Encoded:
+    def encode(
+        self, rows: Sequence[Sequence[str]], account: Account, unit: str = "rows"
+    ) -> Encoded:
         encoded = self.tokenizer.encode(rows)
-        cut = Fate("rows", f"are truncated to {self.card.max_len} tokens", "See --max_len.")
+        cut = Fate(unit, f"are truncated to {self.card.max_len} tokens", "See --max_len.")
         account.count(cut, encoded.truncated, of=len(rows))
         return encoded
 

@@ -149,16 +149,17 @@ class Pretrained:
             )
         return checked(config, self.name)
 
-    def weights(self) -> Tensors:
-        folder = Path(self.name)
+    def weights(self, within: str = "") -> Tensors:
+        """`within` is a subfolder, with its slash."""
+        folder = Path(self.name, within)
         if (folder / PARAMS_FILE).is_file() and not (folder / WEIGHTS_FILE).exists():
             saved = read_params(folder / PARAMS_FILE)
             return {name.removeprefix("arg:"): array for name, array in saved.items()}
         for file, read in ((WEIGHTS_FILE, _read), (TORCH_FILE, read_torch_file)):
-            if paths := self._weight_files(file):
+            if paths := self._weight_files(within + file):
                 return {name: array for path in paths for name, array in read(path).items()}
-        self.refuse_unreached(WEIGHTS_FILE, TORCH_FILE)
-        raise UserError(f"{self.name} has no {WEIGHTS_FILE} and no {TORCH_FILE}.")
+        self.refuse_unreached(within + WEIGHTS_FILE, within + TORCH_FILE)
+        raise UserError(f"{self.name} has no {within}{WEIGHTS_FILE} and no {TORCH_FILE}.")
 
     def _weight_files(self, file: str) -> list[Path]:
         """That file, or its shards."""
