@@ -14,7 +14,7 @@ from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.encoders.source import read_definition
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.tasks.pretraining.documents import Documents
-from gluon_mp.tasks.pretraining.examples import Examples, Recipe, collate
+from gluon_mp.tasks.pretraining.examples import ExampleForm, Examples, collate
 from gluon_mp.tasks.pretraining.flags import Flags
 from gluon_mp.tasks.pretraining.learning import Frequencies
 from gluon_mp.tasks.pretraining.masking import Vocabulary
@@ -44,7 +44,7 @@ def work(path, objective):
     reuse_freed_memory()
     vocabulary, recipe = (
         Vocabulary(bert_tokenizer()),
-        Recipe(Flags.data.max_len, objective != "mlm"),
+        ExampleForm(Flags.data.max_len, objective != "mlm"),
     )
     private = [megabytes("RssAnon")]
 

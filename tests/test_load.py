@@ -8,6 +8,8 @@ import sacrebleu
 
 import gluon_mp
 
+from support.commands import finish, start, without
+
 TEXTS = ["", "  good film ", "bad " * 30 + "good " * 200, "blue dog"]
 
 TOP_2 = ["label", "probability", "label_2", "probability_2"]
@@ -78,3 +80,25 @@ def test_every_file_of_references_counts(run, save):
     )
     assert found["chrf"] == pytest.approx(sacrebleu.corpus_chrf(own, references).score) == 100
     assert "nrefs:2" in found["bleu_signature"]
+
+
+@pytest.mark.slow
+def test_a_child_that_is_forked_during_a_call_can_predict(run):
+    program = f"""
+import gluon_mp, os, signal, threading
+model, done = gluon_mp.load({str(run.reference("bert"))!r}), threading.Event()
+expected = model.predict(["good film"])
+def work():
+    while not done.wait(0.001):
+        model.predict(["bad film " * 9] * 200)
+threading.Thread(target=work).start()
+for _ in range(5):
+    done.wait(0.1)
+    if not os.fork():
+        signal.alarm(30)
+        os._exit(model.predict(["good film"]) != expected)
+    print(os.wait()[1])
+done.set()
+"""
+    process = start("", program=("-c", program), env=without("OMP_NUM_THREADS"))
+    assert finish(process).out.split() == ["0"] * 5

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import itertools
 import re
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +66,7 @@ _REFUSED = {
     ".xmi .ann": "is UIMA's or brat's form. Export WebAnno TSV 3 or CoNLL",
     ".bz2 .xz .zst .zip .tar .tgz": "is packed in another way than by gzip alone. Unpack it",
 }
+_MOST_CELL_BYTES = 2**22
 _UNDECIDED = re.compile(r"[\[\s]*(\{\s*)?")
 
 
@@ -107,6 +109,7 @@ class File(NamedTuple):
         """Of the first visible sheet. `sheets` gets the names of all."""
 
         def read(openpyxl: Any, path: Path) -> Iterator[Row]:
+            _refuse_huge_cells(path)
             with contextlib.closing(openpyxl.load_workbook(path, True, data_only=True)) as book:
                 visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
                 sheets.extend(sheet.title for sheet in visible)
@@ -205,6 +208,17 @@ def _check_folder(folder: Path, readable: Sequence[Format]) -> None:
 def _parquet_rows(parquet: Any, path: Path) -> Iterator[dict[str, Any]]:
     for batch in parquet.ParquetFile(path).iter_batches(1024):
         yield from batch.to_pylist()
+
+
+def _refuse_huge_cells(workbook: Path) -> None:
+    """A small file can unpack to gigabytes, and openpyxl holds a cell whole before it gives it."""
+    with zipfile.ZipFile(workbook) as archive:
+        for member in archive.infolist():
+            if member.filename.endswith(".xml") and member.file_size > _MOST_CELL_BYTES:
+                with archive.open(member) as file:
+                    while block := file.read(_MOST_CELL_BYTES):
+                        if len(block) == _MOST_CELL_BYTES and b"<" not in block:
+                            raise ValueError("a cell has far more than Excel's 32,767 characters")
 
 
 def _by_library(name: str, path: Path, read: Callable[[Any, Path], Iterator]) -> Iterator:

@@ -25,6 +25,7 @@ from gluon_mp.data.cache import watching_sources
 from gluon_mp.training.config import Config
 from gluon_mp.training.loop import Loop, UpdateTooLarge
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.shards import Shards, with_inherited_shards
 
 _MORE_PIECES_WOULD_HELP = 76  # The exit status by which a worker tells every node's launcher.
 
@@ -40,9 +41,6 @@ def run_training(config: Config) -> None:
         if error.status != _MORE_PIECES_WOULD_HELP:
             raise
         again = config.but(pieces=2 * devices.pieces, resume=True)
-        if devices.gpus is None:  # A host that is full needs its owner.
-            advice = f"To go on with the same result:\n{_resuming(again)}"
-            raise RunStopped(f"{error} {advice}") from error
         log.warning(
             f"{error} Starting again from the last checkpoint with --pieces {2 * devices.pieces}, "
             "which gives the same result."
@@ -73,15 +71,14 @@ def _work(config: Config, job: Job) -> None:
     if config.flags.data.is_demo:
         log.info(config.command.demo_line)
     name, inputs = config.command.name, config.inputs()
-    with (
-        RunFolder(name, run.save_dir, job.workers, resume=run.resume, inputs=inputs) as folder,
-        _advice_if_out_of_memory(),
-    ):
-        with watching_sources():
-            loop = Loop(config, job, folder)
-        with noting_signals() as signals:
-            ended = loop.train(lambda: bool(signals))
-        result = loop.conclude() if ended else None
+    with RunFolder(name, run.save_dir, job.workers, resume=run.resume, inputs=inputs) as folder:
+        config = with_inherited_shards(config, job, folder)
+        with _advice_if_out_of_memory(config, Shards.of(config, job)):
+            with watching_sources():
+                loop = Loop(config, job, folder)
+            with noting_signals() as signals:
+                ended = loop.train(lambda: bool(signals))
+            result = loop.conclude() if ended else None
         folder.finish()
     if result is None:
         status = 128 + (signals or [signal.SIGTERM])[0]
@@ -94,21 +91,11 @@ def _resuming(config: Config) -> str:
 
 
 @contextlib.contextmanager
-def _advice_if_out_of_memory() -> Iterator[None]:
+def _advice_if_out_of_memory(config: Config, shards: Shards | None) -> Iterator[None]:
     try:
         yield
     except UpdateTooLarge as error:
-        number, rows = error.args
-        if rows <= 1:
-            raise RunStopped(
-                f"A device ran out of memory in update {number}, with one row at a time. Use a "
-                "smaller model, shorter rows or --dtype float16, and see in nvidia-smi whether "
-                "another program holds the memory."
-            ) from error
-        raise RunStopped(
-            f"A device ran out of memory in update {number}, with {rows} rows at a time.",
-            status=_MORE_PIECES_WOULD_HELP,
-        ) from error
+        raise _update_too_large(config, shards, *error.args) from error
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -117,3 +104,28 @@ def _advice_if_out_of_memory() -> Iterator[None]:
             "with --resume and a lower --test_batch_size or --dev_batch_size. If not, the model is "
             "too large for it."
         ) from error
+
+
+def _update_too_large(
+    config: Config, shards: Shards | None, number: int, rows: int, at_once: int = 1
+) -> RunStopped:
+    """A full GPU's run starts again by itself. A host that is full needs its owner."""
+    start = f"A device ran out of memory in update {number}"
+    if shards and at_once > 1 and shards.pieces_in_turn() > config.flags.devices.pieces:
+        again = config.but(pieces=shards.pieces_in_turn(), resume=True)
+        return RunStopped(
+            f"{start}, with {at_once} micro-batches of {rows} rows at a time. To go on with one "
+            f"at a time, and the same bits:\n{_resuming(again)}"
+        )
+    if rows <= 1:
+        return RunStopped(
+            f"{start}, with one row at a time. Use a smaller model or shorter rows, and see "
+            "whether another program holds the memory. On GPUs, --dtype float16 needs less."
+        )
+    if not shards:
+        return RunStopped(f"{start}, with {rows} rows at a time.", _MORE_PIECES_WOULD_HELP)
+    again = config.but(pieces=shards.pieces_to_halve(), resume=True)
+    return RunStopped(
+        f"{start}, with {rows} rows at a time. Half as many give the same updates to rounding, "
+        f"but not the same bits. To go on with those:\n{_resuming(again)}"
+    )

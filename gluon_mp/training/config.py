@@ -40,6 +40,7 @@ class Config:
     # These two are only printed, as the line that resumes.
     program: str
     given: Values
+    stated: list[str]  # The flags that the user has set, also in a config file.
     listener: str | None = None  # A file to which the events and the outcome are added.
 
     def but(self, **values: Any) -> "Config":
@@ -118,7 +119,7 @@ def resolve(command: Command, given: Values, program: str | None = None) -> Conf
         place = {"save_dir": file.parent} if repeats else {}
         stated = layered(place, from_toml(command.name, command.schema, file), stated)
     flags = build(command.schema, *command.layers(rewritten(command.name, stated)))
-    config = Config(command, flags, program or f"gluon-mp {command.name}", given)
+    config = Config(command, flags, program or f"gluon-mp {command.name}", given, sorted(stated))
     folder: Path = flags.run.save_dir
     is_demo = flags.data.is_demo
     # GluonNLP's users run --only_inference in the folder that they trained in.

@@ -13,6 +13,7 @@ from gluon_mp.training.config import Config, config_file
 from gluon_mp.training.formats import upgrade_digest
 from gluon_mp.training.health import check_replicas
 from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.shards import Shards
 from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.state import State
 from gluon_mp.training.task import Files, Task
@@ -41,7 +42,11 @@ class CheckpointManager:
         self.has_checkpoint = checkpoint is not None
         self.lost_model: list[int] = []  # The checkpoints whose mean is the best model, if lost.
         self.state = self._resume(*checkpoint) if checkpoint else State()
-        resolved: Files = {config_file(folder.path): config.but(**described.pinned).as_toml()}
+        shards = Shards.of(config, job)
+        repeat = config.but(
+            **described.pinned, shards=shards.count if shards else flags.update.shards
+        )
+        resolved: Files = {config_file(folder.path): repeat.as_toml()}
         folder.begin(task, resolved, self.state.events, flags.run.reports)
 
     @property

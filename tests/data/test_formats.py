@@ -2,12 +2,14 @@
 
 import json
 import re
+import zipfile
 
+import openpyxl
 import pytest
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.data.formats import FORMATS
+from gluon_mp.data.formats import FORMATS, TABLES, open_file
 from gluon_mp.data.records import MAX_STRING, MAX_VALUE
 from gluon_mp.data.text import MAX_CHARACTERS, PIECE
 from gluon_mp.tasks.answers.reading import MAX_CONTEXT, read_questions
@@ -108,3 +110,17 @@ def test_the_record_that_predict_writes_for_a_blank_row_is_no_example(save):
     rows = enumerate([("a", "x"), (None, None), ("b", "y")])
     path = save("a.jsonl", as_jsonl({"index": n, "label": y, "text": x} for n, (x, y) in rows))
     assert rows_of(read(path)) == [("a", "x"), ("b", "y")] and read(path).indices == [0, 2]
+
+
+def test_a_workbook_with_a_huge_cell_is_refused_before_it_is_unpacked(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "SMALL"])
+    book.save(tmp_path / "a.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "a.xlsx") as small,
+        zipfile.ZipFile(tmp_path / "b.xlsx", "w", zipfile.ZIP_DEFLATED) as large,
+    ):
+        for name in small.namelist():
+            large.writestr(name, small.read(name).replace(b"SMALL", b"a" * 9_000_000))
+    with pytest.raises(UserError, match="b.xlsx .*a cell has far more"):
+        list(open_file(tmp_path / "b.xlsx", "utf-8", TABLES).sheet_rows([]))

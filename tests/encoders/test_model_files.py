@@ -110,6 +110,21 @@ def test_files_that_cannot_be_followed_are_named(run, file, content, named):
     assert named in run.train("bert", "--bert_model model", status=2).err
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "named"),
+    [
+        ("num_hidden_layers", 100_000_000, "100,000,000 layers"),
+        ("id2label", ["no", "yes"], "as id2label"),
+        ("architectures", [1], "as architectures"),
+        ("hidden_dropout_prob", "none", "a number as hidden_dropout_prob"),
+    ],
+)
+def test_a_config_with_an_impossible_value_is_refused_at_once(run, key, value, named):
+    config = write_model(Path("model")) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {key: value}))
+    assert named in run.train("bert", "--bert_model model", status=2).err
+
+
 def test_doubtful_vocabularies_get_a_warning(run):
     write_definition(Path("model"), "bert", spare_words=1000)
     Path("model/vocab.txt").write_text("\n".join([*TOKENS, "Paris"]))
@@ -122,8 +137,9 @@ def test_a_runs_damaged_file_is_named_by_every_command(run, reviews, file):
     run.train("bert", "--max_updates 1")
     before = events("run")
     os.truncate(Path("run", file), 300)
+    resumes = [run.line("bert", "--resume")] * (file == "tokenizer.json")  # It restores a model.
     for line in (
-        run.line("bert", "--resume"),
+        *resumes,
         run.line("bert", "--bert_model run --save_dir next"),
         f"predict --model run --input {reviews}/test.tsv",
         f"evaluate --model run --input {reviews}/test.tsv",

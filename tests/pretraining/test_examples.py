@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gluon_mp.tasks.pretraining.examples import Examples, Recipe
+from gluon_mp.tasks.pretraining.examples import ExampleForm, Examples
 from gluon_mp.tasks.pretraining.masking import Masking
 
 from support.corpora import as_text, documents
@@ -16,9 +16,9 @@ from support.streams import stream_of, vocabulary_of
 SHAPES = st.lists(st.lists(st.integers(2, 20), min_size=1, max_size=5), min_size=4, max_size=8)
 
 
-def examples_of(text, family="bert", **recipe):
+def examples_of(text, family="bert", **form):
     stream = stream_of(text, family)
-    return Examples.of(stream, vocabulary_of(family), Recipe(**recipe), "--train")
+    return Examples.of(stream, vocabulary_of(family), ExampleForm(**form), "--train")
 
 
 def numbered(shape):

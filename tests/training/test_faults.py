@@ -74,9 +74,29 @@ def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_d
     flags = f"{EXACT} --cpu_contexts 2 --checkpoint_interval 2"
     said = run.train("gnmt", flags, status=1).err
     advice = re.search(r"memory in update 3, with 2 rows at a time\. .*\ngluon-mp (.*)", said)[1]
-    assert advice.endswith("--pieces 2 --resume")
-    run(advice)
+    assert advice.endswith("--pieces 4 --resume") and "not the same bits" in said
+    assert "Shards per update: 8" in run(advice).err
     assert_same_run("run", "whole")
+
+
+def test_micro_batches_that_ran_at_once_are_first_advised_to_take_turns(
+    run, on_second_device, threads
+):
+    failures = [mx.MXNetError("Failed to allocate CPU Memory")]
+
+    def too_large(losses, update):
+        if update == 3 and failures:
+            raise failures.pop()
+        return losses
+
+    whole = run.reference("gnmt")
+    threads(2)
+    on_second_device(too_large)  # The first of two lanes.
+    said = run.train("gnmt", "--checkpoint_interval 2", status=1).err
+    advice = re.search(r"2 micro-batches .* and the same bits:\ngluon-mp (.*)", said)[1]
+    assert advice.endswith("--pieces 4 --resume")
+    run(advice)
+    assert_same_run("run", whole, 0)
 
 
 def test_replicas_that_differ_stop_the_run_unsaved(run, monkeypatch):

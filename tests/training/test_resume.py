@@ -226,6 +226,34 @@ def test_a_damaged_model_that_no_checkpoint_holds_is_named_before_any_training(r
     assert "The model of update 10 is kept" in run.train("bert", again).err
 
 
+@pytest.mark.parametrize("first", ["--shards 8", "--cpu_contexts 8"])
+def test_a_resume_keeps_the_runs_shards(run, after_update, first):
+    after_update(2, lambda: signal.raise_signal(signal.SIGTERM))
+    run.train("gnmt", first, 143)
+    run.train("gnmt", "--resume")
+    assert_same_run("run", run.reference("gnmt", "--shards 8"), 0)
+    assert "Shards per update: 4" in run.train("gnmt", "--resume --shards 4").err
+
+
+@pytest.mark.parametrize("task", ["gnmt", "transformer", "bert"])
+@pytest.mark.parametrize("fate", ["deleted", pytest.param("trained", marks=pytest.mark.slow)])
+def test_a_resume_needs_nothing_of_the_starting_model(run, after_update, task, fate):
+    shutil.copytree(run.reference(task), "base")
+    flags = "--bert_model base" if task == "bert" else "--init_from base"
+    run.train(task, f"{flags} --save_dir whole")
+    after_update(2, lambda: signal.raise_signal(signal.SIGTERM))
+    run.train(task, flags, 143)
+    if fate == "deleted":
+        shutil.rmtree("base")
+    else:
+        run.train(task, "--save_dir base --resume --epochs 3")
+    assert (
+        "is base in the checkpoint and baseball" in run.train(task, f"{flags}ball --resume", 2).err
+    )
+    run.train(task, f"{flags} --resume")
+    assert_same_run("run", "whole", 0)
+
+
 def test_validation_by_updates_resumes_in_mid_epoch(run, after_update):
     flags = "--epochs 2 --valid_interval 4"
     after_update(6, lambda: signal.raise_signal(signal.SIGTERM))

@@ -25,7 +25,7 @@ FIXED = (0, 2**32 - 1)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class ExampleForm:
     max_len: int
     pairs: bool = False
     masking: Masking = Masking()
@@ -35,7 +35,7 @@ class Recipe:
         return {"pairs": self.pairs, "masking": asdict(self.masking)}
 
     @classmethod
-    def of(cls, card: Card) -> "Recipe":
+    def of(cls, card: Card) -> "ExampleForm":
         """A model that was trained elsewhere is scored on masked words alone."""
         if "masking" not in card.own:
             return cls(card.max_len)
@@ -51,27 +51,27 @@ class Example(NamedTuple):
 
 
 class Examples:
-    def __init__(self, rows: Rows, vocabulary: Vocabulary, recipe: Recipe) -> None:
-        self.rows, self.vocabulary, self.recipe = rows, vocabulary, recipe
-        self.lengths = rows.sizes + sum(vocabulary.tokenizer.frame(recipe.pairs))
+    def __init__(self, rows: Rows, vocabulary: Vocabulary, form: ExampleForm) -> None:
+        self.rows, self.vocabulary, self.form = rows, vocabulary, form
+        self.lengths = rows.sizes + sum(vocabulary.tokenizer.frame(form.pairs))
 
     @classmethod
-    def of(cls, stream: Stream, vocabulary: Vocabulary, recipe: Recipe, flag: str) -> "Examples":
+    def of(cls, stream: Stream, vocabulary: Vocabulary, form: ExampleForm, flag: str) -> "Examples":
         if not stream.counts[vocabulary.ordinary].any():
             raise _nothing_to_guess(flag)
-        room = recipe.max_len - sum(vocabulary.tokenizer.frame(recipe.pairs))
-        rows = (document_rows if recipe.pairs else packed_rows)(stream, room)
-        if recipe.pairs and not rows.spans_documents():
+        room = form.max_len - sum(vocabulary.tokenizer.frame(form.pairs))
+        rows = (document_rows if form.pairs else packed_rows)(stream, room)
+        if form.pairs and not rows.spans_documents():
             raise UserError(
                 f"{flag} has too few documents for next-sentence pairs, which need two of two or "
                 "more tokens. Put a blank line between documents, or train with --objective mlm."
             )
-        return cls(rows, vocabulary, recipe)
+        return cls(rows, vocabulary, form)
 
     def split(self, apart: bool = True) -> tuple["Examples", "Examples"] | None:
         """For training and for validation. None if, to be kept `apart`, the end only repeats."""
-        train, held = hold_out(self.rows, self.recipe.pairs)
-        if self.recipe.pairs and not train.spans_documents():
+        train, held = hold_out(self.rows, self.form.pairs)
+        if self.form.pairs and not train.spans_documents():
             raise UserError(
                 "--train has too few documents for next-sentence pairs once two are held out for "
                 "validation. Give --valid, or train with --objective mlm."
@@ -82,21 +82,21 @@ class Examples:
                 "text, a lower --max_len, or --valid."
             )
         held = unseen(held) if apart else held
-        if not (held.spans_documents() if self.recipe.pairs else len(held.starts)):
+        if not (held.spans_documents() if self.form.pairs else len(held.starts)):
             return None
         if not self.vocabulary.is_ordinary[held.stream.ids[held.starts[0] :]].any():
             raise _nothing_to_guess("The held-out end of --train")
-        alike = self.vocabulary, self.recipe
+        alike = self.vocabulary, self.form
         return Examples(train, *alike), Examples(held, *alike)
 
     def draw(self, row: int, seed: int, epoch: int) -> Example:
         random, vocabulary = np.random.default_rng([seed, epoch, row]), self.vocabulary
         texts, is_random = [self.rows.text(row)], False
-        if self.recipe.pairs:
+        if self.form.pairs:
             *texts, is_random = draw_pair(self.rows, row, vocabulary.continues_word, random)
         wrapped, types = vocabulary.tokenizer.wrap(*(text.tolist() for text in texts))
         ids = np.array(wrapped, np.int32)
-        return Example(ids, types, *self.recipe.masking.apply(ids, vocabulary, random), is_random)
+        return Example(ids, types, *self.form.masking.apply(ids, vocabulary, random), is_random)
 
 
 def _nothing_to_guess(text: str) -> UserError:

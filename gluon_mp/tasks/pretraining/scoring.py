@@ -54,7 +54,7 @@ class Scorer:
         )
 
     def score(self, examples: Examples) -> Scored:
-        job, pairs = self._model.job, examples.recipe.pairs
+        job, pairs = self._model.job, examples.form.pairs
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
             drawn = [examples.draw(row, *FIXED) for row in rows.tolist()]

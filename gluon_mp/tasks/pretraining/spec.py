@@ -9,7 +9,7 @@ from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
-from gluon_mp.tasks.pretraining.examples import Examples, Recipe
+from gluon_mp.tasks.pretraining.examples import ExampleForm, Examples
 from gluon_mp.tasks.pretraining.flags import FieldFlags, Flags, layers
 from gluon_mp.tasks.pretraining.masking import Vocabulary
 from gluon_mp.tasks.pretraining.scoring import Scorer
@@ -33,11 +33,11 @@ class Predictor:
     def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
         files = find_files("--input", [str(flags.input)])
         documents = Documents("--input", files, flags.encoding, flags.text_field)
-        vocabulary, recipe = Vocabulary(self._model.tokenizer), Recipe.of(self._model.card)
+        vocabulary, form = Vocabulary(self._model.tokenizer), ExampleForm.of(self._model.card)
         log.info(documents.first_example())
         with tempfile.TemporaryDirectory() as folder:  # Not the cache: evaluate stores nothing.
             write_stream(documents, vocabulary, Path(folder))
-            examples = Examples.of(Stream(Path(folder)), vocabulary, recipe, documents.flag)
+            examples = Examples.of(Stream(Path(folder)), vocabulary, form, documents.flag)
             return Scorer(self._model).score(examples).metrics
 
 

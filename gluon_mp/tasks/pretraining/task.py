@@ -17,7 +17,7 @@ from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining import learning
 from gluon_mp.tasks.pretraining.demo import demo_file
 from gluon_mp.tasks.pretraining.documents import Documents, find_files
-from gluon_mp.tasks.pretraining.examples import Examples, Recipe, collate
+from gluon_mp.tasks.pretraining.examples import ExampleForm, Examples, collate
 from gluon_mp.tasks.pretraining.flags import DataFlags, Flags
 from gluon_mp.tasks.pretraining.masking import Masking, Vocabulary
 from gluon_mp.tasks.pretraining.scoring import Scorer, losses
@@ -31,20 +31,20 @@ from gluon_mp.training.task import Batch, Description, Interval, Metrics, Review
 class PretrainingTask(Task):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job, self._has_warned = flags, job, False
-        data, recipe = flags.data, _recipe(flags)
+        data, form = flags.data, _example_form(flags)
         apart = SplitRule.of(flags, folder.resumed()).by_text
         train, valid = _find_documents(data, apart)
         whole = replace(train[0], files=[path for part in train for path in part.files])
         scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
         start = Start(flags, job, folder, scratch)
         start.open(MASKED_LM)
-        if recipe.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
+        if form.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
             raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
         vocabulary = Vocabulary(start.tokenizer)
 
         def examples(documents: Documents) -> Examples:
             stream = cached_stream(documents, vocabulary)
-            return Examples.of(stream, vocabulary, recipe, documents.flag)
+            return Examples.of(stream, vocabulary, form, documents.flag)
 
         self._train, scored = list(map(examples, train)), {k: examples(valid[k]) for k in valid}
         if not valid:  # The demonstration has few different sentences.
@@ -60,7 +60,7 @@ class PretrainingTask(Task):
                 "--encoding, choose a model for this language, or let --from_scratch learn a "
                 "vocabulary."
             )
-        model = start.place(recipe.record(), data.dev_batch_size)
+        model = start.place(form.record(), data.dev_batch_size)
         self.net, self.optimizer, self.schedule = model.net, start.optimizer, start.schedule
         self.scoring_account = model.account
         self.lengths = np.concatenate([part.lengths for part in self._train])
@@ -82,7 +82,7 @@ class PretrainingTask(Task):
         sources = firsts.searchsorted(rows, side="right") - 1
         places = zip(sources.tolist(), (rows - firsts[sources]).tolist())
         drawn = [self._train[source].draw(row, seed, epoch) for source, row in places]
-        return collate(drawn, self._train[0].recipe.pairs, self._job.kernels.multiple)
+        return collate(drawn, self._train[0].form.pairs, self._job.kernels.multiple)
 
     def log_line(self, interval: Interval) -> str:
         terms, baseline = interval.terms, self._frequencies.training_loss
@@ -149,10 +149,10 @@ class PretrainingTask(Task):
         ]
 
 
-def _recipe(flags: Flags) -> Recipe:
+def _example_form(flags: Flags) -> ExampleForm:
     asked = flags.guessing
     masking = Masking(asked.masked_lm_prob, asked.max_predictions_per_seq, asked.whole_word_mask)
-    return Recipe(flags.data.max_len, asked.objective == "mlm+nsp", masking)
+    return ExampleForm(flags.data.max_len, asked.objective == "mlm+nsp", masking)
 
 
 def _find_documents(data: DataFlags, apart: bool) -> tuple[list[Documents], dict[str, Documents]]:

@@ -1,0 +1,48 @@
+"""The fixed micro-batches of an update on CPUs. Their number decides the last bits of a result."""
+
+import contextlib
+from typing import NamedTuple
+
+from gluon_mp.base.errors import UserError
+from gluon_mp.cluster.job import Job
+from gluon_mp.config.given import from_toml
+from gluon_mp.training.config import Config, config_file
+from gluon_mp.training.run_folder import RunFolder
+
+
+class Shards(NamedTuple):
+    count: int
+    per_piece: int  # The micro-batches that each of --pieces needs, on all devices together.
+
+    @classmethod
+    def of(cls, config: Config, job: Job) -> "Shards | None":
+        """None on GPUs. On CPUs there are more than --shards if the hardware flags need more."""
+        on_gpus = job.contexts[0].device_type == "gpu"
+        devices, with_gpus = job.workers.total([len(job.contexts), on_gpus])
+        flags, per_piece = config.flags, int(devices) * config.flags.update.accumulate
+        count = max(flags.update.shards, per_piece * flags.devices.pieces)
+        return None if with_gpus else cls(count, per_piece)
+
+    def pieces_in_turn(self) -> int:
+        """The most --pieces that leave the shards as they are. A device then runs one at a time."""
+        return self.count // self.per_piece
+
+    def pieces_to_halve(self) -> int:
+        return -(-2 * self.count // self.per_piece)
+
+
+def with_inherited_shards(config: Config, job: Job, folder: RunFolder) -> Config:
+    """A resume that names no --shards keeps the run's, which are in its config.toml."""
+
+    def stored() -> int | None:
+        path, command = folder.path / config_file(folder.path), config.command
+        with contextlib.suppress(UserError, FileNotFoundError):  # The first releases wrote none.
+            return from_toml(command.name, command.schema, path).get("shards")
+        return None
+
+    if not folder.resumed():
+        return config
+    shards = job.workers.decide(stored)
+    if "shards" in config.stated or shards in (None, config.flags.update.shards):
+        return config
+    return config.but(shards=shards)
