@@ -9,7 +9,8 @@ import numpy as np
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.marian import POSITIONS
-from gluon_mp.models.transformer import EPSILON, Architecture, sinusoids
+from gluon_mp.models.transformer import EPSILON, Architecture
+from gluon_mp.ops.plain.positions import sinusoids
 
 _NEVER = -1e9
 

@@ -12,6 +12,7 @@ from mxnet.ndarray import NDArray
 from gluon_mp.core.sharding import to_context
 from gluon_mp.core.working_weights import WorkingWeights
 from gluon_mp.ops.arrays import Array, constant_named
+from gluon_mp.ops.native.sequence import in_sequences
 from gluon_mp.ops.working import Recipe, as_inputs
 
 _tracing = threading.Lock()
@@ -51,12 +52,14 @@ class Graph:
 
     def __call__(self, context: mx.Context, /, **inputs: Any) -> dict[str, NDArray]:
         """The inputs are NumPy arrays or NDArrays."""
-        key = (context, *inputs)
+        forward_only = not (self._for_updates or mx.autograd.is_recording())
+        key = (context, forward_only, *inputs)
         if key not in self._compiled:
             with _tracing:
-                self._compiled[key] = self._compile(context, list(inputs))
+                self._compiled[key] = self._compile(context, list(inputs), forward_only)
         run, fixed, gaps, names, working, symbol, widest = self._compiled[key]
-        working.refresh()
+        if working.arrays:
+            working.refresh()
         arguments = list(fixed)
         for name, place in gaps.items():
             arguments[place] = to_context(inputs[name], context)
@@ -65,10 +68,12 @@ class Graph:
         outputs = run(*arguments)
         return dict(zip(names, outputs if len(names) > 1 else [outputs]))
 
-    def _compile(self, context: mx.Context, inputs: list[str]) -> _Compiled:
+    def _compile(self, context: mx.Context, inputs: list[str], forward_only: bool) -> _Compiled:
         params = self._net.collect_params()
         written = {name for name in params if params[name].grad_req == "write"}
         symbol, outputs, recipes = self._trace(inputs, written if self._for_updates else set())
+        if forward_only:
+            symbol = in_sequences(symbol)
         working, names = WorkingWeights(recipes, params, context), symbol.list_inputs()
 
         def fixed(name: str) -> NDArray | None:

@@ -7,6 +7,7 @@ import mxnet as mx
 import numpy as np
 from mxnet import gluon, nd
 
+from gluon_mp.base import mxnet_private
 from gluon_mp.core.lanes import shared_weight
 from gluon_mp.core.sharding import to_context
 from gluon_mp.models.graph import Graph
@@ -69,6 +70,7 @@ class Stepper:
         self._net = net
         self._start = Graph(net, self._encode, shared_weight)
         self._steps: dict[int, Graph] = {}
+        self._past_names: list[str] = []
 
     def start(self, source: np.ndarray, lengths: np.ndarray, context: mx.Context) -> Decoding:
         """One row for each sentence."""
@@ -89,7 +91,7 @@ class Stepper:
         if not self._net.reads_past:
             return log_p, ids, Decoding(memory, found, {}, where)
         used = int(where["places"].max(initial=-1)) + 1
-        past = {name: _appended(past.get(name), used, new) for name, new in found.items()}
+        past = _appended(past, used, self._past_names, found["past"])
         where = where | {"places": np.column_stack([where["places"], used + rows])}
         return log_p, ids, Decoding(memory, {}, past, where)
 
@@ -107,6 +109,8 @@ class Stepper:
     def _decode(self, choices: int, words: Array, **arrays: Array) -> Arrays:
         hidden, later = self._net.decode(words, _grouped(arrays), NO_NOISE)
         log_p, ids = self._net.output.best(namespace(words).reshape(hidden, shape=(-3, 0)), choices)
+        if self._net.reads_past:  # As one array, so that one call appends them all.
+            self._past_names, later = list(later), {"past": mx.sym.stack(*later.values())}
         return {"log_p": log_p, "ids": ids, **later}
 
 
@@ -122,13 +126,21 @@ def _grouped(flat: Arrays) -> Decoding:
     return Decoding(*(group(f"{name}.") for name in Decoding._fields))
 
 
-def _appended(table: nd.NDArray | None, used: int, new: nd.NDArray) -> nd.NDArray:
-    """The table with `new` after its first `used` rows. A full one is moved to a larger one."""
-    end = used + len(new)
-    if table is None or end > len(table):
-        larger = nd.empty((max(2 * end, _LEAST_PAST), *new.shape[1:]), new.context, new.dtype)
+def _appended(past: Arrays, used: int, names: list[str], new: nd.NDArray) -> Arrays:
+    """The past with `new` after its first `used` words. Its arrays are views of one `table`."""
+    count, rows, *rest = new.shape
+    table = past.get("table")
+    if table is None or used + rows > table.shape[1]:
+        room = max(2 * (used + rows), _LEAST_PAST)
+        larger = nd.empty((count, room, *rest), new.context, new.dtype)
         if table is not None:
-            table.copyto(larger[: len(table)])
-        table = larger
-    new.copyto(table[used:end])
-    return table
+            _write(larger, 0, table.shape[1], table)
+        past = {"table": larger} | {name: larger[at] for at, name in enumerate(names)}
+    _write(past["table"], used, used + rows, new)
+    return past
+
+
+def _write(table: nd.NDArray, first: int, end: int, words: nd.NDArray) -> None:
+    """`table[:, first:end] = words`, without the checks that take longer than the copy."""
+    bounds = {"begin": f"(None, {first})", "end": f"(None, {end})"}
+    mxnet_private.invoke("_slice_assign", [table, words], bounds, out=table)

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from mxnet import gluon
 
-from gluon_mp.base import portable
 from gluon_mp.base.storage import Tensors
 from gluon_mp.models.layers import Attention, Embedding, FeedForward, LayerNorm, WordOutput
 from gluon_mp.models.seq2seq import Arrays, Decoding, Seq2Seq
 from gluon_mp.models.weights import weight_shapes
-from gluon_mp.ops.arrays import Array, constant_for, namespace, steps_of
+from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.ops.kernels import Kernels
 
@@ -136,7 +135,7 @@ class Transformer(Seq2Seq):
 
     def encode(self, source: Array, lengths: Array, noise: Noise) -> Decoding:
         table = self.target_embedding if self.shape.shared else self.source_embedding
-        tokens = self._embed(table, source, steps_of(source), noise)
+        tokens = self._embed(table, source, None, noise)
         if self.shape.embedding_norm:
             tokens = self.source_norm(tokens)
         for layer in self.encoder:
@@ -151,8 +150,7 @@ class Transformer(Seq2Seq):
     def decode(self, words: Array, decoding: Decoding, noise: Noise) -> tuple[Array, Arrays]:
         """The past is each layer's keys and values. With one, a row has one new word."""
         memory, _, past, where = decoding
-        steps = namespace(words).max(steps_of(where["places"])) + 1 if past else steps_of(words)
-        tokens = self._embed(self.target_embedding, words, steps, noise)
+        tokens = self._embed(self.target_embedding, words, where["places"] if past else None, noise)
         if self.shape.embedding_norm:
             tokens = self.target_norm(tokens)
         lengths, source_places = decoding.by_row("lengths", "places").values()
@@ -166,27 +164,10 @@ class Transformer(Seq2Seq):
             tokens, (added[keys], added[values]) = layer(tokens, source, lengths, seen, noise)
         return self.decoder_norm(tokens) if self.shape.pre_norm else tokens, added
 
-    def _embed(self, table: Embedding, words: Array, steps: Array, noise: Noise) -> Array:
-        F, units = namespace(words), self.shape.units
-        # Worked out for each batch, so that no table limits the length.
-        known = constant_for(words, sinusoids, units, self.shape.paired_positions)
-        rates, phases = F.split(known, num_outputs=2, axis=0)
-        angles = F.broadcast_add(F.broadcast_mul(F.reshape(steps, shape=(-1, 1)), rates), phases)
-        # C libraries differ in a sine's last bit, which is then rounded away.
-        waves = F.expand_dims(
-            F.cast(F.sin(F.cast(angles, "float64")), self._ops.precision.dtype), 0
-        )
-        tokens = table(words) * math.sqrt(units)
-        places = F.broadcast_like(waves, F.stop_gradient(tokens))
-        tokens = self._ops.drop_and_add(tokens, None, F.stop_gradient(places))
+    def _embed(self, table: Embedding, words: Array, earlier: Array | None, noise: Noise) -> Array:
+        units, paired = self.shape.units, self.shape.paired_positions
+        tokens = self._ops.add_positions(table(words), earlier, units=units, paired=paired)
         return self._ops.drop_and_add(tokens, noise.mask(self._dropout, units))
-
-
-def sinusoids(units: int, paired: bool) -> np.ndarray:
-    """Each channel's angle per step, and its phase: sines and cosines take turns."""
-    pair, is_cosine = np.divmod(channels := np.arange(units), 2)
-    rates = portable.exp(-2 * (pair if paired else channels) / units * portable.log(10000))
-    return np.stack([rates, is_cosine * np.pi / 2])
 
 
 def draw(net: Transformer, seed: int) -> Tensors:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from gluon_mp.ops.plain import attention, dense, lstm, residual
+from gluon_mp.ops.plain import attention, dense, lstm, positions, residual
 from gluon_mp.ops.plain.precision import FLOAT16, FLOAT32, Precision
 
 Operator = Callable[..., Any]
@@ -16,6 +16,7 @@ class Kernels(NamedTuple):
     name: str
     precision: Precision  # Of the activations that operators take and give.
     embed: Operator
+    add_positions: Operator
     dense: Operator
     drop_and_add: Operator
     add_and_norm: Operator
@@ -48,6 +49,7 @@ def _plain(precision: Precision) -> Kernels:
         "plain" if precision is FLOAT32 else f"plain, in {precision.dtype}",
         precision,
         embed=partial(dense.embed, precision),
+        add_positions=partial(positions.add_positions, precision),
         dense=partial(dense.dense, precision),
         drop_and_add=partial(residual.drop_and_add, precision),
         add_and_norm=partial(residual.add_and_norm, precision),

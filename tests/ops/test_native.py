@@ -95,7 +95,11 @@ def test_a_wrong_shape_or_type_is_an_error(native, name):
         if key != "ids":  # Those may have any shape.
             wrong.append(values[..., :2] if key == "bank" else values[:-1])
             wrong.append(values[..., :1])
-        if (name, key) in {("dense", "inputs"), ("best_words", "hidden")}:
+        if (name, key) in {
+            ("dense", "inputs"),
+            ("best_words", "hidden"),
+            ("add_positions", "tokens"),
+        }:
             del wrong[1]  # Nothing else has their rows.
         for changed in wrong:
             given = {k: nd.array(v, dtype=v.dtype) for k, v in (arrays | {key: changed}).items()}

@@ -66,6 +66,17 @@ def embed(draw):
     return function, {"ids": ids, "table": draw.floats(words, units)}
 
 
+def add_positions(draw):
+    earlier, units, paired = draw.pick(0, 1, 300), draw.size(19, 70), draw.pick(True, False)
+    tokens = draw.floats(draw.size(3, 2), 1 if earlier else draw.size(5, 1000), units)
+
+    def function(ops, tokens, earlier=None):
+        return [ops.add_positions(tokens, earlier, units=units, paired=paired)]
+
+    places = {"earlier": draw.ids(9, len(tokens), earlier)} if earlier else {}
+    return function, {"tokens": tokens} | places
+
+
 def dense(draw):
     width, outputs = draw.size(19, 70), draw.size(21, 131)
     activation = draw.pick("gelu", "relu", "swish", "tanh", None)
@@ -221,7 +232,7 @@ def best_words(draw):
 CASES = {
     case.__name__: case
     for case in (embed, dense, drop_and_add, add_and_norm, attention, encoder_lstm, decoder_lstm)
-    + (attention_at, attention_lstm, output_loss, best_words)
+    + (add_positions, attention_at, attention_lstm, output_loss, best_words)
 } | {"causal_attention": lambda draw: attention(draw, causal=True)}
 
 

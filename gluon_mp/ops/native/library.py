@@ -13,6 +13,7 @@ from gluon_mp.base.mxnet_private import host_view, invoke, load_operators
 from gluon_mp.ops.arrays import Array
 
 LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
+PREFIX = "_gluon_mp_"  # Of the operators' names in MXNet.
 
 
 @functools.cache
@@ -61,4 +62,4 @@ def call(
     numbers = (f"{name} {float(value)!r}" for name, value in settings.items())
     # One attribute, because MXNet copies them all whenever it asks the library anything.
     lines = operator, " ".join(names), outputs, " ".join(numbers)
-    return invoke(f"_gluon_mp_{operator}", arrays, {"call": "\n".join(lines)})
+    return invoke(PREFIX + operator, arrays, {"call": "\n".join(lines)})

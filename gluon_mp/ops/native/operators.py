@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from gluon_mp.ops.arrays import Array, namespace
+from gluon_mp.ops.arrays import Array, constant_for, namespace
 from gluon_mp.ops.dropout import Mask
 from gluon_mp.ops.kernels import PLAIN
 from gluon_mp.ops.native.library import call
 from gluon_mp.ops.plain.lstm import Cell, State
+from gluon_mp.ops.plain.positions import sinusoids
 
 _ACTIVATIONS = (None, "relu", "tanh", "gelu", "swish")  # In the order of dense.cc.
 _LSTM_OUTPUTS = "outputs last_hidden last_cell"
@@ -16,6 +17,11 @@ _LSTM_OUTPUTS = "outputs last_hidden last_cell"
 
 def embed(ids: Array, table: Array, *, words: int, units: int) -> Array:
     return call("embed", {"ids": ids, "table": table}, words=words, units=units)[0]
+
+
+def add_positions(tokens: Array, earlier: Array | None, *, units: int, paired: bool) -> Array:
+    waves = constant_for(tokens, sinusoids, units, paired)
+    return call("add_positions", {"values": tokens, "waves": waves, "ids": earlier}, units=units)[0]
 
 
 def dense(
@@ -173,6 +179,7 @@ NATIVE = PLAIN._replace(
     name="native",
     exact=True,
     embed=embed,
+    add_positions=add_positions,
     dense=dense,
     drop_and_add=drop_and_add,
     add_and_norm=add_and_norm,

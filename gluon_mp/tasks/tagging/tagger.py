@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gluon_mp.base import portable
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.model import Model, log_softmax
+from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.windows import best_windows, windows
 from gluon_mp.tasks.tagging.entities import TagTally, find_entities, marks_entities
 from gluon_mp.tasks.tagging.sentences import NO_TAG, Sentence
@@ -88,10 +89,10 @@ class Tagger:
 
         def keep(row: int, logits: np.ndarray) -> tuple[list[int], list[float], list[float]]:
             window = cut[row]
-            log_p = log_softmax(logits[window.places], axis=1)
+            log_p = portable.log_softmax(logits[window.places], axis=1)
             true = zip(log_p, sentences[window.sentence].tags[window.words])
             losses = [-each[self.numbers[tag]] for each, tag in true if tag in self.numbers]
-            return log_p.argmax(axis=1).tolist(), np.exp(log_p.max(axis=1)).tolist(), losses
+            return log_p.argmax(axis=1).tolist(), portable.exp(log_p.max(axis=1)).tolist(), losses
 
         ids = Sequences.of([window.ids for window in cut])
         types = Sequences(np.zeros(ids.lengths.sum(), np.int32), ids.lengths)

@@ -54,8 +54,10 @@ Factor cells_of(Factor factor, Range steps, Range columns, Precision precision, 
 }
 
 // Tile after tile, with the factors and the scale of `first`. `begun` has whole lines.
+// If it has panels `ahead`, the tiles fetch as many of those as they read themselves.
 void sweep(TileKernel kernel, Tile first, Size strip_size, Matrix begun, Target result) {
   Tile tile = first;
+  Size fetched = 0, wanted = first.ahead ? whole_lines(result.columns) / kLine : 0;
   tile.begun_row = begun.stride;
   for (Size row = 0; row < result.rows; row += kTileRows, tile.left += strip_size) {
     tile.rows = std::min(kTileRows, result.rows - row);
@@ -63,6 +65,7 @@ void sweep(TileKernel kernel, Tile first, Size strip_size, Matrix begun, Target 
       Size columns = std::min(kernel.panels * kLine, result.columns - column);
       tile.panels = whole_lines(columns) / kLine;
       tile.right = first.right + column / kLine * first.right_panel;
+      tile.ahead = fetched < wanted ? first.ahead + fetched++ * first.right_panel : tile.right;
       tile.begun = begun ? begun[row] + column : nullptr;
       alignas(64) float edge[kTileRows][4 * kLine];  // For a tile that is wider than the result.
       bool fits = columns % kLine == 0;
@@ -159,6 +162,9 @@ auto taking_from(Matrix panels) {
   return [=](Range steps, Range columns, Tile& tile) {
     tile.right = panels[columns.first / kLine] + steps.first * kLine;
     tile.right_panel = panels.stride;
+    Size count = whole_lines(columns.size()) / kLine;
+    bool has_more = columns.first / kLine + 2 * count <= panels.rows;
+    tile.ahead = has_more ? tile.right + count * panels.stride : nullptr;
   };
 }
 

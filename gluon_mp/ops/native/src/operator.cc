@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "node.h"
 #include "rows.h"
 
 namespace {
@@ -29,13 +30,13 @@ Size total_size(const std::vector<Array>& arrays) {
 }
 
 double Call::setting(const std::string& name) const {
-  auto found = settings.find(name);
-  if (found == settings.end()) fail("The setting " + name + " is missing.");
+  auto found = node.settings.find(name);
+  if (found == node.settings.end()) fail("The setting " + name + " is missing.");
   return found->second;
 }
 
 Precision Call::precision() const {
-  return settings.count("bfloat16") ? Precision::kBfloat16 : Precision::kFloat32;
+  return node.settings.count("bfloat16") ? Precision::kBfloat16 : Precision::kFloat32;
 }
 
 const Array* Call::find(const std::string& name) const {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -26,11 +25,13 @@ struct Array {
 
 Size total_size(const std::vector<Array>& arrays);
 
+struct Node;
+
 // One call of an operator.
 struct Call {
-  explicit Call(const std::map<std::string, double>& settings) : settings(settings) {}
+  explicit Call(const Node& node) : node(node) {}
 
-  const std::map<std::string, double>& settings;
+  const Node& node;
   std::vector<Array> arrays;  // Inputs and outputs, and in backward their gradients, as "d NAME".
   bool recording = false;     // Whether backward may follow.
 
@@ -59,13 +60,13 @@ struct Call {
 
  private:
   const Array* find(const std::string& name) const;
-  std::deque<std::pair<Buffer, Target>> aside_;
+  std::vector<std::pair<Buffer, Target>> aside_;
 };
 
 // An object lives from one forward pass to its backward pass, so it can keep what that needs.
 struct Operator {
   virtual ~Operator() = default;
-  // Checks the shapes of the inputs, and gives those of the outputs.
+  // Checks the shapes of the inputs, and gives those of the outputs, in their order.
   virtual void shapes(Call& call) const = 0;
   virtual void forward(Call& call) = 0;
   virtual void backward(Call&) {}

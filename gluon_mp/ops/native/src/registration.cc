@@ -2,10 +2,9 @@
 #include <mxnet/op_attr_types.h>
 
 #include <algorithm>
-#include <iterator>
 #include <sstream>
 
-#include "operator.h"
+#include "node.h"
 
 #pragma GCC visibility push(default)
 #include <lib_api.cc>
@@ -18,39 +17,6 @@ using Attributes = std::unordered_map<std::string, std::string>;
 using Shapes = std::vector<std::vector<unsigned>>;
 using Tensors = std::vector<ext::MXTensor>;
 
-struct Kind {
-  std::string name;
-  Signature signature;
-  std::function<std::unique_ptr<Operator>()> create;
-};
-
-std::map<std::string, Kind>& kinds() {
-  static std::map<std::string, Kind> registered;
-  return registered;
-}
-
-// From lines of words: the operator, its inputs, its outputs, and its settings with their values.
-struct Node {
-  explicit Node(const std::string& text) {
-    std::istringstream lines(text);
-    std::vector<Names> parts;
-    for (std::string line; std::getline(lines, line);) {
-      std::istringstream words(line);
-      parts.emplace_back(std::istream_iterator<std::string>(words),
-                         std::istream_iterator<std::string>());
-    }
-    parts.resize(4);
-    kind = &kinds().at(parts[0].at(0)), inputs = parts[1], outputs = parts[2];
-    for (size_t i = 0; i < parts[3].size(); i += 2) {
-      std::istringstream(parts[3].at(i + 1)) >> settings[parts[3][i]];
-    }
-  }
-
-  const Kind* kind;
-  Names inputs, outputs;
-  std::map<std::string, double> settings;
-};
-
 // MXNet asks about each node of a graph dozens of times for each batch.
 std::shared_ptr<const Node> node_of(const Attributes& attributes) {
   constexpr size_t kMostKnown = 4096;  // Adam's settings are new at every update.
@@ -58,7 +24,8 @@ std::shared_ptr<const Node> node_of(const Attributes& attributes) {
   const std::string& text = attributes.at("call");
   if (auto found = known.find(text); found != known.end()) return found->second;
   if (known.size() == kMostKnown) known.clear();
-  return known.emplace(text, std::make_shared<Node>(text)).first->second;
+  std::istringstream lines(text);
+  return known.emplace(text, std::make_shared<Node>(lines)).first->second;
 }
 
 bool among(const Names& names, const std::string& name) {
@@ -102,15 +69,13 @@ ext::MXReturnValue infer_types(const Attributes& attributes, std::vector<int>* i
 
 ext::MXReturnValue infer_shapes(const Attributes& attributes, Shapes* in, Shapes* out) {
   auto node = node_of(attributes);
-  Call call(node->settings);
+  Call call(*node);
   for (size_t i = 0; i < in->size(); ++i) {
     call.gives(node->inputs[i], Shape((*in)[i].begin(), (*in)[i].end()));
-    if ((*in)[i].empty() || !call.arrays[i].size()) fail(node->inputs[i] + " is empty.");
   }
-  node->kind->create()->shapes(call);
-  if (call.arrays.size() != in->size() + out->size()) fail("The number of outputs is wrong.");
+  node->add_outputs(call);
   for (size_t i = 0; i < out->size(); ++i) {
-    const Shape& shape = call.shape(node->outputs[i]);
+    const Shape& shape = call.arrays[in->size() + i].shape;
     (*out)[i].assign(shape.begin(), shape.end());
   }
   return ext::MX_SUCCESS;
@@ -139,7 +104,7 @@ class State : public ext::CustomStatefulOp {
       : node_(node_of(attributes)), own_(node_->kind->create()) {}
 
   ext::MXReturnValue Forward(Tensors* in, Tensors* out, const ext::OpResource&) override {
-    Call call(node_->settings);
+    Call call(*node_);
     call.recording = recorded_ = recording;
     take(call, node_->inputs, in->data());
     take(call, node_->outputs, out->data());
@@ -151,7 +116,7 @@ class State : public ext::CustomStatefulOp {
   ext::MXReturnValue Backward(Tensors* in, Tensors* out, const ext::OpResource&) override {
     if (!recorded_) fail("The forward pass was not recorded.");
     const Names &inputs = node_->inputs, &outputs = node_->outputs;
-    Call call(node_->settings);
+    Call call(*node_);
     take(call, outputs, in->data(), "d ");
     take(call, inputs, in->data() + outputs.size());
     take(call, outputs, in->data() + outputs.size() + inputs.size());

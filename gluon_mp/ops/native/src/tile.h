@@ -15,6 +15,7 @@ struct Tile {
   Size left_row, left_step;  // Strides, as are all the sizes below.
   const float* right;        // Panel after panel, each (steps, kLine).
   Size right_panel;
+  const float* ahead;  // A panel that a later tile reads, and that this one brings into the cache.
   const float* begun;  // The sums over earlier steps, if there were any.
   Size begun_row;
   float* result;
