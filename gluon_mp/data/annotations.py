@@ -69,7 +69,7 @@ def from_label_studio(record: Record) -> Plain:
 
 def _answers(results: list[dict[str, Any]]) -> dict[str, Any]:
     """By the name of their question: spans, or what was chosen for the whole text."""
-    spans, choices = defaultdict(list), defaultdict(list)
+    spans, choices = defaultdict[str, list](list), defaultdict[str, list](list)
     for result in results:
         value, name = result.get("value", {}), result.get("from_name")  # Relations have neither.
         if "labels" in value:

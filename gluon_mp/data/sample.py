@@ -40,7 +40,7 @@ class Sample:
 
     def __post_init__(self) -> None:
         self.widths = list(map(Row.used_width, self.sample))
-        self.width = len(self.header) or statistics.median_high(self.widths)
+        self.width = len(self.header) or statistics.median_high(self.widths or [0])
 
     @property
     def named_width(self) -> int:

@@ -51,6 +51,7 @@ class Table(Sample):
         live = to_predict and is_stream(file.path)
         self._known = {column_name(x): x for x in known if column_name(x) and not is_position(x)}
         self._sheets: list[str] = []
+        self._ahead: list[Row] = []
         self._text: Separated | None = None
         self._header_row: Row | None = None
         self.header, self._rare_keys = [], 0
@@ -78,6 +79,15 @@ class Table(Sample):
         if self._rare_keys:
             return f"named columns, without {self._rare_keys:,} keys that few records have"
         return "named columns" if self.header else f"{sheet}no header"
+
+    @property
+    def columns_listed(self) -> str:
+        sheet = (
+            f" (only the first sheet, {excerpt(self._sheets[0])}, is read)"
+            if self._sheets[1:]
+            else ""
+        )
+        return super().columns_listed + sheet
 
     def header_or_row(self, row: Row, cause: str) -> UserError:
         return UserError(

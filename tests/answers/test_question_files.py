@@ -53,6 +53,7 @@ def test_hidden_answers_are_not_taken_for_unanswerable_questions(save):
     [
         ({"question": "a"}, "line 2 has no key context"),
         ({"question": "a", "context": "b"}, "line 2 has no key answers"),
+        (ONE | {"question": "", "context": " "}, "line 2 has no question and no context"),
         (ONE | {"context": ["a"]}, "context is .* the strings"),
         (ONE | {"context": "a" * 1_000_001}, "over 1,000,000 characters"),
         (ONE | {"answers": [{"text": "a", "answer_start": 10**400}]}, "Give a whole number"),

@@ -92,6 +92,7 @@ def test_another_encoding_is_named_and_cured(save, encoding, line):
     ("name", "content", "columns", "named"),
     [
         ("a.tsv", "", {}, "a.tsv is empty"),
+        ("a.jsonl", "", {}, "a.jsonl is empty"),
         ("a.tsv", "text\tlabel\n", {}, "no rows"),
         ("a.tsv", "text\tlabel\n\ta\n\tb\n", {}, "Every row of .* has a blank text"),
         ("a.tsv", "cat\tNA\ndog\t0\ncow\t1\n", {}, "header or a row"),
@@ -210,6 +211,10 @@ def test_a_sheet_and_parquet_give_the_clean_rows(tmp_path):
         book.active.append(row)
     book.save(tmp_path / "a.xlsx")
     assert rows_of(read(tmp_path / "a.xlsx")) == [*ROWS, ("a number", "7")]
+    book.create_sheet("Cover", 0).append(["About this book"])
+    book.save(tmp_path / "b.xlsx")
+    with pytest.raises(UserError, match="only the first sheet, Cover, is read"):
+        read(tmp_path / "b.xlsx")
     table = pytest.importorskip("pyarrow").Table.from_pylist(RECORDS)
     pytest.importorskip("pyarrow.parquet").write_table(table, tmp_path / "a.parquet")
     assert rows_of(read(tmp_path / "a.parquet")) == ROWS

@@ -167,6 +167,7 @@ def test_numbers_get_their_names(save):
         ("a.jsonl", '{"text": "a b", "label": [[0, "X"]]}', "line 1: a span is"),
         ("a.jsonl", '{"text": "a b", "label": "good"}', "use finetune_bert"),
         ("a.conll", "Ada\nleft\n", "has no tags"),
+        ("a.csv", "word,tag\n,B-PER\n,O\n", "Column 0 of .* has no words"),
         ("a.conll", "Ada\t_\nleft\t_\n", "has no tags"),
         ("a.conll", "\n\n", "has no sentences"),
         ("a.tsv", "a very good long film\tpos\nnot a good film\tneg\n", "use finetune_bert"),
@@ -303,13 +304,14 @@ SENTENCES = "Ada Berg left .\tB-PER I-PER O O\nHi\tO\nShe saw Oslo\tO O B-LOC\n"
         ("a.tsv", SENTENCES),
         ("a.txt", "sentence\ttags\n" + SENTENCES),
         ("a.csv", SENTENCES.replace("\t", ",")),
+        ("b.tsv", SENTENCES.replace("\n", "\tnews\n")),
         ("a.tsv", re.sub("(.*)\t(.*)", r"\2\t\1", SENTENCES)),
     ],
 )
 def test_a_row_may_hold_a_sentence_and_its_tags(save, name, content):
     expected = [tuple(map(str.split, line.split("\t"))) for line in SENTENCES.splitlines()]
     assert read(save(name, content)) == expected
-    if not content.startswith("B-"):  # To predict, that one needs a flag.
+    if content.endswith("LOC\n"):  # To predict, the others need a flag.
         assert words_of(save(name, content)) == [words for words, _ in expected]
 
 

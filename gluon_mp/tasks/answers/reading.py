@@ -60,6 +60,8 @@ def stream_questions(
             raise record.wrong("the id", key, _FORMS)
         question, context = (record.require(name, str, _FORMS) for name in ("question", "context"))
         check_length(record.place, context, question)
+        if with_answers and not (question + context).strip():
+            raise UserError(f"{record.place} has no question and no context. Remove it.")
         answers = _answers(record) if with_answers else None
         key = number if key in (None, "") else key
         yield Question(str(key), question, context, answers, record.place, kept)

@@ -52,6 +52,7 @@ class Columns:
             self._marks = self._named + table.find_all(("doc_id", "document_id", "doc"))
         if tagged and self._tag is None:
             tags = [at for at in rest if at > self._word or _holds_tags(table.column(at))]
+            tags = list(filter(self._tags_each_word, rest)) or tags
             self._tag = next((at for at in tags[::-1] if at not in self._marks), None)
         if self._tag == self._word:
             raise UserError(f"--word_column and --tag_column are one column of {table.name}.")
@@ -60,6 +61,10 @@ class Columns:
         self._are_lists &= self._tag is None or self._tags_each_word(self._tag)
         if self._are_lists or self._are_texts:
             return
+        if width > 1 and not any(
+            row.cells[self._word] for row in table.sample if row.cells[self._word :]
+        ):
+            raise UserError(f"Column {self._word} of {table.name} has no words. See --word_column.")
         if word is None:
             self._doubt_words(self._word)
         if self._tag is not None and tag is None and not conllu:
