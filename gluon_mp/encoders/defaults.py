@@ -1,0 +1,58 @@
+"""The learning rate, the length and the temperature that follow from the data and the model.
+
+`benchmarks/few_rows.py` measures them.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gluon_mp.base import portable
+from gluon_mp.training.task import Metrics
+
+FEW_ROWS = 1000  # With more, a random head learns what a probe cannot see, as how two texts relate.
+MOST_PROBED_OUTPUTS = 500  # A probe's sample would have under four rows for each of more.
+_USUAL_UNITS = 384  # The usual learning rates suit encoders of this width and more.
+_MANY_ROWS = 5000  # From here on, fine-tuning overfits too little to need a lower learning rate.
+_HALF_TRUSTED_ROWS = 400
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """What a run found out before its first update. Its settings hold this, for a resume."""
+
+    lr_factor: float = 1.0  # Of the task's usual learning rate.
+    least_updates: int = 0
+    estimate: Metrics = field(default_factory=dict)  # The probe's, in cross-validation.
+    spread: float = 0.0  # Of the probe's logits, if the model is to have a temperature.
+
+
+def lr_factor(units: int, rows: int, unexplained: float) -> float:
+    """A narrow model needs larger steps. Few rows add little to a good probe, and may spoil it.
+
+    `unexplained` is the probe's cross-validated loss, as a share of a constant prediction's.
+
+    >>> lr_factor(768, 100, 0.25), lr_factor(768, 9000, 0.25), lr_factor(96, 100, 1.0)
+    (0.25, 1.0, 8.0)
+    """
+    narrowness = min(max(_USUAL_UNITS / units, 1), 4)
+    return narrowness * math.sqrt(narrowness) * min(max(unexplained, rows / _MANY_ROWS), 1)
+
+
+def spread_of(logits: np.ndarray) -> float:
+    """How far they tell rows apart, without what all rows or all classes share."""
+    centred = logits - logits.mean(0, float)
+    return float((centred - centred.mean(1, keepdims=True)).std())
+
+
+def temperature(growth: float, rows: int) -> float:
+    """The divisor of a model's logits, whose spread has grown by this factor since its probe.
+
+    The probe's probabilities are cross-validated. Fine-tuning on a few rows makes the model surer
+    of new rows as it learns its own by heart, and only with more rows does it become as much better.
+
+    >>> temperature(4.0, 400), temperature(0.5, 400)
+    (2.0, 1.0)
+    """
+    return portable.power(max(growth, 1), _HALF_TRUSTED_ROWS / (_HALF_TRUSTED_ROWS + rows))
