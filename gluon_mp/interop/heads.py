@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from gluon_mp.base.storage import Tensors
 from gluon_mp.interop.layer_names import Names, layer_names
 from gluon_mp.models.bert import Architecture, Dropout
-from gluon_mp.models.bert_heads import Classifier, Headed, Pretrainer, TokenClassifier
+from gluon_mp.models.bert_heads import (
+    Classifier,
+    Headed,
+    MeanClassifier,
+    Pretrainer,
+    TokenClassifier,
+)
 from gluon_mp.ops.kernels import Kernels
 
 if TYPE_CHECKING:  # ONNX is an optional dependency.
@@ -98,7 +104,10 @@ class Head(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class RowHead(Head):
-    """It reads each row's first token, through a pooler."""
+    """It reads each row's first token, through a pooler.
+
+    With `reads_mean` in its `own` it reads their mean, and mean_layer.py gives it the other form.
+    """
 
     problem_type: str
     transformers_class: str = "ForSequenceClassification"
@@ -107,7 +116,8 @@ class RowHead(Head):
     def network(
         self, ops: Kernels, shape: Architecture, outputs: int, own: Own, dropout: Dropout
     ) -> Headed:
-        return Classifier(ops, shape, outputs, dropout)
+        kind = MeanClassifier if own.get("reads_mean") else Classifier
+        return kind(ops, shape, outputs, dropout)
 
     def names(self, shape: Architecture, outputs: int) -> list[Names]:
         last, size = _CLASSIFIER[shape.family][1], (outputs, shape.units)

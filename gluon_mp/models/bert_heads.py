@@ -37,18 +37,37 @@ class Classifier(Headed):
         self, ops: Kernels, shape: Architecture, outputs: int, dropout: Dropout = NO_DROPOUT
     ) -> None:
         super().__init__(ops, shape, dropout)
-        activation = "relu" if shape.family == "distilbert" else "tanh"
-        self.pooler = Dense(ops, shape.units, shape.units, activation)
+        self._add_pooling()
         self.head = Dense(ops, shape.units, outputs)
+
+    def _add_pooling(self) -> None:
+        activation = "relu" if self.shape.family == "distilbert" else "tanh"
+        self.pooler = Dense(self._ops, self.shape.units, self.shape.units, activation)
 
     def hybrid_forward(
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
+        logits = self.head(self._drop(self.features(ids, types, lengths, noise), noise))
+        return F.reshape(self._ops.precision.widen(logits), shape=(0, -1))
+
+    def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
+        """What the head reads: (rows, 1, units)."""
         first = self.encoder(ids, types, lengths, noise, True)
         if self.shape.family in ("roberta", "mpnet"):
             first = self._drop(first, noise)
-        logits = self.head(self._drop(self.pooler(first), noise))
-        return F.reshape(self._ops.precision.widen(logits), shape=(0, -1))
+        return self.pooler(first)
+
+
+class MeanClassifier(Classifier):
+    """The same, from the normalised mean of each row's tokens. A frozen encoder says more there."""
+
+    def _add_pooling(self) -> None:
+        self.mean_norm = LayerNorm(self._ops, self.shape.units, 1e-12)
+
+    def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
+        precision = self._ops.precision
+        mean = mean_of_tokens(precision.widen(self.encoder(ids, types, lengths, noise)), lengths)
+        return self.mean_norm(precision.lower(namespace(mean).expand_dims(mean, 1)))
 
 
 class TokenClassifier(Headed):
@@ -63,8 +82,12 @@ class TokenClassifier(Headed):
     def hybrid_forward(
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
-        tokens = self._drop(self.encoder(ids, types, lengths, noise), noise)
+        tokens = self._drop(self.features(ids, types, lengths, noise), noise)
         return self._ops.precision.widen(self.head(tokens))
+
+    def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
+        """What the head reads: (rows, time, units)."""
+        return self.encoder(ids, types, lengths, noise)
 
 
 class Pretrainer(Headed):

@@ -26,6 +26,7 @@ class Own:
     header: Sequence[str] = ()
     positive_label: str | None = None
     learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
+    reads_mean: bool = False  # Of the tokens, in place of the first one.
 
 
 class Label(NamedTuple):
