@@ -4,11 +4,14 @@
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from gluon_mp.base import portable
+from gluon_mp.config.schema import Values, defaults_of
+from gluon_mp.training.plan import Plan
 from gluon_mp.training.task import Metrics
 
 FEW_ROWS = 1000  # With more, a random head learns what a probe cannot see, as how two texts relate.
@@ -26,6 +29,21 @@ class Defaults:
     least_updates: int = 0
     estimate: Metrics = field(default_factory=dict)  # The probe's, in cross-validation.
     spread: float = 0.0  # Of the probe's logits, if the model is to have a temperature.
+
+    def for_flags(self, flags: Any, lengths: np.ndarray, validates: bool) -> Values:
+        """The values of those flags that were left open."""
+        usual, run, chosen = defaults_of(type(flags)), flags.run, Values()
+        if flags.update.lr is None:
+            chosen["lr"] = float(f"{usual['lr'] * self.lr_factor:.2g}")
+        if run.epochs is None:
+            chosen["epochs"] = usual["epochs"]
+        if run.epochs is None and run.max_updates is None and self.least_updates:
+            by_epochs = Plan(lengths, flags.update, replace(run, epochs=usual["epochs"])).updates
+            if by_epochs < self.least_updates:
+                chosen["max_updates"] = self.least_updates
+                if validates and not run.valid_interval:  # An epoch may be one update.
+                    chosen["valid_interval"] = self.least_updates // 4
+        return chosen
 
 
 def lr_factor(units: int, rows: int, unexplained: float) -> float:
@@ -50,7 +68,7 @@ def temperature(growth: float, rows: int) -> float:
     """The divisor of a model's logits, whose spread has grown by this factor since its probe.
 
     The probe's probabilities are cross-validated. Fine-tuning on a few rows makes the model surer
-    of new rows as it learns its own by heart, and only with more rows does it become as much better.
+    of new rows as it learns its own by heart, but it needs more rows to become as much better.
 
     >>> temperature(4.0, 400), temperature(0.5, 400)
     (2.0, 1.0)

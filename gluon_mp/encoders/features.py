@@ -3,24 +3,42 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import mxnet as mx
 import numpy as np
 
+from gluon_mp.base.console import Progress
 from gluon_mp.encoders.model import Model
-from gluon_mp.encoders.probe import FOLDS, Targets
+from gluon_mp.encoders.probe import FOLDS, Loss, Targets, fit_probe
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
-from gluon_mp.training.task import Batch
+from gluon_mp.ops.choice import choose_kernels
+from gluon_mp.training.task import Batch, Metrics
 
 Collate = Callable[[np.ndarray, int], Batch]
 _ROWS_AT_ONCE = 32
+_MOST_VECTORS, _MOST_LOGITS = 2**15, 2**20  # They bound the probe's memory and time.
 
 
 class Labelled(NamedTuple):
     """What a batch's head reads, and should give."""
 
-    places: np.ndarray  # A mask of the rows, or of their tokens.
+    places: np.ndarray  # (rows, time): a mask of the tokens. A row's one vector has the time 1.
     values: np.ndarray  # (the places that are true, outputs)
     weights: np.ndarray | float = 1.0  # In the loss, broadcast to the values.
+
+
+class Probing(NamedTuple):
+    """What a probe needs from a task."""
+
+    loss: Loss
+    labelled: Callable[[Batch], Labelled]
+    metrics: Callable[[np.ndarray, Targets], Metrics]  # From the logits.
+    suits: bool = True  # This data, and so is the default.
+
+
+class Probed(NamedTuple):
+    estimate: Metrics
+    unexplained: float
 
 
 def sample(sizes: np.ndarray, most: int, seed: int) -> np.ndarray:
@@ -45,24 +63,38 @@ def forward(
         yield some, batch, graph(model.job.contexts[0], **inputs)["values"].asnumpy()
 
 
-def frozen_features(
+def start_from_probe(
     model: Model,
     collate: Collate,
-    labelled: Callable[[Batch], Labelled],
-    rows: np.ndarray,
+    probing: Probing,
     lengths: np.ndarray,
-) -> tuple[np.ndarray, Targets, np.ndarray]:
-    """What the head reads, what it should give, and each vector's fold."""
+    row_weights: np.ndarray,
+    seed: int,
+) -> Probed:
+    """Sets this worker's head. A large set is sampled."""
+    sizes = lengths if model.card.head.is_per_token else np.ones_like(lengths)
+    rows = sample(sizes, min(_MOST_VECTORS, _MOST_LOGITS // model.card.outputs), seed)
     parts, texts = [], dict[bytes, int]()
-    for some, batch, features in forward(model, model.net.features, collate, rows, lengths):
-        places, values, weights = labelled(batch)
-        own = np.nonzero(places)[0]
-        unpadded = (ids[:n].tobytes() for ids, n in zip(batch.inputs["ids"], lengths[some]))
-        numbers = np.array([texts.setdefault(ids, len(texts)) for ids in unpadded])
-        weights = np.broadcast_to(weights, values.shape)
-        parts.append((features[places], values, weights, some[own], numbers[own]))
+    with Progress("Linear probe", "rows", len(rows)) as progress:
+        for some, batch, features in forward(model, model.net.features, collate, rows, lengths):
+            places, values, weights = probing.labelled(batch)
+            own = np.nonzero(places)[0]
+            unpadded = (ids[:n].tobytes() for ids, n in zip(batch.inputs["ids"], lengths[some]))
+            numbers = np.array([texts.setdefault(ids, len(texts)) for ids in unpadded])
+            weights = np.broadcast_to(weights * row_weights[some[own], None], values.shape)
+            parts.append(
+                (features[places].astype(np.float32), values, weights, some[own], numbers[own])
+            )
+            progress.advance(len(some))
     features, values, weights, row_of, text_of = map(np.concatenate, zip(*parts))
-    return features, Targets(values, weights, row_of), _folds(text_of, values)
+    targets, folds = Targets(values, weights, row_of), _folds(text_of, values)
+    if not folds.any():  # There is one text, and so nothing to tell apart or to hold out.
+        return Probed({}, 1.0)
+    kernels = choose_kernels("auto" if model.job.kernels.exact else "plain", mx.cpu())
+    probe = fit_probe(kernels, features, targets, folds, probing.loss)
+    model.net.head.weight.set_data(mx.nd.array(probe.weight))
+    model.net.head.bias.set_data(mx.nd.array(probe.bias))
+    return Probed(probing.metrics(probe.logits, targets.only(probe.held_out)), probe.unexplained)
 
 
 def _folds(text_of: np.ndarray, values: np.ndarray) -> np.ndarray:

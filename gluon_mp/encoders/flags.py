@@ -32,6 +32,19 @@ class ModelFlags:
             raise UserError("--warmup_ratio is a share, from 0 to 1.")
 
 
+@dataclass(frozen=True)
+class HeadFlags(ModelFlags):
+    """The model and its schedule. A resume needs the same values.
+
+    With --train and a new head, the defaults of --lr and --epochs are fitted to the data and the
+    model, and the log says how.
+    """
+
+    linear_probe: bool | None = None
+    """Start the head from a linear model of the frozen encoder's features. Default: for a new head
+    on --train, unless both --lr and a length are given, or there are many pairs or questions."""
+
+
 DEMO_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -96,7 +109,7 @@ class FineTuningFlags:
     """A task replaces the groups to which it adds."""
 
     data: SplitFlags = SplitFlags()
-    model: ModelFlags = ModelFlags()
+    model: HeadFlags = HeadFlags()
     update: UpdateFlags = UpdateFlags(batch_size=32, optimizer="bertadam", lr=5e-5)
     run: RunFlags = RunFlags(
         save_dir=Path("output_dir"), epochs=3, log_interval=10, keep_checkpoints=1

@@ -28,37 +28,46 @@ def inherited_classes(stored: Stored, head: Head, ours: Sequence[str]) -> list[s
     return with_known(ours, known) if known and set(known_rows(ours, known)) - {None} else [*ours]
 
 
-def inherit(stored: Stored, ours: Card, drawn: Tensors) -> tuple[Tensors, bool]:
-    """The stored weights over those `drawn`, and whether any of the head is still random."""
+def why_new(stored: Stored, ours: Card) -> str | None:
+    """Why nothing of the stored head can be kept, or else None."""
+    name, theirs = stored.name, stored.card
+    if (
+        theirs is None
+        or theirs.new_head
+        or (theirs.head is MASKED_LM and ours.head is not MASKED_LM)
+    ):
+        return f"{name} has no trained head for this task"
+    if theirs.head != ours.head:
+        return f"{name} gives {theirs.head.purpose}, not {ours.head.purpose}"
+    if ours.classes and theirs.classes and set(known_rows(ours.classes, theirs.classes)) == {None}:
+        return f"{name} has the labels {_some(theirs.classes)}, not {_some(ours.classes)}"
+    return None
+
+
+def inherit(stored: Stored, ours: Card, drawn: Tensors, probes: bool) -> tuple[Tensors, bool]:
+    """The stored weights over those `drawn`, and whether any of the head will still be random."""
     name, theirs = stored.name, stored.card
     for layer in ("pooler", "next_sentence"):
         if f"{layer}.bias" in drawn.keys() - stored.weights.keys():
             log.info(f"{name} has no {layer} layer, so that starts at random.")
     last = {key: values for key, values in stored.weights.items() if key.startswith("head.")}
     weights = drawn | {key: values for key, values in stored.weights.items() if key not in last}
-    if (
-        theirs is None
-        or theirs.new_head
-        or (theirs.head is MASKED_LM and ours.head is not MASKED_LM)
-    ):
-        reason = f"{name} has no trained head for this task"
-    elif theirs.head != ours.head:
-        reason = f"{name} gives {theirs.head.purpose}, not {ours.head.purpose}"
-    elif not (ours.classes and theirs.classes):
+    reason = why_new(stored, ours)
+    if probes:
+        log.info(f"The head is new: {reason or '--linear_probe replaces the trained one'}.")
+        return weights, False
+    if reason or theirs is None:
+        log.info(f"The head is new, and starts at random: {reason}.")
+        return weights, True
+    if not (ours.classes and theirs.classes):
         log.info(f"The trained head of {name} is kept.")
         return weights | last, False
-    elif set(rows := known_rows(ours.classes, theirs.classes)) - {None}:
-        kept = {place: row for place, row in enumerate(rows) if row is not None}
-        for key, values in last.items():
-            weights[key][list(kept)] = values[list(kept.values())]
-        log.info(
-            f"The trained head of {name} is kept{_changes(ours.classes, theirs.classes, kept)}."
-        )
-        return weights, None in rows
-    else:
-        reason = f"{name} has the labels {_some(theirs.classes)}, not {_some(ours.classes)}"
-    log.info(f"The head is new, and starts at random: {reason}.")
-    return weights, True
+    rows = known_rows(ours.classes, theirs.classes)
+    kept = {place: row for place, row in enumerate(rows) if row is not None}
+    for key, values in last.items():
+        weights[key][list(kept)] = values[list(kept.values())]
+    log.info(f"The trained head of {name} is kept{_changes(ours.classes, theirs.classes, kept)}.")
+    return weights, None in rows
 
 
 def _changes(ours: list[str], theirs: list[str], kept: dict[int, int]) -> str:

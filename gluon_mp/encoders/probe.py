@@ -28,6 +28,11 @@ class Targets(NamedTuple):
     weights: np.ndarray  # (vectors, outputs), in the loss.
     rows: np.ndarray  # A row's vectors are neighbours.
 
+    @property
+    def firsts(self) -> np.ndarray:
+        """Each row's first vector."""
+        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+
     def only(self, chosen: np.ndarray) -> "Targets":
         return Targets(*(part[chosen] for part in self))
 
@@ -56,8 +61,8 @@ def squared_loss(logits: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.n
 
 def place_loss(logits: np.ndarray, targets: Targets) -> tuple[np.ndarray, np.ndarray]:
     """Each output is a softmax over a row's tokens."""
-    begins = np.diff(targets.rows, prepend=-1) != 0
-    firsts, rows = np.flatnonzero(begins), begins.cumsum() - 1
+    firsts = targets.firsts
+    rows = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(logits)))
     shifted = logits - np.maximum.reduceat(logits, firsts)[rows]
     odds = portable.exp(shifted)
     totals = np.add.reduceat(odds, firsts)
@@ -71,12 +76,13 @@ class Probe(NamedTuple):
     penalty: float
     held_out: np.ndarray  # The numbers of some vectors, or of all.
     logits: np.ndarray  # Theirs, each from a fit that did not see its row.
+    unexplained: float  # Their loss, as a share of that of a head with only a bias.
 
 
 def fit_probe(
     kernels: Kernels, features: np.ndarray, targets: Targets, folds: np.ndarray, loss: Loss
 ) -> Probe:
-    """`folds` has each vector's, and at least two values. The penalty falls while that helps."""
+    """`folds` has each vector's. The penalty falls while that helps, and needs two folds."""
     mean = features.mean(0, float)
     centred = features - mean.astype(np.float32)
     length = np.sqrt(np.square(centred).sum(1).mean(dtype=float)) or 1.0
@@ -96,15 +102,18 @@ def fit_probe(
             for part, start in zip(held, weights)
         ]
         logits = np.concatenate([whole.logits(own)[part] for part, own in zip(held, weights)])
-        error = (loss(logits, unseen)[0] * unseen.weights).sum()
+        error = _dot(loss(logits, unseen)[0], unseen.weights)
         if trials and error >= trials[-1][0]:
             break
         trials.append((error, penalty, logits, np.mean(weights, axis=0)))
-    _, penalty, logits, start = trials[-1]
+    error, penalty, logits, start = trials[-1]
+    constant = _Regression(kernels, inputs[held_out, -1:], unseen, loss)
+    base = constant.logits(constant.fit(_PENALTIES[-1], np.zeros((len(start), 1))))
+    unexplained = error / max(_dot(loss(base, unseen)[0], unseen.weights), error, 1e-30)
     fitted = whole.fit(penalty, start)
     weight = fitted[:, :-1] / length
     bias = fitted[:, -1] * _BIAS_FEATURE - (weight * mean).sum(1)
-    return Probe(weight, bias, penalty, held_out, logits)
+    return Probe(weight, bias, penalty, held_out, logits, unexplained)
 
 
 class _Regression:

@@ -12,7 +12,7 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import values_of
 from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.encoders.card import Card
-from gluon_mp.encoders.inheritance import inherit, inherited_classes, with_known
+from gluon_mp.encoders.inheritance import inherit, inherited_classes, why_new, with_known
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.params_source import Told, open_encoder, open_params
 from gluon_mp.encoders.source import PINNED_KEY, Definition, Stored, definition_of_run, open_stored
@@ -25,7 +25,7 @@ from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 from gluon_mp.models.weights import weight_shapes
 from gluon_mp.training import start
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.schedules import linear_fall, scaled, warm_up
+from gluon_mp.training.schedules import Schedule, linear_fall, scaled, warm_up
 from gluon_mp.training.task import Files
 
 _PARAMS = ("model_parameters", "pretrained_bert_parameters")
@@ -58,11 +58,13 @@ class Start(start.Start):
         self.optimizer = create_optimizer(
             values["optimizer"], wd=values["weight_decay"], epsilon=values["epsilon"]
         )
+        self.schedule = self.schedule_to(values["lr"])
 
+    def schedule_to(self, peak: float) -> Schedule:
         def rising(updates: int) -> int:
-            return int(updates * values["warmup_ratio"])
+            return int(updates * self._values["warmup_ratio"])
 
-        self.schedule = scaled(values["lr"], warm_up(rising), linear_fall(rising))
+        return scaled(peak, warm_up(rising), linear_fall(rising))
 
     def open(
         self, head: Head, classes: Sequence[str] = (), *, fixed: bool = False, glue: bool = False
@@ -84,8 +86,18 @@ class Start(start.Start):
         self._pin(config.get(PINNED_KEY, ""))
         return list(classes)
 
-    def place(self, own: dict[str, Any], batch_size: int) -> Model:
-        """The network on the job's devices, with its first weights."""
+    def kept_head(self) -> dict[str, Any] | None:
+        """The `own` of the model's card, if a new run can go on from its head."""
+
+        def find() -> dict[str, Any] | None:
+            stored = self._stored
+            is_kept = stored and stored.card and not why_new(stored, self._card)
+            return stored.headed().own if stored and is_kept else None
+
+        return self._job.workers.decide(find)
+
+    def place(self, own: dict[str, Any], batch_size: int, probes: bool = False) -> Model:
+        """The network on the job's devices, with its first weights but for a probe's."""
         card, rate = replace(self._card, own=own), self._values["dropout"]
         net = card.network(self._job.kernels, dropout(card.config, card.head, rate))
         is_random = self.resumed["model"]["new_head"] if self.resumed else True
@@ -98,7 +110,7 @@ class Start(start.Start):
             new = {k: v for k, v in shapes.items() if not (stored and k.startswith("encoder."))}
             weights = draw_weights(new, self._values["seed"])
             if stored:
-                weights, is_random = inherit(stored, card, weights)
+                weights, is_random = inherit(stored, card, weights, probes)
             return weights
 
         self.place_weights(net, first_weights)

@@ -102,7 +102,11 @@ def architecture(config: Config) -> Architecture:
 
 def resized(config: Config, layers: int, units: int, heads: int) -> Config:
     sizes = {"hidden_size": units, "intermediate_size": 4 * units}
-    sizes |= {"num_hidden_layers": layers, "num_attention_heads": heads}
+    return with_sizes(config, **sizes, num_hidden_layers=layers, num_attention_heads=heads)
+
+
+def with_sizes(config: Config, **sizes: int) -> Config:
+    """They have BERT's keys."""
     names = _DISTILBERT_KEYS if config["model_type"] == "distilbert" else {}
     return config | {names.get(key, key): size for key, size in sizes.items()}
 

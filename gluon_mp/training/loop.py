@@ -27,8 +27,9 @@ class UpdateTooLarge(Exception):
 
 class Loop:
     def __init__(self, config: Config, job: Job, folder: RunFolder) -> None:
+        task: Any = config.command.task(config.flags, job, folder)
+        config = config.but(**task.description.chosen)
         flags, update = config.flags, config.flags.update
-        task: Any = config.command.task(flags, job, folder)
         self._task, self._job, self._flags, self._run = task, job, flags, flags.run
         if (
             flags.run.max_updates != 0 and not folder.resumed()

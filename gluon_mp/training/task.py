@@ -85,6 +85,7 @@ class Description:
     always_tests: bool = False  # At each validation.
     averaging: Averaging = Averaging()
     pinned: dict[str, str] = field(default_factory=dict)  # Flags as a repeat of the run needs them.
+    chosen: dict[str, Any] = field(default_factory=dict)  # The flags that were left to the task.
 
 
 class Learner(Protocol):

@@ -11,7 +11,10 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Ids, chunks
+from gluon_mp.encoders.defaults import FEW_ROWS
+from gluon_mp.encoders.features import Labelled, Probing
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
+from gluon_mp.encoders.probe import Targets, place_loss
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.heads import SPANS
 from gluon_mp.models.bert_heads import span_loss
@@ -88,7 +91,9 @@ class AnswersTask(FineTuningTask):
         own = {"windowing": asdict(windowing), "choosing": asdict(choosing)}
         start = Start(flags, job, folder)
         start.open(SPANS)
-        super().__init__(flags, start, folder, own)
+        suits = sum(map(len, self.splits.train)) < FEW_ROWS
+        probing = Probing(place_loss, _labelled, _probe_metrics, suits)
+        super().__init__(flags, start, folder, own, probing)
         self._answerer = Answerer(self._model, windowing, choosing)
         self._load_corpus(self._tokenise, own["windowing"])
         if not self._corpus.account[_WITH_ANSWER]:
@@ -139,6 +144,19 @@ class AnswersTask(FineTuningTask):
             account.count(_WITH_ANSWER, sum(row.target != NOWHERE for row in rows), of=len(rows))
             account.count(_NO_WINDOW, sum(not each.is_learnable for each in cut), of=len(cut))
             yield [row.ids for row in rows], [[*row.target, *row.types] for row in rows]
+
+
+def _labelled(batch: Batch) -> Labelled:
+    steps = np.arange(batch.inputs["ids"].shape[1])
+    real = steps < batch.inputs["lengths"][:, None]
+    return Labelled(real, (steps[:, None] == batch.inputs["targets"][:, None])[real].astype(float))
+
+
+def _probe_metrics(logits: np.ndarray, targets: Targets) -> Metrics:
+    """The share of windows whose likeliest start and end are both right."""
+    found, true = (np.split(part, targets.firsts[1:]) for part in (logits, targets.values))
+    right = [(one.argmax(0) == other.argmax(0)).all() for one, other in zip(found, true)]
+    return {"window_accuracy": float(np.mean(right))}
 
 
 def _check(splits: Splits, name: str, data: DataFlags, version_2: bool) -> list[str]:

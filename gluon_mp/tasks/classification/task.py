@@ -10,8 +10,11 @@ from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.account import Account
 from gluon_mp.data.corpus import Ids, chunks
+from gluon_mp.encoders.defaults import FEW_ROWS, MOST_PROBED_OUTPUTS, spread_of, temperature
+from gluon_mp.encoders.features import Labelled, Probing, forward, sample
 from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.encoders.model import encoder_inputs
+from gluon_mp.encoders.probe import Targets, sigmoid_loss, softmax_loss, squared_loss
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.bert_params import export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json
@@ -21,6 +24,7 @@ from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.classification import glue, losses, review
 from gluon_mp.tasks.classification.classifier import Classifier, Own
+from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.data import TableReader
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
@@ -29,6 +33,8 @@ from gluon_mp.tasks.classification.metrics import Scoring
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Review, Scored
+
+_ROWS_FOR_SPREAD = 128
 
 
 class ClassificationTask(FineTuningTask):
@@ -48,8 +54,8 @@ class ClassificationTask(FineTuningTask):
         self._weights = losses.class_weights(flags.data.class_weights, labels, self._targets)
         self._scale = self._choose_scale(folder)
         own = Own(*columns, flags.validation.positive_label, self._scale)
-        super().__init__(flags, start, folder, asdict(own))
-        self._classifier = Classifier(self._model)
+        super().__init__(flags, start, folder, asdict(own), self._describe_probe(columns))
+        self._classifier, self._temperature = Classifier(self._model), dict[bytes, float]()
         self._tokens = start.gluonnlp_tokens() if self._glue else []
         if not (folder.resumed() or self._model.card.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
@@ -90,11 +96,11 @@ class ClassificationTask(FineTuningTask):
         return review.review_of(valid, self._labels, self._outputs(valid))
 
     def weights_to_save(self) -> Tensors:
-        return self._scale.fold(get_weights(self.net))
+        return self._final_scale().fold(get_weights(self.net))
 
     def take_saved(self, weights: Tensors) -> None:
         super().take_saved(weights)
-        self._scale = Scale()
+        self._scale, self._defaults = Scale(), replace(self._defaults, spread=0.0)
 
     def epoch_files(self, part: str, epoch: int, scored: Scored) -> Files:
         if not self._glue or self._flags.run.max_updates == 0:
@@ -111,6 +117,40 @@ class ClassificationTask(FineTuningTask):
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         start = "Test" if part == "test" else f"Best model, of epoch {epoch + 1}. Validation"
         return f"{start}: {self._scoring.in_words(metrics)}"
+
+    def _describe_probe(self, columns: Columns) -> Probing:
+        labels, outputs = self._labels, len(self._labels.classes or [None])
+        is_single = labels.kind == "class"
+
+        def labelled(batch: Batch) -> Labelled:
+            targets, weights = batch.inputs["targets"], batch.inputs["weights"]
+            values = targets[:, None] == np.arange(outputs) if is_single else targets
+            values, weights = (part.reshape(len(targets), -1) for part in (values, weights))
+            return Labelled(np.ones((len(targets), 1), bool), values.astype(float), weights)
+
+        def metrics(logits: np.ndarray, targets: Targets) -> Metrics:
+            return self._classifier.score(self._scale.apply(logits), self._targets[targets.rows])
+
+        loss = softmax_loss if is_single else sigmoid_loss if labels.multi else squared_loss
+        many_pairs = len(columns.texts) > 1 and len(self._targets) >= FEW_ROWS
+        return Probing(loss, labelled, metrics, outputs <= MOST_PROBED_OUTPUTS and not many_pairs)
+
+    def _spread(self) -> float:
+        if self._labels.kind != "class":
+            return 0.0
+        rows = sample(np.ones_like(self.lengths), _ROWS_FOR_SPREAD, self._flags.update.seed)
+        parts = forward(self._model, self.net, self.collate, rows, self.lengths)
+        return spread_of(np.concatenate([logits for _, _, logits in parts]))
+
+    def _final_scale(self) -> Scale:
+        """From the network's outputs to the model's: the scores' own scale, or a temperature."""
+        if not self._defaults.spread:
+            return self._scale
+        head = self.net.head.weight.list_data()[0].asnumpy().tobytes()  # Every update changes it.
+        if head not in self._temperature:
+            growth = self._spread() / self._defaults.spread
+            self._temperature = {head: temperature(growth, len(self.lengths))}
+        return Scale(spread=1 / self._temperature[head])
 
     def _choose_scale(self, folder: RunFolder) -> Scale:
         if run := folder.resumed():
@@ -129,7 +169,7 @@ class ClassificationTask(FineTuningTask):
             yield encoded.ids, encoded.types
 
     def _outputs(self, examples: Examples) -> np.ndarray:
-        return self._scale.apply(self._classifier.outputs(examples.texts))
+        return self._final_scale().apply(self._classifier.outputs(examples.texts))
 
     def _write_params(self, path: Path) -> None:
         weights, ids = get_weights(self.net), self._start.tokenizer.vocabulary()

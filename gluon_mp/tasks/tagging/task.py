@@ -12,13 +12,17 @@ from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.data.flags import listed
 from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
+from gluon_mp.encoders.defaults import MOST_PROBED_OUTPUTS
+from gluon_mp.encoders.features import Labelled, Probing
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
+from gluon_mp.encoders.probe import Targets, softmax_loss
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.heads import TAGS
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
 from gluon_mp.tasks.tagging.demo import demonstration
+from gluon_mp.tasks.tagging.entities import TagTally
 from gluon_mp.tasks.tagging.flags import DataFlags, Flags
 from gluon_mp.tasks.tagging.reading import IGNORED, NO_CHOICE, read_sentences
 from gluon_mp.tasks.tagging.sentences import NO_TAG, Sentences
@@ -87,7 +91,9 @@ class TaggingTask(FineTuningTask):
         reader = SentenceReader(flags.data, start)
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         tags, own = reader.tags, {"columns": reader.choice._asdict()}
-        super().__init__(flags, start, folder, own)
+        suits = len(tags) <= MOST_PROBED_OUTPUTS
+        probing = Probing(softmax_loss, self._labelled, self._probe_metrics, suits)
+        super().__init__(flags, start, folder, own, probing)
         self._tagger = Tagger(self._model)
         self._load_corpus(self._tokenise, tags)
         pinned = run["settings"]["metric"] if (run := folder.resumed()) else None
@@ -124,6 +130,18 @@ class TaggingTask(FineTuningTask):
             weaknesses=[f"{fault} {MORE_TRAINING}"] if (fault := tally.weakness()) else [],
             samples=list(map(_with_entities, tagged[:5])),
         )
+
+    def _labelled(self, batch: Batch) -> Labelled:
+        words = batch.masks["words"] > 0
+        tags = batch.inputs["tags"][words]
+        return Labelled(words, (tags[:, None] == np.arange(len(self._tagger.tags))).astype(float))
+
+    def _probe_metrics(self, logits: np.ndarray, targets: Targets) -> Metrics:
+        tally, tags = TagTally(self._tagger.by_entity), np.array(self._tagger.tags, object)
+        both = np.stack([tags[targets.values.argmax(1)], tags[logits.argmax(1)]])
+        for true, found in np.split(both, targets.firsts[1:], axis=1):
+            tally.add(list(true), list(found))
+        return tally.metrics()
 
     def _tokenise(self, train: Sentences, account: Account) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and for each token its tag's number plus 1, or else 0."""
