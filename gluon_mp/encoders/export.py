@@ -28,6 +28,7 @@ INPUTS = ("data0", "data1", "data2")  # Ids, token types and lengths, as in Gluo
 
 
 def export(stored: Stored, form: Form, folder: Path) -> None:
+    stored = stored.reading_first_token()
     card, weights = stored.headed(), stored.weights
     if form == "gluonnlp" and card.shape.buckets:
         raise UserError(

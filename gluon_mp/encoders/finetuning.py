@@ -128,13 +128,9 @@ class FineTuningTask(Task):
             return flags.model.linear_probe
         if self._resumed:
             return self._resumed["settings"]["linear_probe"]
-        has_length = flags.run.epochs is not None or flags.run.max_updates is not None
-        # Such a recipe is a paper's, or was tuned, and in either case for a random head.
-        if (
-            has_length
-            and flags.update.lr is not None
-            or 0 in (flags.run.epochs, flags.run.max_updates)
-        ):
+        length = flags.run.epochs if flags.run.max_updates is None else flags.run.max_updates
+        # A whole recipe is a paper's, or was tuned, and in either case for a random head.
+        if length == 0 or None not in (length, flags.update.lr):
             return False
         return self._fits_defaults and bool(self._probing and self._probing.suits)
 

@@ -12,12 +12,13 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.tokenizer import Tokenizer
-from gluon_mp.interop.bert_config import Config, architecture, find_head
+from gluon_mp.interop.bert_config import Config, architecture, find_head, with_sizes
 from gluon_mp.interop.bert_names import from_transformers, to_transformers
 from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, import_params, read_saved
 from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
-from gluon_mp.interop.heads import MASKED_LM
+from gluon_mp.interop.heads import MASKED_LM, RowHead
 from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
+from gluon_mp.interop.mean_layer import with_mean_layer, without_mean_layer
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, read_tokenizer
 from gluon_mp.models.weights import place_for_inference
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
@@ -59,6 +60,25 @@ class Stored(NamedTuple):
         place_for_inference(net, self.weights, job.contexts)
         tokenizer = Tokenizer(self.definition.tokenizer, card.max_len, card.tokenizer_config)
         return Model(net, tokenizer, card, job, batch_size)
+
+    def reading_first_token(self) -> "Stored":
+        """The same function, in the form of other libraries' classifiers."""
+        if not (self.card and self.card.own.get("reads_mean")):
+            return self
+        deeper = self._with_layers(self.card.shape.layers + 1, reads_mean=False)
+        return deeper._replace(weights=with_mean_layer(self.weights, deeper.headed().shape))
+
+    def reading_mean(self) -> "Stored":
+        """Undoes that, so that an export can be trained further, or for another task."""
+        shape, may_have_it = self.headed().shape, isinstance(self.headed().head, RowHead)
+        if may_have_it and (weights := without_mean_layer(self.weights, shape)):
+            return self._with_layers(shape.layers - 1, reads_mean=True)._replace(weights=weights)
+        return self
+
+    def _with_layers(self, layers: int, reads_mean: bool) -> "Stored":
+        card, config = self.headed(), with_sizes(self.definition.config, num_hidden_layers=layers)
+        card = replace(card, config=config, own=card.own | {"reads_mean": reads_mean})
+        return self._replace(definition=self.definition._replace(config=config), card=card)
 
 
 def no_trained_head(name: str) -> UserError:
@@ -134,4 +154,4 @@ def open_stored(name: str) -> Stored:
     weights = from_transformers(theirs, shape, name, head, card.outputs)
     card = replace(card, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights))
     card = replace(card, own=card.own | head.own_of(weights))
-    return Stored(name, definition, card, weights)
+    return Stored(name, definition, card, weights).reading_mean()
