@@ -76,6 +76,8 @@ def _settings_4(command: str, settings: dict[str, Any]) -> dict[str, Any]:
         "keeps_every_source": command == "pretrain_bert",
     }
     before: dict[str, Any] = {"split": split}
+    if command in ("finetune_bert", "finetune_tagger", "finetune_squad"):
+        before |= {"linear_probe": False, "defaults": {}}
     if command == "finetune_tagger":  # Tags such as PER-B were no entities.
         tags = settings["tag_names"]
         has_suffixes = re.search("[-_]B(,|$)", tags) and not re.search("(^|,)[BI][-_]", tags)
