@@ -100,9 +100,10 @@ class FineTuningTask(Task):
     def _description(self, score: str, notes: list[str]) -> Description:
         """It also fits the probe, so the task must be ready to collate."""
         if self._resumed:
-            self._defaults = Defaults(**self._resumed["settings"]["defaults"])
+            found = self._resumed["settings"]["defaults"]
         else:
-            self._defaults = Defaults(**self._model.job.workers.decide(self._find_defaults))
+            found = self._model.job.workers.decide(self._find_defaults)
+        self._defaults = Defaults(**found)
         chosen = self._defaults.for_flags(self._flags, self.lengths, bool(self.splits.valid))
         self.schedule = self._start.schedule_to(chosen.get("lr", self._flags.update.lr))
         notes = [f"Model: {self._start.origin}", *notes, *self._defaults_notes(chosen)]
@@ -114,7 +115,7 @@ class FineTuningTask(Task):
         return Description(
             model,
             start.files,
-            start.settings | {"defaults": asdict(self._defaults)},
+            start.settings | {"defaults": found},
             notes,
             score,
             scores_start=self._probes,
@@ -124,6 +125,8 @@ class FineTuningTask(Task):
 
     def _chooses_probe(self) -> bool:
         flags = self._flags
+        if not self._probing:
+            return False
         if flags.model.linear_probe is not None:
             return flags.model.linear_probe
         if self._resumed:
@@ -132,7 +135,7 @@ class FineTuningTask(Task):
         # A whole recipe is a paper's, or was tuned, and in either case for a random head.
         if length == 0 or None not in (length, flags.update.lr):
             return False
-        return self._fits_defaults and bool(self._probing and self._probing.suits)
+        return self._fits_defaults and self._probing.suits
 
     def _reads_mean(self, kept: dict[str, Any] | None, shape: Architecture) -> bool:
         if self._resumed:
