@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.classification.examples import read_scored
+from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.labels import find_labels
 
 from support.files import as_csv, as_jsonl, label_studio, read, rows_of
@@ -123,3 +125,14 @@ def test_keys_that_vary_are_no_columns(save):
 def test_a_long_header_above_numbers_is_one_for_every_task(save):
     path = save("a.csv", "What did you think of it?,Stars (1-5)\nvery good,5\nbad,1\n")
     assert rows_of(read(path)) == [("very good", "5"), ("bad", "1")]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.integers(0, 3)), min_size=1, max_size=8), st.data())
+def test_label_sets_act_as_their_table_of_marks(rows, data):
+    sets, marks = LabelSets(rows, 4), np.array([[n in row for n in range(4)] for row in rows], int)
+    some = np.array(sorted(data.draw(st.sets(st.integers(0, len(rows) - 1), min_size=1))))
+    assert np.array_equal(sets[:], marks) and np.array_equal(sets[some], marks[some])
+    assert np.array_equal(sets[0], marks[0]) and np.array_equal(sets.counts(), marks.sum(axis=0))
+    rarest = np.where(marks[some], marks[some].sum(axis=0), 99).argmin(axis=1)
+    assert np.array_equal(sets.rarest(some), rarest)

@@ -16,6 +16,7 @@ from gluon_mp.tasks.classification.examples import (
     read_training,
 )
 from gluon_mp.tasks.classification.flags import DataFlags, Flags
+from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.labels import Labels, find_labels
 from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 
@@ -57,9 +58,8 @@ class TableReader(Reader):
 
     def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """A tenth of each class, or of each range of scores. Every class stays in training."""
-        values = self.labels.targets(self.whole)[firsts]
-        if self.labels.multi:  # A row counts for its rarest label.
-            values = np.where(values, values.sum(axis=0), len(values) + 1).argmin(axis=1)
+        targets = self.labels.compact_targets(self.whole)
+        values = targets.rarest(firsts) if isinstance(targets, LabelSets) else targets[firsts]
         order = random.permutation(len(values))
         order = order[np.argsort(values[order], kind="stable")]
         spare = order[1:][(np.diff(values[order]) == 0) | (self.labels.classes is None)]

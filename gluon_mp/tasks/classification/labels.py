@@ -15,6 +15,7 @@ from gluon_mp.data.sample import is_position, words_of
 from gluon_mp.tasks.classification import notation
 from gluon_mp.tasks.classification.columns import TAGS
 from gluon_mp.tasks.classification.examples import Examples
+from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.notation import JOINED_IDS, THOUSANDS, parts, plain
 
 MAX_LABELS = 20_000
@@ -42,14 +43,20 @@ class Labels(NamedTuple):
             return [self.classes[at] for at in np.flatnonzero(target)]
         return self.classes[int(target)]
 
-    def counts(self, targets: np.ndarray) -> np.ndarray:
+    def counts(self, targets: np.ndarray | LabelSets) -> np.ndarray:
         """The rows of each class."""
+        if isinstance(targets, LabelSets):
+            return targets.counts()
         if self.multi:
             return targets.sum(axis=0)
         return np.bincount(targets, minlength=len(self.classes or []))
 
     def targets(self, examples: Examples) -> np.ndarray:
         """For each row a class's number, a row of 0 and 1, or a score."""
+        return self.compact_targets(examples)[:]
+
+    def compact_targets(self, examples: Examples) -> np.ndarray | LabelSets:
+        """For a training set, of which a few rows are needed at a time."""
         written = examples.labels or []
         if not self.multi and "" in written:
             raise UserError(
@@ -71,10 +78,8 @@ class Labels(NamedTuple):
 
         if not self.multi:
             return np.array([number(*pair) for pair in enumerate(written)], np.int32)
-        marks = np.zeros((len(written), len(classes)), np.int8)
-        for row, labels in enumerate(notation.several(written, classes)):
-            marks[row, [number(row, label) for label in labels]] = 1
-        return marks
+        rows = enumerate(notation.several(written, classes))
+        return LabelSets([[number(row, x) for x in labels] for row, labels in rows], len(classes))
 
 
 def _scores(examples: Examples) -> np.ndarray:

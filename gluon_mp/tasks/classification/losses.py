@@ -11,6 +11,7 @@ from gluon_mp.data.flags import listed
 from gluon_mp.data.text import excerpt
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array, namespace
+from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.labels import Labels
 
 
@@ -25,7 +26,9 @@ def row_losses(labels: Labels, outputs: Array, targets: Array, weights: Array) -
     return F.square(F.reshape(outputs, shape=(-1,)) - targets) * weights
 
 
-def class_weights(given: str | None, labels: Labels, targets: np.ndarray) -> np.ndarray | None:
+def class_weights(
+    given: str | None, labels: Labels, targets: np.ndarray | LabelSets
+) -> np.ndarray | None:
     """With several labels, a weight is that of the rows which have the label."""
     if given is None:
         return None

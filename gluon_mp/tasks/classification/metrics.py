@@ -6,6 +6,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import excerpt
 from gluon_mp.encoders.model import log_softmax
 from gluon_mp.tasks.classification.flags import ValidationFlags
+from gluon_mp.tasks.classification.label_sets import LabelSets, blocks
 from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.training.tally import Tally
 from gluon_mp.training.task import Metrics
@@ -29,12 +30,13 @@ _WORDS = {
 
 def score(outputs: np.ndarray, targets: np.ndarray, positive: int | None = None) -> Metrics:
     """`outputs` has each row's logits, or its one score. `f1` is that of the class `positive`."""
-    outputs, (rows, classes) = outputs.astype(float), outputs.shape
+    rows, classes = outputs.shape
     if classes == 1:
-        return _of_scores(outputs[:, 0], targets.astype(float))
+        return _of_scores(outputs[:, 0].astype(float), targets.astype(float))
     tally = tally_of(outputs, targets)
+    losses = [_losses(outputs[part].astype(float), targets[part]) for part in blocks(rows, classes)]
+    loss = float(np.concatenate(losses).mean())
     if targets.ndim == 2:
-        loss = float(np.mean(np.logaddexp(0, outputs) - outputs * targets))
         return {
             "loss": loss,
             "micro_f1": tally.scores()[2],
@@ -47,7 +49,7 @@ def score(outputs: np.ndarray, targets: np.ndarray, positive: int | None = None)
     )
     spread = np.sqrt((rows**2 - given @ given) * (rows**2 - true @ true))
     return {
-        "loss": float(-log_softmax(outputs, axis=1)[np.arange(rows), targets].mean()),
+        "loss": loss,
         "accuracy": right / rows,
         "f1": macro_f1 if positive is None else tally.scores(positive)[2],
         "mcc": float((right * rows - given @ true) / spread) if spread else 0.0,
@@ -57,14 +59,30 @@ def score(outputs: np.ndarray, targets: np.ndarray, positive: int | None = None)
 
 def tally_of(logits: np.ndarray, targets: np.ndarray) -> Tally:
     """By the classes' numbers. Of several labels, a row is given those with a logit above 0."""
-
-    def things(values: np.ndarray) -> set[tuple]:
-        pairs = np.argwhere(values.T).tolist() if values.ndim == 2 else None
-        return set(zip(values.tolist(), range(len(values))) if pairs is None else map(tuple, pairs))
-
     tally = Tally()
-    tally.count(things(targets), things(logits > 0 if targets.ndim == 2 else logits.argmax(axis=1)))
+    if targets.ndim == 1:
+        true, predicted = (
+            set(zip(x.tolist(), range(len(x)))) for x in (targets, logits.argmax(axis=1))
+        )
+        tally.count(true, predicted)
+        return tally
+    for part in blocks(*logits.shape):  # A new model gives each row half of all labels.
+        has, given = targets[part] != 0, logits[part] > 0
+        for counts, marks in (
+            (tally.true, has),
+            (tally.predicted, given),
+            (tally.both, has & given),
+        ):
+            sums = marks.sum(axis=0)
+            counts.update(dict(zip(np.flatnonzero(sums).tolist(), sums[sums > 0].tolist())))
     return tally
+
+
+def _losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's."""
+    if targets.ndim == 2:
+        return np.mean(np.logaddexp(0, logits) - logits * targets, axis=1)
+    return -log_softmax(logits, axis=1)[np.arange(len(logits)), targets]
 
 
 def _of_scores(predicted: np.ndarray, targets: np.ndarray) -> Metrics:
@@ -121,7 +139,7 @@ class Scoring:
         shown = [name for name in metrics if name != "f1" or self._positive]  # Else it is macro F1.
         return ", ".join(f"{words.get(name, name)} {metrics[name]:.4f}" for name in shown)
 
-    def note(self, targets: np.ndarray) -> str:
+    def note(self, targets: np.ndarray | LabelSets) -> str:
         best = "lowest" if self.lower_is_better else "highest"
         note = f"The best model has the {best} validation {self.chosen}; see --metric."
         if self._labels.kind != "class":
@@ -129,7 +147,7 @@ class Scoring:
         if not self._positive:
             return f"{note} f1 is the mean over the classes."
         note += f" f1 is that of the class {self._positive!r}"
-        share = np.mean(targets == (self._labels.classes or []).index(self._positive))
+        share = np.mean(targets[:] == (self._labels.classes or []).index(self._positive))
         if share > 0.75 and not self._given:
             note += f", which {share:.0%} of the rows have. For a rare class, give --positive_label"
         return f"{note}."

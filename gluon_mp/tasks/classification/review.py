@@ -20,7 +20,7 @@ _MOST = 30  # Classes in the confusion matrix. Of more, those with the most erro
 
 
 def as_understood(train: Examples, labels: Labels) -> list[str]:
-    targets = labels.targets(train)
+    targets = labels.compact_targets(train)
     first, columns = labels.names(targets[0]), train.columns
     notes = [f"First example, from {train.place(0)} ({train.header_note}):"]
     notes += [
@@ -31,7 +31,8 @@ def as_understood(train: Examples, labels: Labels) -> list[str]:
     shown = ", ".join(map(str, first)) if isinstance(first, list) else str(first)
     notes.append(f"  {role} (column {excerpt(', '.join(columns.labels))}): {excerpt(shown)}")
     if labels.classes is None:
-        spread = f"{targets.min():g} to {targets.max():g}, with a mean of {targets.mean():g}"
+        scores = targets[:]
+        spread = f"{scores.min():g} to {scores.max():g}, with a mean of {scores.mean():g}"
         return [*notes, f"Scores: from {spread}"]
     counts = labels.counts(targets)
     named = [f"{excerpt(name, 40)} ({count:,})" for name, count in zip(labels.classes, counts)]
