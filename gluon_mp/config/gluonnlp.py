@@ -67,6 +67,7 @@ _ALIASES = {
     "train_transformer": _TRANSLATION
     | _names("epsilon:label_smoothing num_accumulated:accumulate"),
     "finetune_bert": _TRAINING,
+    "finetune_embedder": _TRAINING,
     "finetune_tagger": {
         **_TRAINING,
         **_names("train_path:train dev_path:valid test_path:test seq_len:max_len"),

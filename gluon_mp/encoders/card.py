@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from gluon_mp.interop.bert_config import Config, architecture
+from gluon_mp.interop.embedding_head import EMBEDDING
 from gluon_mp.interop.heads import (
     MASKED_LM,
     MULTI_LABEL,
@@ -19,7 +20,7 @@ from gluon_mp.models.bert import Architecture, Dropout
 from gluon_mp.models.bert_heads import NO_DROPOUT, Headed
 from gluon_mp.ops.kernels import Kernels
 
-_ALL = (SINGLE_LABEL, MULTI_LABEL, REGRESSION, TAGS, SPANS, MASKED_LM)
+_ALL = (SINGLE_LABEL, MULTI_LABEL, REGRESSION, TAGS, SPANS, MASKED_LM, EMBEDDING)
 HEADS: dict[str, Head] = {head.name: head for head in _ALL}
 
 

@@ -48,9 +48,12 @@ def export(stored: Stored, form: Form, folder: Path) -> None:
         _for_onnx(card, weights, folder)
     else:
         _for_mxnet(card, weights, folder)
+    for name, data in card.head.files(weights, card.shape, card.own, card.max_len).items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        write_bytes(folder / name, data)
     write_bytes(folder / TOKENIZER_FILE, tokenizer.to_str().encode())
     random = {RANDOM_HEAD: head_checksum(weights)} if card.new_head else {}
-    config = with_head(card.config, card.head, card.classes)
+    config = with_head(card.config, card.head, card.classes, card.own)
     config[OWN_KEY] = {card.head.name: card.own, **random}
     settings = card.tokenizer_config | {"model_max_length": card.max_len}
     for name, content in ((SETTINGS_FILE, settings), ("config.json", config)):
@@ -76,7 +79,7 @@ def _for_onnx(card: Card, ours: Tensors, folder: Path) -> None:
 
 def _for_mxnet(card: Card, ours: Tensors, folder: Path) -> None:
     """The weights have Transformers' names here too, so that both folders open in one way."""
-    symbol, theirs = _trace(card), to_transformers(ours, card.shape, card.head)
+    symbol, theirs = _trace(card), ours | to_transformers(ours, card.shape, card.head)
     used = [name for name in symbol.list_arguments() if name not in INPUTS]
     write_params(folder / PARAMS_FILE, {f"arg:{name}": theirs[name] for name in used})
     write_bytes(folder / SYMBOL_FILE, symbol.tojson().encode())
@@ -86,7 +89,7 @@ def _trace(card: Card) -> mx.sym.Symbol:
     """The logits, in MXNet's own operators."""
     net, names = card.network(PLAIN), transformers_names(card.shape, card.head)
     for ours, param in mxnet_private.named_parameters(net).items():
-        param.name = names[ours]
+        param.name = names.get(ours, ours)
     ids, types, lengths = (mx.sym.cast(mx.sym.var(name), "int32") for name in INPUTS)
     if not card.shape.token_types:
         ids = ids + mx.sym.zeros_like(types)  # SymbolBlock refuses an input that is not used.

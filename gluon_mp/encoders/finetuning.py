@@ -15,6 +15,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Tokenise, cached_corpus
 from gluon_mp.encoders.defaults import Defaults, lr_factor
 from gluon_mp.encoders.features import Collate, Probing, start_from_probe
+from gluon_mp.encoders.flags import HeadFlags
 from gluon_mp.encoders.start import Start
 from gluon_mp.models.bert import Architecture
 from gluon_mp.training.config import Command
@@ -60,7 +61,8 @@ class FineTuningTask(Task):
         self._flags, self._probing, self._resumed = flags, probing, folder.resumed()
         kept = start.kept_head()
         self._fits_defaults = bool(probing) and kept is None
-        self._probes = self._chooses_probe()
+        self._may_probe = isinstance(flags.model, HeadFlags)
+        self._probes = self._may_probe and self._chooses_probe()
         if "reads_mean" in own:
             own = own | {"reads_mean": self._reads_mean(kept, start.shape)}
         self._start = start
@@ -120,7 +122,7 @@ class FineTuningTask(Task):
             score,
             scores_start=self._probes,
             pinned=start.pinned,
-            chosen=chosen | {"linear_probe": self._probes},
+            chosen=chosen | ({"linear_probe": self._probes} if self._may_probe else {}),
         )
 
     def _chooses_probe(self) -> bool:

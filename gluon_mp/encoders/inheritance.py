@@ -47,6 +47,8 @@ def why_new(stored: Stored, ours: Card) -> str | None:
 def inherit(stored: Stored, ours: Card, drawn: Tensors, probes: bool) -> tuple[Tensors, bool]:
     """The stored weights over those `drawn`, and whether any of the head will still be random."""
     name, theirs = stored.name, stored.card
+    if not drawn:  # A head of no weights, such as a mean.
+        return stored.weights, False
     for layer in ("pooler", "next_sentence"):
         if f"{layer}.bias" in drawn.keys() - stored.weights.keys():
             log.info(f"{name} has no {layer} layer, so that starts at random.")

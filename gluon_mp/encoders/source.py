@@ -15,10 +15,18 @@ from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import Config, architecture, find_head, with_sizes
 from gluon_mp.interop.bert_names import from_transformers, to_transformers
 from gluon_mp.interop.bert_params import GLUONNLP_FILE, Saved, import_params, read_saved
+from gluon_mp.interop.embedding_head import EMBEDDING
 from gluon_mp.interop.gluonnlp_vocabulary import find_vocabulary
-from gluon_mp.interop.heads import MASKED_LM, RowHead
+from gluon_mp.interop.heads import MASKED_LM, REGRESSION, Head, RowHead
 from gluon_mp.interop.hub import WEIGHTS_FILE, Pretrained, hub_name
 from gluon_mp.interop.mean_layer import with_mean_layer, without_mean_layer
+from gluon_mp.interop.sentence_modules import (
+    MODULES_FILE,
+    SavedModules,
+    lower_cased,
+    read_modules,
+    stated_activation,
+)
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, read_tokenizer
 from gluon_mp.models.weights import place_for_inference
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
@@ -83,8 +91,9 @@ class Stored(NamedTuple):
 
 def no_trained_head(name: str) -> UserError:
     return UserError(
-        f"{name} has no trained head for labels, tags or answers. Train one first, by giving it "
-        "as --bert_model to finetune_bert, finetune_tagger or finetune_squad."
+        f"{name} has no trained head for labels, tags, answers or vectors. Train one first, by "
+        "giving it as --bert_model to finetune_bert, finetune_tagger, finetune_squad or "
+        "finetune_embedder."
     )
 
 
@@ -129,7 +138,8 @@ def definition_of_run(folder: Path, run: dict[str, Any]) -> Definition:
     return Definition(model["config"], path.read_bytes().decode(), model["tokenizer_config"])
 
 
-def open_stored(name: str) -> Stored:
+def open_stored(name: str, wanted: Head | None = None) -> Stored:
+    """For another `wanted` head, an embedding model is only its encoder, whatever its modules."""
     definition = read_definition(name)
     if is_run(name):
         run = read_run(Path(name))
@@ -145,13 +155,38 @@ def open_stored(name: str) -> Stored:
     else:
         theirs = pretrained.weights()
     head, classes = find_head(definition.config, {key: v.shape for key, v in theirs.items()})
+    exported = pretrained.config().get(OWN_KEY, {})
+    may_embed = head is None or head is MASKED_LM and pretrained.find(MODULES_FILE)
+    if (
+        wanted in (None, EMBEDDING)
+        and may_embed
+        and (found := read_modules(pretrained, shape.units))
+    ):
+        weights = from_transformers(theirs, shape, name)
+        return _embedder(name, definition, weights, found, exported.get(EMBEDDING.name, {}))
     if head is None:
         return Stored(name, definition, None, from_transformers(theirs, shape, name))
     config, _, settings = definition
-    max_len = int(min(settings.get("model_max_length") or shape.room, shape.room))
-    exported = pretrained.config().get(OWN_KEY, {})
-    card = Card(config, settings, head, classes, max_len, exported.get(head.name, {}))
+    card = Card(config, settings, head, classes, _max_len(definition), exported.get(head.name, {}))
     weights = from_transformers(theirs, shape, name, head, card.outputs)
     card = replace(card, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights))
     card = replace(card, own=card.own | head.own_of(weights))
+    if head is REGRESSION:
+        card = replace(card, own=card.own | {"activation": stated_activation(pretrained, config)})
     return Stored(name, definition, card, weights).reading_mean()
+
+
+def _embedder(
+    name: str, definition: Definition, encoder: Tensors, saved: SavedModules, own: dict[str, Any]
+) -> Stored:
+    if saved.modules.do_lower_case:
+        definition = definition._replace(tokenizer=lower_cased(definition.tokenizer))
+    config, _, settings = definition
+    max_len = _max_len(definition, saved.max_len)
+    card = Card(config, settings, EMBEDDING, None, max_len, own | saved.modules.record())
+    return Stored(name, definition, card, encoder | saved.weights)
+
+
+def _max_len(definition: Definition, stated: int | None = None) -> int:
+    room = architecture(definition.config).room
+    return int(min(stated or definition.tokenizer_config.get("model_max_length") or room, room))

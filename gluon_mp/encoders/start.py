@@ -76,9 +76,11 @@ class Start(start.Start):
         definition, classes = self._job.workers.decide(
             lambda: self._choose(head, list(classes), fixed or glue, glue)
         )
-        self.definition, max_len = Definition(*definition), self._values["max_len"]
-        config, tokenizer, settings = self.definition
-        self.shape, self.tokenizer = architecture(config), Tokenizer(tokenizer, max_len, settings)
+        config, tokenizer, settings = self.definition = Definition(*definition)
+        self.shape = architecture(config)
+        self.earlier = self._job.workers.decide(lambda: self._earlier_card(head))
+        max_len = self._values["max_len"] or self.earlier.get("max_len", self.shape.room)
+        self.tokenizer = Tokenizer(tokenizer, max_len, settings)
         if max_len > self.shape.room:
             raise UserError(f"--max_len {max_len} is past the model's {self.shape.room} positions.")
         self._card = Card(config, settings, head, list(classes) or None, max_len)
@@ -124,6 +126,13 @@ class Start(start.Start):
             lambda: self.resumed and path.exists() and read_vocabulary(path).tokens
         )
         return earlier or tokens_by_id(self.tokenizer.vocabulary(), self.shape.words)
+
+    def _earlier_card(self, head: Head) -> dict[str, Any]:
+        """The record of the resumed run's model, or of the starting one if it has this head."""
+        if self.resumed:
+            return self.resumed["model"]
+        card = self._stored.card if self._stored else None
+        return card.record() if card and card.head is head else {}
 
     def _pin(self, source: str) -> None:
         """`source` is the NAME@COMMIT on the hub that the weights first came from, if any."""
@@ -176,7 +185,7 @@ class Start(start.Start):
                 f"The hub has no weights for --bert_dataset {NOT_ON_THE_HUB}. Give GluonNLP's file "
                 "as --pretrained_bert_parameters, with --bert_vocab."
             )
-        return open_stored(self.name)
+        return open_stored(self.name, head)
 
 
 def draw_weights(shapes: dict[str, tuple[int, ...]], seed: int) -> Tensors:

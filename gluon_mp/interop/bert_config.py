@@ -47,6 +47,7 @@ _DISTILBERT_KEYS = {
 }
 _OF_THE_OLD_MODEL = {"_name_or_path", "transformers_version", "torch_dtype", "problem_type"}
 _OF_THE_OLD_MODEL |= {"_num_labels", "num_labels", "id2label", "label2id"}
+_OF_THE_OLD_MODEL |= {"sentence_transformers", "sbert_ce_default_activation_function"}
 
 
 def checked(config: Config, source: object) -> Config:
@@ -156,10 +157,12 @@ def find_head(
     return SINGLE_LABEL, labels
 
 
-def with_head(config: Config, head: Head, classes: list[str] | None) -> Config:
+def with_head(
+    config: Config, head: Head, classes: list[str] | None, own: dict[str, Any] | None = None
+) -> Config:
     """The config from which Transformers builds the same model."""
     config = {key: value for key, value in config.items() if key not in _OF_THE_OLD_MODEL}
     _, prefix = _TYPES[config["model_type"]]
     config["architectures"] = [prefix + head.transformers_class]
     config["dtype"] = "float32"
-    return config | head.transformers_config(classes)
+    return config | head.transformers_config(classes, own or {})

@@ -47,6 +47,7 @@ class Network:
     def __init__(self, graph: onnx.GraphProto, weights: Tensors, shape: Architecture) -> None:
         self._graph, self.weights, self.shape = graph, weights, shape
         self.words = self.weight("encoder.words.weight")
+        self.real = self.apply("Cast", _INPUTS[1], to=TensorProto.FLOAT)  # 0 for padding.
 
     def encode(self) -> str:
         shape, apply, (ids, mask, types) = self.shape, self.apply, _INPUTS
@@ -60,7 +61,7 @@ class Network:
             kinds = apply("Gather", self.weight("encoder.token_types.weight"), types)
             places = apply("Add", places, kinds)
         tokens = self.norm("encoder.norm", apply("Add", apply("Gather", self.words, ids), places))
-        padding = apply("Sub", 1.0, apply("Cast", mask, to=TensorProto.FLOAT))
+        padding = apply("Sub", 1.0, self.real)
         hiding = apply("Unsqueeze", apply("Mul", padding, -1e30), [1, 2])
         if shape.buckets:
             hiding = apply("Add", hiding, self._relative_bias(steps))

@@ -78,11 +78,17 @@ class Head(ABC):
         """Of the weights that an export keeps, if the model has them."""
         return []
 
-    def transformers_config(self, classes: list[str] | None) -> dict[str, Any]:
+    def transformers_config(self, classes: list[str] | None, own: Own) -> dict[str, Any]:
         if not classes:
             return {}
         ids = {label: index for index, label in enumerate(classes)}
         return {"id2label": dict(enumerate(classes)), "label2id": ids}
+
+    def files(
+        self, weights: Tensors, shape: Architecture, own: Own, max_len: int
+    ) -> dict[str, bytes]:
+        """Those that every export has for it, by their paths."""
+        return {}
 
     def own_of(self, weights: Tensors) -> Own:
         """What the weights of a file say about the head."""
@@ -123,9 +129,11 @@ class RowHead(Head):
         last, size = _CLASSIFIER[shape.family][1], (outputs, shape.units)
         return _pooler_names(shape) + layer_names("head", last, self.gluonnlp_layer, size)
 
-    def transformers_config(self, classes: list[str] | None) -> dict[str, Any]:
-        labels = super().transformers_config(classes or ["score"])
-        return labels | {"problem_type": self.problem_type}
+    def transformers_config(self, classes: list[str] | None, own: Own) -> dict[str, Any]:
+        labels = super().transformers_config(classes or ["score"], own)
+        # Unless it is told, sentence-transformers' CrossEncoder puts a score through a sigmoid.
+        activation = {"activation_fn": own.get("activation") or "torch.nn.modules.linear.Identity"}
+        return labels | {"problem_type": self.problem_type, "sentence_transformers": activation}
 
     def nested_for_gluonnlp(self, weights: Tensors, shape: Architecture) -> Tensors:
         if shape.family != "bert":
@@ -214,7 +222,7 @@ class MaskedLMHead(Head):
     def optional_names(self, shape: Architecture) -> list[Names]:
         return next_sentence_names(shape)
 
-    def transformers_config(self, classes: list[str] | None) -> dict[str, Any]:
+    def transformers_config(self, classes: list[str] | None, own: Own) -> dict[str, Any]:
         return {"tie_word_embeddings": True}
 
     def own_of(self, weights: Tensors) -> Own:
