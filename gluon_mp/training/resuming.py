@@ -44,7 +44,7 @@ class CheckpointManager:
         self.state = self._resume(*checkpoint) if checkpoint else State()
         shards = Shards.of(config, job)
         repeat = config.but(
-            **described.pinned, shards=shards.count if shards else flags.update.shards
+            **described.pinned, shards=shards.total if shards else flags.update.shards
         )
         resolved: Files = {config_file(folder.path): repeat.as_toml()}
         folder.begin(task, resolved, self.state.events, flags.run.reports)

@@ -11,7 +11,7 @@ from gluon_mp.training.run_folder import RunFolder
 
 
 class Shards(NamedTuple):
-    count: int
+    total: int
     per_piece: int  # The micro-batches that each of --pieces needs, on all devices together.
 
     @classmethod
@@ -25,10 +25,10 @@ class Shards(NamedTuple):
 
     def pieces_in_turn(self) -> int:
         """The most --pieces that leave the shards as they are. A device then runs one at a time."""
-        return self.count // self.per_piece
+        return self.total // self.per_piece
 
     def pieces_to_halve(self) -> int:
-        return -(-2 * self.count // self.per_piece)
+        return -(-2 * self.total // self.per_piece)
 
 
 def with_inherited_shards(config: Config, job: Job, folder: RunFolder) -> Config:
