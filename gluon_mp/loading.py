@@ -63,11 +63,22 @@ class Loaded:
             self._open = functools.lru_cache(4)(functools.partial(open_predictor, model))
             self._task, self._predictor = self._open(None)
 
-    def predict(self, rows: Iterable[Any], *, top_k: int = 1, max_len: int | None = None) -> list:
+    def predict(
+        self,
+        rows: Iterable[Any],
+        *,
+        top_k: int = 1,
+        max_len: int | None = None,
+        threshold: float | None = None,
+        positive_label: str | None = None,
+    ) -> list:
         """An answer for each row, in order. With `top_k` above 1, a list of the best labels."""
-        rows, options = self._checked("predict", rows), {} if top_k == 1 else {"top_k": top_k}
-        if options and "top_k" not in flags_of(self._task.predict_flags):
-            raise UserError(f"top_k is for another kind of model than {self._name}.")
+        rows = self._checked("predict", rows)
+        given = {"threshold": threshold, "positive_label": positive_label}
+        options: Values = {name: value for name, value in given.items() if value is not None}
+        options |= {} if top_k == 1 else {"top_k": top_k}
+        if options and (others := options.keys() - flags_of(self._task.predict_flags).keys()):
+            raise UserError(f"{min(others)} is for another kind of model than {self._name}.")
         with _in_mxnet:
             predictor = self._open(max_len)[1]
             answers = predictor.predict(rows, **options)

@@ -18,7 +18,7 @@ TOP_2 = ["label", "probability", "label_2", "probability_2"]
 @pytest.fixture
 def warned(monkeypatch):
     said = []
-    monkeypatch.setattr(logging.getLogger("gluon_mp"), "warning", said.append)
+    monkeypatch.setattr(logging.getLogger("gluon_mp"), "log", lambda *line: said.append(line))
     return said
 
 
@@ -35,7 +35,8 @@ def test_blank_and_long_rows_and_top_k(run, save, warned, max_len):
     assert blank is None is rows[0]["label"]
     for top, row in zip(found, rows[1:], strict=True):
         assert [*top[0], *top[1]] == pytest.approx([row[name] for name in TOP_2], abs=1e-6)
-    assert warned == [f"Rows truncated to {max_len or 128} tokens: 1. See --max_len."] * 2
+    said = f"1 of 3 rows (33%) are truncated to {max_len or 128} tokens. See --max_len."
+    assert warned == [(logging.WARNING, f"{name}: {said}") for name in ("in.jsonl", "The input")]
     assert loaded.predict(TEXTS, max_len=max_len)[1:] == [top[0] for top in found]
     assert (loaded.predict(TEXTS)[2] == found[1][0]) == (max_len is None)
 

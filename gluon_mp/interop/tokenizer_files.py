@@ -99,6 +99,11 @@ def _check_size(model: Pretrained, tokenizer: Tokenizer, words: int) -> None:
         raise UserError(f"{sizes} Are they of one model?")
     if tokens < words and "added_tokens.json" in model.unreached:
         log.warning(f"{sizes} If it has an added_tokens.json, that is not cached.")
+    elif tokens < min(words / 2, words - _MOST_UNUSED):
+        raise UserError(
+            f"{sizes} Its vocabulary file is cut short. Restore it, or "
+            " choose another model with --bert_model or --model."
+        )
     elif tokens < words - _MOST_UNUSED:
         log.warning(f"{sizes} Is its vocabulary file cut short?")
 

@@ -108,8 +108,7 @@ class Evaluator:
     def _show_intervals(self, scored: dict[str, Scored]) -> None:
         metric = self._task.description.score
         for name, one in scored.items():
-            if one.by_row and metric in one.metrics:
-                line = interval_in_words(metric, one.by_row)
+            if one.by_row and (line := interval_in_words(metric, one.by_row)):
                 log.info(line + f" ({name})" * (len(scored) > 1))
 
     def _score(self, sets: dict[str, Any]) -> dict[str, Scored]:

@@ -63,6 +63,8 @@ def _settings_3(command: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def _run_4(tensors: Tensors, run: dict[str, Any]) -> tuple[Tensors, Any]:
     """`files_of_version_3` finds the files, once a run goes on in the folder."""
+    if run["command"] == "finetune_bert":
+        run["model"]["metric"] = run["settings"]["metric"] and run["settings"]["metric"].lower()
     return tensors, run | {"settings": _settings_4(run["command"], run["settings"]), "files": None}
 
 

@@ -19,8 +19,8 @@ class RowScores(NamedTuple):
 
     rows: list[Any]  # What they need of each row. The rows of two models can stand in one list.
     measure: Callable[[list[Any]], Measure]
+    meaning: str  # What the rows hold. Two models can be compared if this is the same.
     proportions: Collection[str] = ()  # The metrics that are the share of rows that are right.
-    meaning: str = ""  # Two models' metrics can be compared if this is the same.
 
     def metrics(self) -> Metrics:
         return self.measure(self.rows)(np.ones(len(self.rows), int))
@@ -29,6 +29,7 @@ class RowScores(NamedTuple):
 def summed(
     rows: Sequence[Sequence[float]],
     of_sums: Callable[[np.ndarray], Metrics],
+    meaning: str,
     proportions: Collection[str] = (),
 ) -> RowScores:
     """For metrics that follow from the sums of a few numbers over the rows."""
@@ -37,7 +38,7 @@ def summed(
         columns = np.array(rows, float).T.copy()
         return lambda weights: of_sums((columns * weights).sum(axis=1))  # BLAS varies by CPU.
 
-    return RowScores(list(rows), measure, proportions)
+    return RowScores(list(rows), measure, meaning, proportions)
 
 
 def intervals(scores: RowScores, names: Collection[str] = ()) -> dict[str, list[float] | None]:
@@ -57,10 +58,12 @@ def intervals(scores: RowScores, names: Collection[str] = ()) -> dict[str, list[
     }
 
 
-def interval_in_words(name: str, scores: RowScores) -> str:
+def interval_in_words(name: str, scores: RowScores) -> str | None:
+    if name not in (found := intervals(scores, [name])):
+        return None
     rows = f"{len(scores.rows):,} row{'s' * (len(scores.rows) > 1)}"
-    if found := intervals(scores, [name]).get(name):
-        return f"95% interval of its {name}, on {rows}: {found[0]:.4f} to {found[1]:.4f}"
+    if interval := found[name]:
+        return f"95% interval of its {name}, on {rows}: {interval[0]:.4f} to {interval[1]:.4f}"
     return f"Its {name} has no 95% interval, on {rows}: they are too few, or too alike"
 
 
@@ -87,7 +90,7 @@ def differences(first: RowScores, second: RowScores) -> dict[str, Difference]:
         # The margin is for rounding, and an undefined difference counts against significance.
         smaller = sum(abs(each.get(name, math.nan)) < abs(value) - 1e-12 for each in by_chance)
         interval = _middle([each.get(name, math.nan) for each in drawn])
-        found[name] = Difference(value, interval, 1 - smaller / (DRAWS + 1))
+        found[name] = Difference(round(value, 12), interval, 1 - smaller / (DRAWS + 1))
     return found
 
 

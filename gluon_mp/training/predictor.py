@@ -1,8 +1,9 @@
 """What `translate`, `predict`, `evaluate` and `gluon_mp.load` need from a trained model."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from gluon_mp.base.cuda_build import prepare_for
 from gluon_mp.cluster.devices import choose_contexts
@@ -12,6 +13,7 @@ from gluon_mp.comm.workers import Workers
 from gluon_mp.config.schema import at_least
 from gluon_mp.data.account import Account
 from gluon_mp.ops.choice import DType, choose_kernels
+from gluon_mp.training.intervals import RowScores
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,16 @@ class EvaluateFlags(UseFlags):
 
     input: Path = field(kw_only=True)
     """A labelled file of the kind that the model trained on."""
+    output: Path | None = None
+    """A table of each row's loss and prediction, the worst first: TSV, CSV or JSONL."""
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, Any]  # Those of validation, and any signatures of theirs.
+    score: str  # The one by which two models are judged.
+    by_row: RowScores
+    columns: Sequence[str]  # What the rows have after their index and their loss.
+    rows: Iterable[Sequence[Any]]  # It is read only for --output.
 
 
 class Predictor(Protocol):
@@ -71,5 +83,4 @@ class Predictor(Protocol):
 
     account: Account  # What it has cut or has not known. Its caller reports that.
 
-    def evaluate_file(self, flags: Any) -> dict[str, Any]:
-        """The validation metrics of `flags.input`, and any signatures of theirs."""
+    def evaluate_file(self, flags: Any) -> Evaluation: ...

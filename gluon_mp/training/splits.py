@@ -16,6 +16,7 @@ from gluon_mp.data.globs import files_of
 from gluon_mp.training.flags import SplitFlags, TrainingFlags
 
 HELD_OUT = "Held out"
+_DISPUTED = "Check those labels, and whether they depend on a column that is not read."
 _FLATTERS = "Its scores flatter the model. Take them out of --train, or score other rows."
 
 
@@ -63,12 +64,23 @@ class Reader(ABC):
     def scored(self, path: Path, is_test: bool) -> Any:
         """A test set needs no labels."""
 
+    def as_rows(self, read: Any) -> Any:
+        """For a task whose rows depend on what `learn_from` has learnt."""
+        return read
+
     @abstractmethod
     def keys(self, rows: Any) -> Iterable[Hashable]:
         """Each row's text. Rows with one key are all held out, or none is."""
 
+    def answers(self, rows: Any) -> Iterable[Hashable]:
+        """Each row's label, in a task where one key should have only one."""
+        return ()
+
     def digest(self, rows: Any) -> str:
         return rows.digest()
+
+    def hold_out(self, train: list[Any], rule: SplitRule) -> tuple[list[Any], Any]:
+        return hold_out(self, train, rule)
 
     def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """Those to hold out, of the rows with which a key comes first."""
@@ -126,6 +138,8 @@ def read_splits(reader: Reader, data: SplitFlags, rule: SplitRule) -> Splits:
     every, scored = ([x for path in paths for x in files[path]] for paths in (data.train, others))
     used = set(trainable(every, scored) if rule.by_text else every)
     sources = {path: [file for file in files[path] if file in used] for path in data.train}
+    if rule.keeps_every_source:
+        sources = {path: own or files[path] for path, own in sources.items()}
 
     def read(path: Path, own: list[Path], how: Callable[..., Any], **role: bool) -> Any:
         parts = [how(file, **role) for file in own]
@@ -138,16 +152,29 @@ def read_splits(reader: Reader, data: SplitFlags, rule: SplitRule) -> Splits:
     test = {}
     if data.test:
         test[reader.test_file] = read(data.test, files[data.test], reader.scored, is_test=True)
+    train = list(map(reader.as_rows, train))
+    valid, test = ({name: reader.as_rows(x[name]) for name in x} for x in (valid, test))
     given = valid | test
     if not valid:
-        train, held = hold_out(reader, train, rule)
+        train, held = reader.hold_out(train, rule)
         valid = {} if held is None else {HELD_OUT: held}
     weights = [weight for path, weight in zip(data.train, data.train_weights) if sources[path]]
     splits = Splits.of(reader, train, valid, test)._replace(weights=weights)
-    seen = Fate(f"distinct {reader.unit}s", "are trained on too", _FLATTERS, tolerated=0.05)
-    for name, counts in zip(given, reader.overlap(train, list(given.values())) if given else ()):
-        splits.account.count(seen, *counts, source=splits.title(name))
+    _count_repeats(reader, splits, given)
     return splits
+
+
+def _count_repeats(reader: Reader, splits: Splits, scored: dict[str, Any]) -> None:
+    unit, train, first, disputed = f"distinct {reader.unit}s", splits.train, dict[Any, Any](), set()
+    for rows in train:
+        for answer, key in zip(reader.answers(rows), reader.keys(rows)):
+            if first.setdefault(key, answer) != answer:
+                disputed.add(key)
+    fate = Fate(unit, "come again with other labels", _DISPUTED, tolerated=0.05)
+    splits.account.count(fate, len(disputed), of=len(first))
+    fate = Fate(unit, "are trained on too", _FLATTERS, tolerated=0.05)
+    for name, counts in zip(scored, reader.overlap(train, list(scored.values())) if scored else ()):
+        splits.account.count(fate, *counts, source=splits.title(name))
 
 
 def hold_out(reader: Reader, train: list[Any], rule: SplitRule) -> tuple[list, Any]:

@@ -1,8 +1,12 @@
 """Precision and recall, of classes, labels, tags and entities alike."""
 
 from collections import Counter
-from collections.abc import Collection, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from typing import Any
+
+import numpy as np
+
+Marks = tuple[Sequence[Any], ...]  # The kinds of a row's things: true, predicted, and both.
 
 
 class Tally:
@@ -11,11 +15,18 @@ class Tally:
     def __init__(self) -> None:
         self.true, self.predicted, self.both = (Counter[Any]() for _ in range(3))
 
+    @classmethod
+    def of(cls, kinds: Sequence[Any], counts: Iterable[np.ndarray]) -> "Tally":
+        """From how many of each kind were true, were predicted, and were both."""
+        tally = cls()
+        for own, sums in zip((tally.true, tally.predicted, tally.both), counts):
+            own.update({kind: n for kind, n in zip(kinds, sums.astype(int).tolist()) if n})
+        return tally
+
     def count(self, true: Set[tuple], predicted: Set[tuple]) -> None:
         """A thing is its kind, and then its place."""
-        self.true.update(thing[0] for thing in true)
-        self.predicted.update(thing[0] for thing in predicted)
-        self.both.update(thing[0] for thing in true & predicted)
+        for counts, kinds in zip((self.true, self.predicted, self.both), marks(true, predicted)):
+            counts.update(kinds)
 
     @property
     def kinds(self) -> list[Any]:
@@ -30,7 +41,7 @@ class Tally:
         return both / max(predicted, 1), both / max(true, 1), 2 * both / max(true + predicted, 1)
 
     def macro_f1(self, kinds: Collection[Any]) -> float:
-        return sum(self.scores(kind)[2] for kind in kinds) / len(kinds)
+        return sum(self.scores(kind)[2] for kind in kinds) / max(len(kinds), 1)
 
     def only_prediction(self) -> Any:
         """The one kind that is ever predicted, though several are true."""
@@ -40,3 +51,22 @@ class Tally:
         """The commonest kind, if always predicting it would do as well. Each place has one kind."""
         kind = max(sorted(self.true), key=self.true.__getitem__)
         return kind if self.both.total() <= self.true[kind] < self.true.total() else None
+
+
+def marks(true: Set[tuple], predicted: Set[tuple]) -> Marks:
+    return tuple([thing[0] for thing in things] for things in (true, predicted, true & predicted))
+
+
+def weighted_tally(rows: Sequence[Marks]) -> Callable[[np.ndarray], Tally]:
+    """From the number of times that each row counts, quickly enough for a bootstrap."""
+    kinds = sorted({kind for row in rows for some in row for kind in some})
+    numbers = {kind: number for number, kind in enumerate(kinds)}
+    parts = [
+        (
+            np.array([numbers[kind] for some in column for kind in some], int),
+            np.repeat(np.arange(len(rows)), list(map(len, column))),
+        )
+        for column in zip(*rows)
+    ]
+
+    return lambda weights: Tally.of(kinds, (np.bincount(kind, weights[row]) for kind, row in parts))

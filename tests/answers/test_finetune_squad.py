@@ -67,7 +67,7 @@ def test_misplaced_answers_are_counted_and_found(run, save):
     err = run.train("squad", "--train moved.jsonl").err
     assert "moved.jsonl not at their stated offset: 2." in err
     assert 'nor anywhere in the context: 1. The first is "bird", of question lost.' in err
-    assert "Left out, as no window holds their whole answer: 1" in err
+    assert "1 of 28 questions (3.6%) are left out, as no window holds" in err
     assert "28 questions on 27 contexts, 19 with an answer and 9 with none" in err
     assert f"  Answer: {records[0]['answers']['text'][0]} (at " in err
     assert events("run") == events(run.reference("squad"))
@@ -79,7 +79,7 @@ def test_a_model_of_answerable_questions_always_answers(run, save, span_sets, ti
     save("new.jsonl", '{"question": "a", "context": "我的猫, the cat"}\n')
     line = f"finetune_squad --train v1.jsonl --test new.jsonl --bert_model {tiny_bert} --reports"
     theirs = "--max_seq_length 20 --doc_stride 4 --max_query_length 3 --n_best_size 20"
-    err = run(f"{line} {theirs} --test_batch_size 2 --epochs 1").err
+    err = run(f"{line} {theirs} --test_batch_size 2 --epochs 1 --early_stop 1").err
     assert "1 of 12 contexts are held out" in err and "No effect" in err
     answer = json.loads(Path("output_dir/test_predictions.json").read_text())["0"]
     assert answer and answer in "我的猫, the cat" and not events("output_dir", "test")

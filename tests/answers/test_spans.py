@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gluon_mp.data.account import Account
 from gluon_mp.encoders.source import read_definition
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.tasks.answers.answerer import best_span
@@ -63,7 +64,7 @@ def test_some_window_holds_the_answer_wherever_it_is(tiny_bert, place):
     before = "Ünï " * place
     context = f"{before}Red  cat{' 东京' * (20 - place)}"
     question = Question("", "a " * 50, context, [Marked("Red  cat", len(before))])
-    (cut,) = Windowing(max_len=16).cut(tokenizer_of(tiny_bert), [question])
+    (cut,) = Windowing(max_len=16).cut(tokenizer_of(tiny_bert), [question], Account())
     assert cut.is_shortened and max(len(row.ids) for row in cut.rows) == 16
     assert targets(cut.rows, context) == {"Red  cat"}
 
@@ -76,7 +77,9 @@ def test_some_window_holds_the_answer_wherever_it_is(tiny_bert, place):
 def test_real_answers_are_found_among_real_tokens(shared, model, language):
     path = shared / f"data/xquad/xquad.{language}.json"
     questions, exact = read_questions(path, "utf-8", need_answers=True)[::4], 0
-    for question, cut in zip(questions, Windowing(200).cut(tokenizer_of(model), questions)):
+    for question, cut in zip(
+        questions, Windowing(200).cut(tokenizer_of(model), questions, Account())
+    ):
         found, true = targets(cut.rows, question.context), question.answers[0].text.strip()
         assert found and all(true in text for text in found)
         exact += found == {true}

@@ -14,7 +14,7 @@ from gluon_mp.tasks.classification.data import TableReader
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import DataFlags
 from gluon_mp.tasks.classification.metrics import score
-from gluon_mp.training.splits import hold_out
+from gluon_mp.training.splits import SplitRule, hold_out
 
 from support.commands import EXACT, assert_same_run, events, finish, start
 from support.corpora import labelled
@@ -95,7 +95,10 @@ def test_pairs_with_a_score_and_truncation(run):
     Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     flags = "--train rows.jsonl --valid rows.jsonl --text_columns a,b --label_column y --max_len 20"
     long = sum(len(f"{row['a']} {row['b']}".split()) + 3 > 20 for row in rows)
-    assert f"Training rows truncated to --max_len: {long}\n" in run.train("bert", flags).err
+    assert (
+        f"Training data: {long} of 20 rows (45%) are truncated to 20"
+        in run.train("bert", flags).err
+    )
     scores = [float(row[1]) for row in predictions(run("predict --model run --input rows.jsonl"))]
     pearson = np.corrcoef(scores, range(20))[0, 1]
     assert events("run", "valid")[0]["pearson"] == pytest.approx(pearson, abs=1e-3)
@@ -106,7 +109,8 @@ def test_the_held_out_part_is_seeded_and_stratified():
     texts, reader = [(str(n),) for n in range(100)], TableReader(DataFlags())
     rows = Examples(Path(), Columns(labels=("label",)), list(range(100)), texts, labels)
     reader.learn_from([rows])
-    ([train], held), (_, again), (_, other) = (hold_out(reader, [rows], s) for s in (1, 1, 2))
+    rules = [SplitRule(seed, must_validate=True) for seed in (1, 1, 2)]
+    ([train], held), (_, again), (_, other) = (hold_out(reader, [rows], rule) for rule in rules)
     assert Counter(held.labels) == {"a": 7, "b": 3}
     assert sorted(train.lines + held.lines) == rows.lines
     assert held.lines == again.lines != other.lines

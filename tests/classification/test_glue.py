@@ -144,10 +144,11 @@ def test_layouts_that_the_real_data_lacks(run, tiny_bert):
         run(f"finetune_bert --task_name {task} --data_dir . {flags}")
         written = Path(f"out_{task}/{task}.tsv").read_text()
         assert re.fullmatch(rf"index\tprediction\n(\d+\t{labels}\n){{12}}", written)
+    assert Path("out_SST/SST-2.tsv").read_text() == Path("out_SST/SST.tsv").read_text()
 
 
 def test_mnli_has_two_dev_sets_and_sts_b_three_decimals(run, shared, tiny_bert):
-    flags = f"--data_dir {shared}/data/glue --bert_model {tiny_bert} --max_updates 1 --max_len 12"
+    flags = f"--data_dir {shared}/data/glue --bert_model {tiny_bert} --max_updates 0 --max_len 12"
     run(f"finetune_bert --task_name MNLI {flags} --output_dir mnli")
     assert {"accuracy", "mismatched_accuracy"} < events("mnli", "valid")[0].keys()
     assert Path("mnli/MNLI-m.tsv").exists() and Path("mnli/MNLI-mm.tsv").exists()

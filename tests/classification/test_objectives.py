@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from sklearn import metrics as reference
 
 from gluon_mp.tasks.classification import losses
+from gluon_mp.tasks.classification.decision import Decision
 from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.tasks.classification.metrics import score, tally_of
 
@@ -37,7 +38,7 @@ def test_metrics_equal_scikit_learns():
     tally = tally_of(LOGITS, CLASSES)
     by_class = [(*tally.scores(kind), tally.true[kind]) for kind in range(4)]
     np.testing.assert_allclose(np.transpose(by_class), expected)
-    assert score(LOGITS, CLASSES, positive=2)["f1"] == pytest.approx(expected[2][2])
+    assert score(LOGITS, CLASSES, Decision(positive=2))["f1"] == pytest.approx(expected[2][2])
     for kind in ("micro", "macro"):
         expected = reference.f1_score(MARKS, LOGITS > 0, average=kind, zero_division=0)
         assert score(LOGITS, MARKS)[f"{kind}_f1"] == pytest.approx(expected)

@@ -31,7 +31,9 @@ def test_evaluate_gives_the_runs_validation_and_stores_nothing(run, reviews):
     expected = {k: v for k, v in valid.items() if k not in ("event", "update", "epoch")}
     for model in (trained, "exported --cpu_contexts 3 --batch_size 2"):
         printed = run(f"evaluate --input {reviews}/valid.tsv --model {model}").out
-        assert json.loads(printed) == pytest.approx(expected, abs=1e-6)
+        found = json.loads(printed)
+        assert found.pop("intervals").keys() == found.keys()
+        assert found == pytest.approx(expected, abs=1e-6)
     assert files_under(trained, Path()) == before
 
 

@@ -127,7 +127,9 @@ def test_a_config_with_an_impossible_value_is_refused_at_once(run, key, value, n
 
 def test_doubtful_vocabularies_get_a_warning(run):
     write_definition(Path("model"), "bert", spare_words=1000)
-    Path("model/vocab.txt").write_text("\n".join([*TOKENS, "Paris"]))
+    said = run.train("bert", "--bert_model model", status=2).err
+    assert "has 72 tokens, and its model 1,072. Its vocabulary file is cut short" in said
+    Path("model/vocab.txt").write_text("\n".join([*TOKENS, "Paris", *map(str, range(600))]))
     said = run.train("bert", "--bert_model model", status=2).err  # It has no weights.
     assert '"do_lower_case": false' in said and "cut short?" in said
 

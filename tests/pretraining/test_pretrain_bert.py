@@ -80,7 +80,9 @@ def test_evaluate_gives_the_lowest_validation_loss_from_the_run_and_its_export(
     cached = set(Path(os.environ["GLUON_MP_CACHE"]).rglob("*"))
     for model in ("run", "exported --cpu_contexts 2 --batch_size 3"):
         out = run(f"evaluate --model {model} --input {corpus}/valid.txt").out
-        assert json.loads(out) == pytest.approx(scores(best), rel=1e-5)
+        found = json.loads(out)
+        assert found.pop("intervals").keys() == found.keys()
+        assert found == pytest.approx(scores(best), rel=1e-5)
     run(f"evaluate --model run --input {corpus}/test.txt")
     assert set(Path(os.environ["GLUON_MP_CACHE"]).rglob("*")) == cached
     assert "fine-tun" in run(f"predict --model run --input {corpus}/test.txt", status=2).err
@@ -156,10 +158,10 @@ def test_a_model_that_does_not_beat_word_frequency_gets_a_warning_with_causes(
     run, save, monkeypatch
 ):
     monkeypatch.setattr(learning, "PATIENCE", 3)
-    save("a.txt", as_text(documents(60, seed=0)).replace(" ", " \u03a9 \u03a9 "))
+    save("a.txt", as_text(documents(60, seed=0)).replace(" ", " \u03a9 "))
     err = run.train("pretrain", "--train a.txt --lr 0 --max_updates 6 --warmup_ratio 0.2").err
-    assert re.search(r"Warning: 6\d% of --train is unknown", err)
-    warnings = re.findall(r"Warning: (.*), the model has not beaten.*6\d% is unknown.*--lr", err)
+    assert re.search(r"Warning: Training data: .* tokens \(4\d%\) are unknown", err)
+    warnings = re.findall(r"Warning: (.*), the model has not beaten.*4\d% is unknown.*--lr", err)
     assert warnings == ["After 4 updates", "On the validation text"]
 
 

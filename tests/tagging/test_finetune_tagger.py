@@ -70,6 +70,7 @@ def test_evaluate_load_and_an_export_agree_with_the_run(run, span_sets):
     rows = cells((folder / "valid_predictions.conll").read_text())
     for model in (folder, "exported"):
         scores = json.loads(run(f"evaluate --model {model} --input {span_sets}/valid.conll").out)
+        del scores["intervals"]
         assert scores == pytest.approx({k: events(folder, "valid")[-1][k] for k in scores})
         assert {"f1", "accuracy"} < scores.keys()
         texts = [" ".join(word for word, _, _ in one) for one in rows]
@@ -145,7 +146,8 @@ def test_gluonnlps_flags_and_a_held_out_tenth(run, span_sets, tiny_bert):
     data = span_sets / "train.conll"
     line = f"finetune_tagger --train-path {data} --test-path={data} --bert-model {tiny_bert}"
     err = run(
-        f"{line} --seq-len 20 --batch-size 99 --num-epochs 1 --learning-rate 0.01 --reports"
+        f"{line} --seq-len 20 --batch-size 99 --num-epochs 1 --learning-rate 0.01 --reports "
+        "--valid_interval 9"
     ).err
     assert "Held out: " in err and "updates in all: 1;" in err
     assert json.loads(Path("output_dir/run.json").read_text())["settings"]["max_len"] == 20

@@ -1,9 +1,6 @@
 """Several files, their weights, and what is held out."""
 
-import json
-import random
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,42 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gluon_mp.training.plan import mixed_rows, shares
-from gluon_mp.training.splits import Reader, hold_out
+from gluon_mp.training.splits import Reader, SplitRule, hold_out
 
-from support.commands import EXACT, TASKS, assert_same_run, events, merged
-from support.corpora import WORDS
-
-
-def write_rows(task, name, texts):
-    """A file of that task, with a row for each text. Returns what --train takes."""
-    if task in ("gnmt", "transformer"):
-        content, end = "en\tvi\n" + "".join(f"{text}\t{text[::-1]}\n" for text in texts), "tsv"
-    elif task == "bert":
-        content, end = "text\tlabel\n" + "".join(f"{t}\t{len(t) % 2}\n" for t in texts), "tsv"
-    elif task == "pretrain":
-        content, end = "".join(f"{text}\n\n" for text in texts), "txt"
-    else:
-        records = (
-            {"tokens": words, "tags": ["B-X", *["O"] * (len(words) - 1)]}
-            if task == "tagger"
-            else {"question": "red", "context": " ".join(words), "answers": [words[0]]}
-            for words in map(str.split, texts)
-        )
-        content, end = "".join(json.dumps(record) + "\n" for record in records), "jsonl"
-    Path(f"{name}.{end}").write_text(content)
-    return f"{name}.{end}"
-
-
-def texts(count, seed=0):
-    draw = random.Random(seed)
-    return [" ".join(draw.sample(WORDS, 5)) for _ in range(count)]
-
-
-def train_on(run, task, files, flags="", status=0):
-    words = merged(run.line(task, f"{EXACT} {flags}")).split()
-    for flag in ("--train", "--valid"):
-        del words[words.index(flag) : words.index(flag) + 2]
-    return run(" ".join([*words, files]), status)
+from support.commands import TASKS, assert_same_run, events
+from support.splits import texts, train_on, write_rows
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -100,7 +65,7 @@ class Letters(Reader):
 @given(st.lists(st.lists(st.sampled_from("abcdefgh"), min_size=1), max_size=3), st.integers(0, 9))
 def test_holding_out_loses_no_row_and_keeps_equal_ones_together(files, seed):
     files = [["x", "y"], *files]
-    kept, held = hold_out(Letters(), files, seed)
+    kept, held = hold_out(Letters(), files, SplitRule(seed, must_validate=True))
     assert held and not set(held) & set(sum(kept, []))
     assert Counter(sum(kept, held)) == Counter(sum(files, []))
 

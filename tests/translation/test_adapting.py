@@ -173,6 +173,6 @@ def test_the_corpus_is_reported_on(run):
         "2 repeated, such as: red cat 0 | CAT RED 0",
         "1 equal on both sides, such as: Oslo | Oslo",
         "1 far apart in length, such as: dog | DOG RUNS",
-        "1 with a source that is also validated on, such as: red cat 7",
+        "distinct source sentences",
     ):
         assert line in err

@@ -91,7 +91,11 @@ def test_the_published_command_line(run, iwslt, downloads_from):
     line = f"train_gnmt {PUBLISHED.removesuffix('--gpu 0')} {smaller} {others} --recipe gluonnlp"
     out, err = run(merged(line))
     assert [event["lr"] for event in events("run", "train")] == [0.001, 0.001, 0.0005]
-    assert err.count("No effect") == 1 and "Pairs cut" in err and "Training rows: 20;" in err
+    assert (
+        err.count("No effect") == 1
+        and "too long, and are cut" in err
+        and "Training rows: 20;" in err
+    )
     written = {f"epoch{n}_{split}_out.txt" for n in range(3) for split in ("valid", "test")}
     written |= {"valid_best.params", "val_gt.txt", "test_gt.txt", "best_test_out.txt"}
     assert written | {"best_valid_out.txt"} <= set(os.listdir("run"))

@@ -60,7 +60,9 @@ def test_any_training_text_comes_back(lines, size):
 )
 def test_a_perfect_translation_scores_100(references, tokenised, expected):
     assert suitable_tokenizer(references, tokenised) == expected
-    assert Scorer(expected).scores(references, references)["bleu"] == pytest.approx(100)
+    assert Scorer(expected).row_scores(
+        references, [references], [(0, 1)] * len(references)
+    ).metrics()["bleu"] == pytest.approx(100)
 
 
 def test_the_run_names_its_tokenizer_and_a_resume_keeps_it(run):

@@ -3,7 +3,8 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from gluon_mp.data.output import as_tsv
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.answers.answerer import Found
 from gluon_mp.tasks.answers.reading import Question, locate, report_offsets, with_distinct_ids
+from gluon_mp.training.intervals import RowScores, summed
 from gluon_mp.training.task import Metrics
 
+COLUMNS = ["id", "prediction", "probability", "true_answers", "f1", "question"]
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(a|an|the)\b")
 
@@ -23,18 +26,29 @@ def squad_scores(true: Sequence[Sequence[str]], predicted: Sequence[str]) -> Met
 
     A question with no true answers is unanswerable, and an empty prediction says so.
     """
-    answerable = np.array([bool(answers) for answers in true])
-    version_2 = not answerable.all()
-    pairs = zip(true, predicted, strict=True)
-    f1, exact = np.array([_best(answers, text, version_2) for answers, text in pairs]).T
-    metrics = {"f1": f1.mean(), "exact_match": exact.mean()}
-    if version_2 and answerable.any():
-        metrics |= {
-            "has_answer_f1": f1[answerable].mean(),
-            "has_answer_exact_match": exact[answerable].mean(),
-            "no_answer_accuracy": exact[~answerable].mean(),
-        }
-    return {name: float(value) for name, value in metrics.items()}
+    return _row_scores(true, predicted, [[]] * len(true)).metrics()
+
+
+def _row_scores(
+    true: Sequence[Sequence[str]], predicted: Sequence[str], losses: Sequence[Sequence[float]]
+) -> RowScores:
+    version_2, rows = not all(true), []
+    for answers, text, lost in zip(true, predicted, losses, strict=True):
+        (f1, exact), has = _best(answers, text, version_2), bool(answers)
+        rows.append([1, f1, exact, has, has * f1, has * exact, len(lost), sum(lost)])
+
+    def of_sums(sums: np.ndarray) -> Metrics:
+        size, f1, exact, answerable, their_f1, their_exact, windows, loss = sums.tolist()
+        metrics = {"f1": f1 / size, "exact_match": exact / size}
+        if 0 < answerable < size:
+            metrics |= {
+                "has_answer_f1": their_f1 / answerable,
+                "has_answer_exact_match": their_exact / answerable,
+                "no_answer_accuracy": (exact - their_exact) / (size - answerable),
+            }
+        return metrics | ({"loss": loss / windows} if windows else {})
+
+    return summed(rows, of_sums, "questions", ["exact_match"])
 
 
 def _best(answers: Sequence[str], text: str, version_2: bool) -> tuple[float, float]:
@@ -55,11 +69,14 @@ def _words(text: str) -> list[str]:
     return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
 
 
-def score(found: Sequence[Found]) -> Metrics:
+def row_scores(found: Sequence[Found]) -> RowScores:
     true = [[answer.text for answer in one.question.answers or ()] for one in found]
-    losses = [loss for one in found for loss in one.losses]
-    scores = squad_scores(true, [one.answer.text for one in found])
-    return scores | {"loss": float(np.mean(losses)) if losses else np.nan}
+    return _row_scores(true, [one.answer.text for one in found], [one.losses for one in found])
+
+
+def score(found: Sequence[Found]) -> Metrics:
+    metrics = row_scores(found).metrics()
+    return metrics | {"loss": metrics.get("loss", np.nan)}
 
 
 def weakness(found: Sequence[Found]) -> str | None:
@@ -104,10 +121,13 @@ def check_scored(name: str, questions: Sequence[Question], version_2: bool) -> N
 
 
 def errors_table(found: Sequence[Found]) -> bytes:
-    rows = []
-    for one in found:
-        question, answer, _ = one
+    return as_tsv(COLUMNS, (row[2:] for row in scored_rows(found)))
+
+
+def scored_rows(found: Sequence[Found]) -> Iterator[list[Any]]:
+    """Each one's index and loss, and then the `COLUMNS`."""
+    for index, one in enumerate(found):
+        (question, answer, _), metrics = one, score([one])
         true = " | ".join(dict.fromkeys(marked.text for marked in question.answers or ()))
-        f1 = score([one])["f1"]
-        rows.append([question.id, answer.text, answer.probability, true, f1, question.text])
-    return as_tsv(["id", "prediction", "probability", "true_answers", "f1", "question"], rows)
+        cells = [question.id, answer.text, answer.probability, true, metrics["f1"], question.text]
+        yield [index, metrics["loss"], *cells]

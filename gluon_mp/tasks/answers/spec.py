@@ -21,12 +21,19 @@ from gluon_mp.tasks.answers.reading import (
     stream_questions,
     with_distinct_ids,
 )
-from gluon_mp.tasks.answers.review import check_scored, score, summary, weakness
+from gluon_mp.tasks.answers.review import (
+    COLUMNS,
+    check_scored,
+    row_scores,
+    score,
+    scored_rows,
+    summary,
+    weakness,
+)
 from gluon_mp.tasks.answers.rows import Windowing
 from gluon_mp.tasks.answers.task import AnswersTask
 from gluon_mp.tasks.spec import TaskSpec, with_heads
 from gluon_mp.training import predictor
-from gluon_mp.training.task import Metrics
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ class Predictor:
                 flags.output, with_kept(header, flags.kept), map(_cells, found), form or "tsv"
             )
 
-    def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
+    def evaluate_file(self, flags: EvaluateFlags) -> predictor.Evaluation:
         answerer, name = self._with(flags), input_name(flags.input)
         questions = read_questions(flags.input, flags.encoding, flags, need_answers=True)
         log.info(summary(name, questions))
@@ -78,7 +85,8 @@ class Predictor:
         found = list(answerer.answer(questions, "Scoring"))
         if fault := weakness(found):
             log.warning(fault)
-        return score(found)
+        rows = scored_rows(found)
+        return predictor.Evaluation(score(found), "f1", row_scores(found), COLUMNS, rows)
 
     def _with(self, flags: SpanFlags) -> Answerer:
         return replace(self._answerer, choosing=self._answerer.choosing.but(flags))

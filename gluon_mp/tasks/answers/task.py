@@ -119,8 +119,10 @@ class AnswersTask(FineTuningTask):
 
     def score(self, rows: list[Question]) -> Scored:
         found = list(self._answerer.answer(rows, "Scoring"))
-        metrics = {} if rows[0].answers is None else review.score(found)
-        return Scored(metrics, lambda: b"".join(as_json(found)))
+        scored = Scored({}, lambda: b"".join(as_json(found)))
+        if rows[0].answers is None:
+            return scored
+        return scored._replace(metrics=review.score(found), by_row=review.row_scores(found))
 
     def review(self, valid: list[Question], metrics: Metrics) -> Review:
         found, context = list(self._answerer.answer(valid, "Predicting")), valid[0].context

@@ -8,12 +8,20 @@ import numpy as np
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.model import Model, log_softmax
+from gluon_mp.encoders.model import Model
 from gluon_mp.interop.heads import MULTI_LABEL
+from gluon_mp.tasks.classification import metrics
 from gluon_mp.tasks.classification.columns import Columns
+from gluon_mp.tasks.classification.decision import (
+    MOST_PROBABLE,
+    Decision,
+    DecisionFlags,
+    decision_of,
+    probabilities,
+    second_class,
+)
 from gluon_mp.tasks.classification.examples import Texts
 from gluon_mp.tasks.classification.labels import Labels
-from gluon_mp.tasks.classification.metrics import score
 from gluon_mp.training.task import Metrics
 
 
@@ -24,9 +32,10 @@ class Own:
     text_columns: Sequence[str] = ()
     label_columns: Sequence[str] = ()
     header: Sequence[str] = ()
-    positive_label: str | None = None
+    positive_label: str | None = None  # Default: the second of two.
     learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
     reads_mean: bool = False  # Of the tokens, in place of the first one.
+    metric: str | None = None  # That chose the model.
 
 
 class Label(NamedTuple):
@@ -53,8 +62,15 @@ class Classifier:
         self.model, own = model, Own(**model.card.own)
         self.labels = Labels(model.card.classes, model.card.head is MULTI_LABEL)
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
-        classes, named = self.labels.classes, own.positive_label
-        self._positive = classes.index(named) if classes and named in classes else None
+        self.metric = own.metric or metrics.usual_metric(self.labels)
+        self.is_from_elsewhere = "positive_label" not in model.card.own
+        usual = None if self.is_from_elsewhere else second_class(self.labels)
+        named = own.positive_label
+        self.positive = named if named in (self.labels.classes or []) else usual
+        self.decision = decision_of(self.labels, self.positive)
+
+    def decide(self, flags: DecisionFlags) -> Decision:
+        return decision_of(self.labels, flags.positive_label or self.positive, flags.threshold)
 
     def outputs(
         self, texts: Sequence[Sequence[str]], label: str | None = "Predicting"
@@ -65,26 +81,34 @@ class Classifier:
         found = np.array(self.model.logits(ids, types, label=label))
         return found.reshape(len(texts), self.model.card.outputs)
 
-    def answer(self, rows: Sequence[Texts], top_k: int | None) -> list[Answer | None]:
+    def answer(
+        self, rows: Sequence[Texts], top_k: int | None, decision: Decision
+    ) -> list[Answer | None]:
         """A blank row has none."""
         outputs = self.outputs(list(filter(any, rows)), label=None)
-        found = iter(answers(self.labels, outputs, top_k))
+        found = iter(answers(self.labels, outputs, top_k, decision))
         return [next(found) if any(row) else None for row in rows]
 
     def score(self, outputs: np.ndarray, targets: np.ndarray) -> Metrics:
-        return score(outputs, targets, self._positive)
+        return metrics.score(outputs, targets, self.decision)
 
 
-def answers(labels: Labels, outputs: np.ndarray, top_k: int | None = None) -> list[Answer]:
-    if labels.classes is None:
+def answers(
+    labels: Labels,
+    outputs: np.ndarray,
+    top_k: int | None = None,
+    decision: Decision = MOST_PROBABLE,
+) -> list[Answer]:
+    if (classes := labels.classes) is None:
         return [Answer(Score(float(value)), []) for value in outputs[:, 0]]
-    logits, found = outputs.astype(float), []
-    for row in np.exp(-np.logaddexp(0, -logits) if labels.multi else log_softmax(logits, axis=1)):
-        given = int(np.sum(row > 0.5))
-        order = np.argsort(-row, kind="stable")[: max(given, top_k or 1)]
-        top = [Label(labels.classes[at], float(row[at])) for at in order]
-        several = SeveralLabels([one.label for one in top[:given]], row[order[:given]].tolist())
-        found.append(Answer(several if labels.multi else top[0], top[: top_k or 0]))
+    found, multi = [], labels.multi
+    for row, given in zip(probabilities(outputs, multi), decision.given(outputs, multi)):
+        count, order = int(given.sum()) if multi else 1, np.argsort(-row, kind="stable")
+        if not multi and order[0] != given:  # A threshold chose another than the most probable.
+            order = np.append(given, order[order != given])
+        top = [Label(classes[at], float(row[at])) for at in order[: max(count, top_k or 1)]]
+        several = SeveralLabels([one.label for one in top[:count]], row[order[:count]].tolist())
+        found.append(Answer(several if multi else top[0], top[: top_k or 0]))
     return found
 
 

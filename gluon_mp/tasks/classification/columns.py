@@ -12,6 +12,7 @@ from gluon_mp.data.headers import is_number
 from gluon_mp.data.records import Chosen
 from gluon_mp.data.sample import column, column_name, is_id_name, is_position
 from gluon_mp.data.table import Table
+from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.classification.notation import indicates
 
 TAGS = "For a tag on each word, use finetune_tagger."
@@ -23,7 +24,11 @@ _TEXTS = (
     "text sentence review message utterance content comment"
 )
 # In a training file, one of these may be half of a pair. A model knows how many texts it takes.
-_LESSER_TEXTS = "tweet body description commenttext reviewtext post sms document query title"
+_LESSER_TEXTS = (
+    "query,passage query,document query,doc query,answer question,passage question,context "
+    "tweet body description commenttext reviewtext post sms document query title"
+)
+_WORD = re.compile(r"[^\W\d_]{2}")
 _ONE_OR_BOTH = "--text_columns, which takes one column or a pair"
 
 
@@ -170,6 +175,18 @@ def _data_columns(table: Table, at_least: int = 3) -> list[int]:
 
 def _repeats_words(table: Table, position: int) -> bool:
     return len(set(table.column(position))) < min(20, len(table.sample) / 4)
+
+
+def unread_texts(table: Table, read: Collection[int]) -> list[str]:
+    """The names of the other columns that hold words."""
+    others = (at for at in _data_columns(table) if at not in read)
+    return [table.name_of(at) for at in others if any(map(_WORD.search, table.column(at)))]
+
+
+def unread_note(names: Sequence[str]) -> str:
+    return (
+        f"Columns of text that are not read: {excerpt(', '.join(names), 200)}. See --text_columns."
+    )
 
 
 def find_texts(table: Table, trained: Columns, asked: Sequence[str]) -> list[int]:

@@ -1,5 +1,6 @@
 """From the data flags to labelled rows."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gluon_mp.tasks.classification.examples import (
 from gluon_mp.tasks.classification.flags import DataFlags, Flags
 from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.labels import Labels, find_labels
+from gluon_mp.tasks.classification.notation import plain
 from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 
 DEMO_FILE = Path(__file__).with_name("demo.tsv")
@@ -56,6 +58,9 @@ class TableReader(Reader):
     def keys(self, rows: Examples) -> list[Texts]:
         return rows.texts
 
+    def answers(self, rows: Examples) -> Iterator[str]:
+        return map(plain, rows.labels or [])
+
     def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """A tenth of each class, or of each range of scores. Every class stays in training."""
         targets = self.labels.compact_targets(self.whole)
@@ -83,6 +88,8 @@ class TableReader(Reader):
         valid = {end[1:]: read(f"dev{end}") for end in task.parts}
         there = [end for end in task.parts if (folder / f"test{end}.tsv").exists()]
         test = {f"{task.name}{task.parts[end]}.tsv": read(f"test{end}") for end in there}
+        if "SST.tsv" in test:  # GluonNLP's name, which the leaderboard does not take.
+            test["SST-2.tsv"] = test["SST.tsv"]
         self.whole = read("train") if trains else next(iter(valid.values()))
         self.labels = Labels(list(task.classes) if task.classes else None)
         return Splits.of(self, [self.whole], valid, test)

@@ -37,6 +37,7 @@ class Examples:
     unit: str = "line"
     header_note: str = "no header"
     paths: list[Path] = field(default_factory=list)  # Each row's, if they are from several files.
+    unread: Sequence[str] = ()  # Other columns of text.
 
     def subset(self, rows: Sequence[int]) -> "Examples":
         def pick(values: list) -> list:
@@ -63,7 +64,7 @@ class Examples:
         return (
             f"{input_name(self.path)}: {len(self.texts):,} rows ({self.header_note}). Text: column "
             f"{' and '.join(self.columns.texts)}.{labels}"
-        )
+        ) + f" {columns.unread_note(self.unread)}" * bool(self.unread)
 
     def place(self, row: int) -> str:
         path = self.paths[row] if self.paths else self.path
@@ -142,6 +143,7 @@ def take_examples(table: Table, layout: Layout) -> Examples:
     found = Examples(table.path, layout.columns(table), unit=table.unit)
     found.header_note, labels = table.header_note, []
     read = [*layout.texts, *layout.labels]
+    found.unread = columns.unread_texts(table, read)
     for row in table.rows(layout.texts, optional=layout.labels):
         # For a blank row, `predict` writes a record with only its index.
         if row.cells and not (table.is_keyed and not any(row.cells[at] for at in read)):

@@ -50,10 +50,11 @@ class ValidationFlags(ScoringFlags):
     """Scoring."""
 
     metric: str | None = None
-    """Chooses the best model: accuracy, f1, macro_f1, mcc, micro_f1, pearson, spearman, rmse, mae
-    or loss. Default: accuracy, micro_f1 or pearson, or the GLUE task's own."""
+    """Chooses the best model: accuracy, f1, macro_f1, mcc, micro_f1, average_precision, pearson,
+    spearman, rmse, mae or loss. Default: accuracy, micro_f1 or pearson, or the GLUE task's own."""
     positive_label: str | None = None
-    """The class whose F1 is `f1`. Default: the second of two, or else the mean over classes."""
+    """The class whose F1 is `f1`. Default: the rarer of two, or 1 of 0 and 1. With more classes,
+    `f1` is the mean over them."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The layouts of GLUE's tasks, and of the three Chinese tasks of GluonNLP's script."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gluonnlp
@@ -84,7 +84,7 @@ def read_split(task: GlueTask, path: Path, encoding: str = "utf-8") -> Examples:
         log.warning(f"{path}: {broken} rows are left out, which GLUE's first release has broken.")
     label = task.label % max(table.width, task.label + 1)
     layout = Layout(list(task.test_texts), []) if test else Layout(list(task.texts), [label])
-    examples = take_examples(table, layout)
+    examples = replace(take_examples(table, layout), unread=())  # The task fixes the columns.
     if task.name == "XNLI" and examples.labels:
         examples.labels = [
             text.replace("contradictory", "contradiction") for text in examples.labels

@@ -1,26 +1,43 @@
 """Metrics of a whole set of rows, the one that chooses the best model, and how they are worded."""
 
+import functools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import numpy as np
 
+from gluon_mp.base import portable
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.text import excerpt
-from gluon_mp.encoders.model import log_softmax
+from gluon_mp.tasks.classification.decision import (
+    MOST_PROBABLE,
+    Decision,
+    decision_of,
+    probabilities,
+)
 from gluon_mp.tasks.classification.flags import ValidationFlags
-from gluon_mp.tasks.classification.label_sets import LabelSets, blocks
+from gluon_mp.tasks.classification.label_sets import blocks
 from gluon_mp.tasks.classification.labels import Labels
-from gluon_mp.training.tally import Tally
+from gluon_mp.tasks.classification.precision_recall import Ranking
+from gluon_mp.training.correlation import correlations
+from gluon_mp.training.intervals import Measure, RowScores, summed
+from gluon_mp.training.tally import Marks, Tally, weighted_tally
 from gluon_mp.training.task import Metrics
 
+LOWER_IS_BETTER = ("loss", "rmse", "mae")
 _CHOICES = {
-    "class": ("accuracy", "f1", "macro_f1", "mcc", "loss"),
-    "multi": ("micro_f1", "macro_f1", "loss"),
+    "class": ("accuracy", "f1", "macro_f1", "mcc", "average_precision", "loss"),
+    "multi": ("micro_f1", "macro_f1", "average_precision", "loss"),
     "score": ("pearson", "spearman", "rmse", "mae", "loss"),
 }
+_MOST_RESAMPLED_LABELS = 200  # For an interval of macro F1, which takes rows x labels a draw.
 _LISTED = {"class": 2, "multi": 2, "score": 3}  # How many of those a line of GluonNLP's form has.
 _WORDS = {
     "macro_f1": "macro F1",
     "micro_f1": "micro F1",
     "mcc": "MCC",
+    "average_precision": "average precision",
     "pearson": "Pearson",
     "spearman": "Spearman",
     "rmse": "RMSE",
@@ -28,88 +45,151 @@ _WORDS = {
 }
 
 
-def score(outputs: np.ndarray, targets: np.ndarray, positive: int | None = None) -> Metrics:
-    """`outputs` has each row's logits, or its one score. `f1` is that of the class `positive`."""
-    rows, classes = outputs.shape
-    if classes == 1:
-        return _of_scores(outputs[:, 0].astype(float), targets.astype(float))
-    tally = tally_of(outputs, targets)
-    losses = [_losses(outputs[part].astype(float), targets[part]) for part in blocks(rows, classes)]
-    loss = float(np.concatenate(losses).mean())
+def score(outputs: np.ndarray, targets: np.ndarray, decision: Decision = MOST_PROBABLE) -> Metrics:
+    """`outputs` has each row's logits, or its one score."""
+    metrics = row_scores(outputs, targets, decision).metrics()
+    if targets.ndim == 2:  # The means over the labels.
+        present = np.flatnonzero(targets.any(axis=0))
+        each = [Ranking(outputs[:, at], targets[:, at]).average_precision() for at in present]
+        metrics["macro_f1"] = tally_of(outputs, targets, decision).macro_f1(range(outputs.shape[1]))
+        metrics["average_precision"] = sum(each) / max(len(each), 1)
+    return metrics
+
+
+def row_losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    parts = blocks(*outputs.shape)
+    return np.concatenate([_losses(outputs[part].astype(float), targets[part]) for part in parts])
+
+
+def _losses(outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    if outputs.shape[1] == 1:
+        return (outputs[:, 0] - targets) ** 2
     if targets.ndim == 2:
-        return {
-            "loss": loss,
-            "micro_f1": tally.scores()[2],
-            "macro_f1": tally.macro_f1(range(classes)),
+        softplus = np.maximum(outputs, 0) + portable.log(1 + portable.exp(-abs(outputs)))
+        return (softplus - outputs * targets).mean(axis=1)
+    return -portable.log_softmax(outputs, axis=1)[np.arange(len(targets)), targets]
+
+
+def row_scores(
+    outputs: np.ndarray, targets: np.ndarray, decision: Decision, names: Sequence[str] = ()
+) -> RowScores:
+    """With the classes' `names`, it can be compared with a model that has another order."""
+    if outputs.shape[1] == 1:
+        return RowScores(list(zip(outputs[:, 0].tolist(), targets.tolist())), _of_scores, "scores")
+    if targets.ndim == 2:
+        return _of_labels(outputs, targets, decision, names)
+    kinds: Sequence[Any] = names or range(outputs.shape[1])
+    losses, given = row_losses(outputs, targets).tolist(), decision.given(outputs, multi=False)
+    positive = None if decision.positive is None else kinds[decision.positive]
+    marked = [
+        ((kinds[true],), (kinds[predicted],), (kinds[true],) * (true == predicted))
+        for true, predicted in zip(targets.tolist(), given.tolist())
+    ]
+    chances = [0.0] * len(outputs)
+    if decision.positive is not None:
+        chances = probabilities(outputs, multi=False)[:, decision.positive].tolist()
+    meaning = "classes" if positive is None else f"classes with --positive_label {positive}"
+    measure = functools.partial(_of_classes, positive)
+    return RowScores(list(zip(marked, losses, chances)), measure, meaning, ["accuracy"])
+
+
+def _of_classes(positive: Any, rows: list[tuple[Marks, float, float]]) -> Measure:
+    marked, losses, chances = zip(*rows)
+    tally_by, lost = weighted_tally(marked), np.array(losses)
+    ranking = Ranking(np.array(chances), np.array([true == (positive,) for true, *_ in marked]))
+
+    def metrics(weights: np.ndarray) -> Metrics:
+        tally = tally_by(weights)
+        size, right, macro_f1 = tally.true.total(), tally.both.total(), tally.macro_f1(tally.kinds)
+        true, given = tally.true, tally.predicted
+        spread = math.prod(size**2 - sum(n * n for n in x.values()) for x in (true, given))
+        covariance = right * size - sum(count * true[kind] for kind, count in given.items())
+        found = {
+            "loss": _mean(lost, weights),
+            "accuracy": right / size,
+            "f1": macro_f1,
+            "mcc": covariance / math.sqrt(spread) if spread else 0.0,
+            "macro_f1": macro_f1,
         }
-    macro_f1, right = tally.macro_f1(tally.kinds), tally.both.total()
-    positive = 1 if positive is None and classes == 2 else positive
-    given, true = (
-        np.array([c[k] for k in tally.kinds], float) for c in (tally.predicted, tally.true)
+        if positive is not None:
+            found["precision"], found["recall"], found["f1"] = tally.scores(positive)
+            found["average_precision"] = ranking.average_precision(weights)
+        return found
+
+    return metrics
+
+
+def _of_labels(
+    logits: np.ndarray, targets: np.ndarray, decision: Decision, names: Sequence[str]
+) -> RowScores:
+    """Each row has its loss and its marks. Of very many labels it has only their sums."""
+    labels = logits.shape[1]
+    order, are_few = np.argsort(names or range(labels)), labels <= _MOST_RESAMPLED_LABELS
+    parts = _label_marks(logits, targets, decision)
+    counts = np.concatenate(
+        [x[..., order] if are_few else x.sum(2, keepdims=True) for x in parts], 1
     )
-    spread = np.sqrt((rows**2 - given @ given) * (rows**2 - true @ true))
-    return {
-        "loss": loss,
-        "accuracy": right / rows,
-        "f1": macro_f1 if positive is None else tally.scores(positive)[2],
-        "mcc": float((right * rows - given @ true) / spread) if spread else 0.0,
-        "macro_f1": macro_f1,
-    }
+    rows = np.column_stack([row_losses(logits, targets), np.ones(len(logits)), *counts])
+
+    def of_sums(sums: np.ndarray) -> Metrics:
+        tally = Tally.of(range(labels), sums[2:].reshape(3, -1))
+        precision, recall, f1 = tally.scores()
+        found = {"loss": float(sums[0] / sums[1]), "micro_f1": f1}
+        found |= {"macro_f1": tally.macro_f1(range(labels))} if are_few else {}
+        return found | {"precision": precision, "recall": recall}
+
+    return summed(list(rows), of_sums, f"labels ({excerpt(', '.join(sorted(names)), 200)})")
 
 
-def tally_of(logits: np.ndarray, targets: np.ndarray) -> Tally:
-    """By the classes' numbers. Of several labels, a row is given those with a logit above 0."""
-    tally = Tally()
-    if targets.ndim == 1:
-        true, predicted = (
-            set(zip(x.tolist(), range(len(x)))) for x in (targets, logits.argmax(axis=1))
-        )
-        tally.count(true, predicted)
-        return tally
-    for part in blocks(*logits.shape):  # A new model gives each row half of all labels.
-        has, given = targets[part] != 0, logits[part] > 0
-        for counts, marks in (
-            (tally.true, has),
-            (tally.predicted, given),
-            (tally.both, has & given),
-        ):
-            sums = marks.sum(axis=0)
-            counts.update(dict(zip(np.flatnonzero(sums).tolist(), sums[sums > 0].tolist())))
-    return tally
+def _label_marks(
+    logits: np.ndarray, targets: np.ndarray, decision: Decision
+) -> Iterator[np.ndarray]:
+    """For some rows at a time: which labels are true, which are given, and which are both."""
+    for part in blocks(*logits.shape):
+        has, given = targets[part] != 0, decision.given(logits[part], multi=True)
+        yield np.array([has, given, has & given])
 
 
-def _losses(logits: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's."""
+def _of_scores(rows: list[tuple[float, float]]) -> Measure:
+    predicted, true = np.array(rows).T
+    errors, correlated = predicted - true, correlations(predicted, true)
+
+    def metrics(weights: np.ndarray) -> Metrics:
+        squared = _mean(errors**2, weights)
+        distances = {"rmse": math.sqrt(squared), "mae": _mean(abs(errors), weights)}
+        return {"loss": squared} | correlated(weights) | distances
+
+    return metrics
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float((values * weights).sum() / weights.sum())
+
+
+def tally_of(logits: np.ndarray, targets: np.ndarray, decision: Decision = MOST_PROBABLE) -> Tally:
+    """By the classes' numbers."""
     if targets.ndim == 2:
-        return np.mean(np.logaddexp(0, logits) - logits * targets, axis=1)
-    return -log_softmax(logits, axis=1)[np.arange(len(logits)), targets]
+        counts = np.sum([part.sum(axis=1) for part in _label_marks(logits, targets, decision)], 0)
+    else:
+        given = decision.given(logits, multi=False)
+        counts = map(np.bincount, (targets, given, targets[targets == given]))
+    return Tally.of(range(logits.shape[1]), counts)
 
 
-def _of_scores(predicted: np.ndarray, targets: np.ndarray) -> Metrics:
-    # A constant has no correlation. 0 keeps it comparable with later scores.
-    varied = np.isfinite(predicted).all() and np.ptp(predicted) > 0 and np.ptp(targets) > 0
-    squared = float(np.mean((predicted - targets) ** 2))
-    return {
-        "loss": squared,
-        "pearson": float(np.corrcoef(predicted, targets)[0, 1]) if varied else 0.0,
-        "spearman": float(np.corrcoef(_ranks(predicted), _ranks(targets))[0, 1]) if varied else 0.0,
-        "rmse": squared**0.5,
-        "mae": float(np.mean(np.abs(predicted - targets))),
-    }
-
-
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Equal values share the mean of theirs."""
-    ordered = np.sort(values)
-    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / 2
+def usual_metric(labels: Labels) -> str:
+    return _CHOICES[labels.kind][0]
 
 
 class Scoring:
     def __init__(
-        self, flags: ValidationFlags, labels: Labels, usual: tuple[str, ...] | None
+        self,
+        flags: ValidationFlags,
+        labels: Labels,
+        usual: tuple[str, ...] | None,
+        positive: str | None,
     ) -> None:
         """`usual` are a GLUE task's own metrics."""
-        choices, classes = _CHOICES[labels.kind], labels.classes or []
+        choices = _CHOICES[labels.kind]
         usual = usual or choices[: _LISTED[labels.kind]]
         self.chosen = (flags.metric or usual[0]).lower()
         if self.chosen not in choices:
@@ -117,17 +197,14 @@ class Scoring:
                 f"--metric {flags.metric} is not one of {', '.join(choices)}, which these labels "
                 "have."
             )
-        self.lower_is_better = self.chosen in ("loss", "rmse", "mae")
-        self._labels, self._listed = labels, list(dict.fromkeys([*usual, self.chosen]))
-        self._given = flags.positive_label
-        if self._given is not None and labels.kind != "class":
-            raise UserError("--positive_label is for rows that have one class each.")
-        if self._given is not None and self._given not in classes:
+        if self.chosen == "average_precision" and positive is None and not labels.multi:
             raise UserError(
-                f"--positive_label {self._given} is not one of {excerpt(', '.join(classes), 300)}."
+                "With over two classes, --metric average_precision needs --positive_label."
             )
-        is_binary = labels.kind == "class" and len(classes) == 2
-        self._positive = self._given or (classes[1] if is_binary else None)
+        decision_of(labels, positive)  # It refuses a class that is not there.
+        self.lower_is_better = self.chosen in LOWER_IS_BETTER
+        self._labels, self._listed = labels, list(dict.fromkeys([*usual, self.chosen]))
+        self._positive = positive
 
     def listed(self, metrics: Metrics) -> str:
         """As GluonNLP logs them."""
@@ -136,18 +213,19 @@ class Scoring:
 
     def in_words(self, metrics: Metrics) -> str:
         words = _WORDS | {"f1": f"F1 of {self._positive!r}"}
-        shown = [name for name in metrics if name != "f1" or self._positive]  # Else it is macro F1.
+        hidden = ["precision", "recall"] + ["f1"] * (not self._positive)  # It is then macro F1.
+        shown = [name for name in metrics if name not in hidden]
         return ", ".join(f"{words.get(name, name)} {metrics[name]:.4f}" for name in shown)
 
-    def note(self, targets: np.ndarray | LabelSets) -> str:
+    def note(self) -> str:
         best = "lowest" if self.lower_is_better else "highest"
         note = f"The best model has the {best} validation {self.chosen}; see --metric."
         if self._labels.kind != "class":
             return note
         if not self._positive:
             return f"{note} f1 is the mean over the classes."
-        note += f" f1 is that of the class {self._positive!r}"
-        share = np.mean(targets[:] == (self._labels.classes or []).index(self._positive))
-        if share > 0.75 and not self._given:
-            note += f", which {share:.0%} of the rows have. For a rare class, give --positive_label"
-        return f"{note}."
+        return f"{note} {positive_note(self._positive)}"
+
+
+def positive_note(name: str) -> str:
+    return f"f1 and average_precision are those of the class {name!r}; see --positive_label."

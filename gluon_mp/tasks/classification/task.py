@@ -26,10 +26,11 @@ from gluon_mp.tasks.classification import glue, losses, review
 from gluon_mp.tasks.classification.classifier import Classifier, Own
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.data import TableReader
+from gluon_mp.tasks.classification.decision import rarer_class, second_class
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.losses import Scale
-from gluon_mp.tasks.classification.metrics import Scoring
+from gluon_mp.tasks.classification.metrics import Scoring, row_scores, score
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.task import Batch, Description, Files, Interval, Metrics, Review, Scored
@@ -50,17 +51,23 @@ class ClassificationTask(FineTuningTask):
         targets = [labels.targets(examples) for examples in self.splits.every_set]
         self._labels, self._targets = labels, np.concatenate(targets[: len(self.splits.train)])
         usual = self._glue.metrics if self._glue else None
-        self._scoring = Scoring(flags.validation, labels, usual)
+        positive = self._positive_class(reader.whole, folder)
+        self._scoring = Scoring(flags.validation, labels, usual, positive)
         self._weights = losses.class_weights(flags.data.class_weights, labels, self._targets)
         self._scale = self._choose_scale(folder)
-        own = Own(*columns, flags.validation.positive_label, self._scale)
+        own = Own(*columns, positive, self._scale, metric=self._scoring.chosen)
         super().__init__(flags, start, folder, asdict(own), self._describe_probe(columns))
         self._classifier, self._temperature = Classifier(self._model), dict[bytes, float]()
         self._tokens = start.gluonnlp_tokens() if self._glue else []
         if not (folder.resumed() or self._model.card.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
         self._load_corpus(self._tokenise)
-        self.outputs = ["valid_predictions.tsv", "valid_classes.tsv", "confusion.png"]
+        self.outputs = [
+            "valid_predictions.tsv",
+            "valid_classes.tsv",
+            "confusion.png",
+            "precision_recall.png",
+        ]
         if self._glue and flags.run.max_updates != 0:
             self.outputs.append(rf"model_bert_{self._glue.name}_\d+\.params")
         self.description = self._describe(reader.whole)
@@ -87,13 +94,18 @@ class ClassificationTask(FineTuningTask):
 
     def score(self, rows: Examples) -> Scored:
         labels, outputs = self._labels, self._outputs(rows)
-        metrics = self._classifier.score(outputs, labels.targets(rows)) if rows.labels else {}
         if self._glue:
-            return Scored(metrics, lambda: glue.submission(labels.classes, outputs))
-        return Scored(metrics, lambda: review.predictions_file(rows, labels, outputs))
+            scored = Scored({}, lambda: glue.submission(labels.classes, outputs))
+        else:
+            scored = Scored({}, lambda: review.predictions_file(rows, labels, outputs))
+        if not rows.labels:
+            return scored
+        given = outputs, labels.targets(rows), self._classifier.decision
+        return scored._replace(metrics=score(*given), by_row=row_scores(*given))
 
     def review(self, valid: Examples, metrics: Metrics) -> Review:
-        return review.review_of(valid, self._labels, self._outputs(valid))
+        cure = review.advice(self._labels, has_weights=self._weights is not None)
+        return review.review_of(valid, self._classifier, self._outputs(valid), cure)
 
     def weights_to_save(self) -> Tensors:
         return self._final_scale().fold(get_weights(self.net))
@@ -152,6 +164,14 @@ class ClassificationTask(FineTuningTask):
             self._temperature = {head: temperature(growth, len(self.lengths))}
         return Scale(spread=1 / self._temperature[head])
 
+    def _positive_class(self, whole: Examples, folder: RunFolder) -> str | None:
+        given, second = self._flags.validation.positive_label, second_class(self._labels)
+        if run := folder.resumed():
+            return run["model"]["positive_label"] or second
+        if given is not None or self._glue:
+            return second if given is None else given
+        return second and rarer_class(self._labels, self._labels.targets(whole), whole.labels or [])
+
     def _choose_scale(self, folder: RunFolder) -> Scale:
         if run := folder.resumed():
             return Scale(*run["model"]["learnt_scale"])
@@ -182,7 +202,7 @@ class ClassificationTask(FineTuningTask):
             notes.append(losses.weights_note(labels, self._weights))
         if self._scale != Scale():
             notes.append(self._scale.note())
-        notes.append(self._scoring.note(self._targets))
+        notes.append(self._scoring.note())
         notes += [
             examples.summary() for examples in self.splits.every_set if examples.path != whole.path
         ]

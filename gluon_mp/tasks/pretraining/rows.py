@@ -1,6 +1,6 @@
 """Cutting a stream into rows, which are the same in every epoch, and making pairs of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -68,27 +68,53 @@ def hold_out(rows: Rows, pairs: bool) -> tuple[Rows, Rows]:
     return first, last
 
 
+class Lines(NamedTuple):
+    """Some of a stream's lines, by their numbers."""
+
+    stream: Stream
+    numbers: range
+
+    @classmethod
+    def of(cls, stream: Stream) -> "Lines":
+        return cls(stream, range(len(stream.lines) - 1))
+
+    def texts(self) -> Iterator[bytes]:
+        return _texts(self.stream, np.array(self.numbers))
+
+    def not_among(self, others: Sequence["Lines"]) -> set[bytes]:
+        new, sketches = set(self.texts()), _sketch(self.stream, np.array(self.numbers))
+        for stream, numbers in others:
+            for start in numbers[::_LINES_AT_ONCE]:
+                some = np.arange(start, min(start + _LINES_AT_ONCE, numbers.stop))
+                new.difference_update(
+                    _texts(stream, some[np.isin(_sketch(stream, some), sketches)])
+                )
+        return new
+
+
+def _bounds(stream: Stream, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of lines, without the separator that ends a document."""
+    ends = stream.lines[numbers + 1]
+    return stream.lines[numbers], ends - (stream.ids[ends - 1] == stream.ids[-1])
+
+
+def _texts(stream: Stream, numbers: np.ndarray) -> Iterator[bytes]:
+    return (stream.ids[start:end].tobytes() for start, end in zip(*_bounds(stream, numbers)))
+
+
+def _sketch(stream: Stream, numbers: np.ndarray) -> np.ndarray:
+    """So that few lines need to be compared whole."""
+    ids, (starts, ends) = stream.ids, _bounds(stream, numbers)
+    return ((ends - starts) << 40) + (ids[starts].astype(int) << 20) + ids[(starts + ends) // 2]
+
+
 def unseen(held: Rows) -> Rows:
     """Without the rows that are mostly lines which the stream also has before them."""
-    ids, lines, separator = held.stream.ids, held.stream.lines, held.stream.ids[-1]
+    lines = held.stream.lines
     first = int(lines.searchsorted(held.starts[0], side="right")) - 1
-
-    def bounds(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return lines[numbers], lines[numbers + 1] - (ids[lines[numbers + 1] - 1] == separator)
-
-    def texts(numbers: np.ndarray) -> Iterator[bytes]:
-        return (ids[start:end].tobytes() for start, end in zip(*bounds(numbers)))
-
-    def sketch(numbers: np.ndarray) -> np.ndarray:  # So that few lines need to be compared whole.
-        starts, ends = bounds(numbers)
-        return ((ends - starts) << 40) + (ids[starts].astype(int) << 20) + ids[(starts + ends) // 2]
-
-    own = np.arange(first, len(lines) - 1)
-    new, sketches = set(texts(own)), sketch(own)
-    for start in range(0, first, _LINES_AT_ONCE):
-        earlier = np.arange(start, min(start + _LINES_AT_ONCE, first))
-        new.difference_update(texts(earlier[np.isin(sketch(earlier), sketches)]))
-    so_far = np.cumsum([0, *np.diff(lines[first:]) * [text in new for text in texts(own)]])
+    own = Lines(held.stream, range(first, len(lines) - 1))
+    new = own.not_among([Lines(held.stream, range(first))])
+    so_far = np.cumsum([0, *np.diff(lines[first:]) * [text in new for text in own.texts()]])
     before, after = (
         np.interp(at, lines[first:], so_far) for at in (held.starts, held.starts + held.sizes)
     )

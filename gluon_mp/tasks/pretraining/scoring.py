@@ -1,10 +1,12 @@
 """The losses of a pre-training model, and its guesses on a text whose masks are fixed."""
 
+import operator
 from typing import NamedTuple
 
 import mxnet as mx
 import numpy as np
 
+from gluon_mp.data.cache import digest
 from gluon_mp.encoders.model import Model
 from gluon_mp.models.bert_heads import Pretrainer, cross_entropy
 from gluon_mp.models.graph import Graph
@@ -12,6 +14,7 @@ from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.tasks.pretraining.examples import FIXED, Examples, collate
 from gluon_mp.training.inference import Computation, infer
+from gluon_mp.training.intervals import RowScores, summed
 from gluon_mp.training.task import Metrics
 
 
@@ -44,6 +47,7 @@ class Scored(NamedTuple):
     metrics: Metrics
     words: np.ndarray  # That were masked, in all rows.
     guesses: list[list[int]]  # For each row.
+    by_row: RowScores
 
 
 class Scorer:
@@ -73,14 +77,21 @@ class Scorer:
             return [[value.tolist() for value in row] for row in zip(*columns)]
 
         rows = infer(job, examples.lengths, self._model.batch_size, compute, "Validating")
-        mlm, by_row, guesses, *of_pairs = zip(*rows)
-        words = np.concatenate(by_row).astype(int)
-        metrics = {
-            "loss": sum(mlm) / len(words),
-            "mlm_accuracy": float(np.mean(words == np.concatenate(guesses))),
-        }
-        if pairs:
-            nsp, accuracy = (float(np.mean(column)) for column in of_pairs)
-            metrics |= {"nsp_accuracy": accuracy, "mlm_loss": metrics["loss"], "nsp_loss": nsp}
-            metrics["loss"] += nsp
-        return Scored(metrics, words, list(guesses))
+        _, words, guesses, *_ = zip(*rows)
+        sums = [
+            [len(true), loss, sum(map(operator.eq, true, guessed)), 1, *of_pair]
+            for loss, true, guessed, *of_pair in rows
+        ]
+        meaning = f"{'sentence pairs' if pairs else 'text'} with the masks {digest(words)[:8]}"
+        by_row = summed(sums, _of_sums, meaning, ["nsp_accuracy"])
+        return Scored(by_row.metrics(), np.concatenate(words).astype(int), list(guesses), by_row)
+
+
+def _of_sums(sums: np.ndarray) -> Metrics:
+    words, loss, right, rows, *of_pairs = sums.tolist()
+    metrics = {"loss": loss / max(words, 1), "mlm_accuracy": right / max(words, 1)}
+    if of_pairs:
+        nsp, accuracy = (total / rows for total in of_pairs)
+        metrics |= {"nsp_accuracy": accuracy, "mlm_loss": metrics["loss"], "nsp_loss": nsp}
+        metrics["loss"] += nsp
+    return metrics

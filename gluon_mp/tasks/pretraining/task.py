@@ -1,30 +1,24 @@
 """Pre-training as a task of the training loop."""
 
 import functools
-from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.data.account import Account
-from gluon_mp.data.cache import digest
 from gluon_mp.encoders.start import Start
 from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining import learning
-from gluon_mp.tasks.pretraining.demo import demo_file
-from gluon_mp.tasks.pretraining.documents import Documents, find_files
+from gluon_mp.tasks.pretraining.documents import Documents
 from gluon_mp.tasks.pretraining.examples import ExampleForm, Examples, collate
-from gluon_mp.tasks.pretraining.flags import DataFlags, Flags
+from gluon_mp.tasks.pretraining.flags import Flags
 from gluon_mp.tasks.pretraining.masking import Masking, Vocabulary
+from gluon_mp.tasks.pretraining.reader import TextReader
 from gluon_mp.tasks.pretraining.scoring import Scorer, losses
 from gluon_mp.tasks.pretraining.scratch import new_definition
-from gluon_mp.tasks.pretraining.stream import cached_stream
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.splits import SplitRule, Splits, short_names, trainable
+from gluon_mp.training.splits import SplitRule
 from gluon_mp.training.task import Batch, Description, Interval, Metrics, Review, Scored, Task
 
 
@@ -32,34 +26,11 @@ class PretrainingTask(Task):
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         self._flags, self._job, self._has_warned = flags, job, False
         data, form = flags.data, _example_form(flags)
-        apart = SplitRule.of(flags, folder.resumed()).by_text
-        train, valid = _find_documents(data, apart)
-        whole = replace(train[0], files=[path for part in train for path in part.files])
-        scratch = (lambda: new_definition(flags, whole)) if flags.scratch.from_scratch else None
-        start = Start(flags, job, folder, scratch)
-        start.open(MASKED_LM)
-        if form.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
-            raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
-        vocabulary = Vocabulary(start.tokenizer)
-
-        def examples(documents: Documents) -> Examples:
-            stream = cached_stream(documents, vocabulary)
-            return Examples.of(stream, vocabulary, form, documents.flag)
-
-        self._train, scored = list(map(examples, train)), {k: examples(valid[k]) for k in valid}
-        if not valid:  # The demonstration has few different sentences.
-            sides = self._train[0].split(apart and not data.is_demo)
-            self._train[0], scored[""] = sides or map(examples, train[0].split())
-        parts = {"train": self._train, "valid": scored.values(), "test": []}
-        digests = {k: digest([one.rows.stream.digest for one in parts[k]]) for k in parts}
-        self.splits = Splits(self._train, scored, {}, digests, Account(), data.train_weights)
+        reader = TextReader(data, form, functools.partial(self._open_start, folder, form))
+        self.splits = reader.splits(SplitRule.of(flags, folder.resumed()))
+        start, self._train = self._start, self.splits.train
         self._frequencies = learning.Frequencies(self._train)
-        if (share := self._frequencies.unknown_share) > learning.MANY_UNKNOWN:
-            log.warning(
-                f"{share:.0%} of --train is unknown tokens, from which nothing is learnt. Check "
-                "--encoding, choose a model for this language, or let --from_scratch learn a "
-                "vocabulary."
-            )
+        learning.count_unknown(self._train, self.splits.account)
         model = start.place(form.record(), data.dev_batch_size)
         self.net, self.optimizer, self.schedule = model.net, start.optimizer, start.schedule
         self.scoring_account = model.account
@@ -70,7 +41,7 @@ class PretrainingTask(Task):
             model.card.record(),
             start.files,
             start.settings,
-            self._notes(start, whole, valid),
+            self._notes(start, reader.whole),
             "loss",
             lower_is_better=True,
             scores_start=True,
@@ -98,10 +69,11 @@ class PretrainingTask(Task):
         )
 
     def score(self, rows: Examples) -> Scored:
-        metrics, words, guesses = self._scorer.score(rows)
+        metrics, words, guesses, by_row = self._scorer.score(rows)
+        learning.count_unknown([rows], self.scoring_account)
         lines = [f"  {line}" for line in learning.filled_in(rows, guesses)]
         lines.insert(0, "Filled in, as [right] or [wrong|right]:")
-        return Scored(metrics | self._frequencies.metrics(words), lines=lines)
+        return Scored(metrics | self._frequencies.metrics(words), lines=lines, by_row=by_row)
 
     def review(self, valid: Examples, metrics: Metrics) -> Review:
         if self._flags.run.max_updates != 0:
@@ -115,6 +87,16 @@ class PretrainingTask(Task):
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         return f"Best model: {_in_words(metrics)}"
 
+    def _open_start(self, folder: RunFolder, form: ExampleForm, train: Documents) -> Vocabulary:
+        """A model from scratch may learn its vocabulary from the training text."""
+        flags = self._flags
+        scratch = (lambda: new_definition(flags, train)) if flags.scratch.from_scratch else None
+        start = self._start = Start(flags, self._job, folder, scratch)
+        start.open(MASKED_LM)
+        if form.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
+            raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
+        return Vocabulary(start.tokenizer)
+
     def _warn_unless_learning(self, when: str, loss: float, baseline: float) -> None:
         if not learning.beats(loss, baseline):
             self._has_warned = True
@@ -124,25 +106,22 @@ class PretrainingTask(Task):
                 + learning.likely_causes(self._frequencies, self._flags.update.lr)
             )
 
-    def _notes(self, start: Start, train: Documents, valid: dict[str, Documents]) -> list[str]:
+    def _notes(self, start: Start, train: Documents) -> list[str]:
         shape, streams = start.shape, [part.rows.stream for part in self._train]
         vocabulary = self._train[0].vocabulary
         documents = sum(len(stream.documents) - 1 for stream in streams)
         tokens = sum(len(stream.ids) for stream in streams) - documents
         rows = sum(len(part.lengths) for part in self.splits.valid.values())
-        files = sum(len(part.files) for part in valid.values())
         origin = start.origin
         if self._flags.scratch.from_scratch:
             origin = "from scratch" + f", like {start.name}" * bool(start.name)
         first = self._train[0].draw(0, self._flags.update.seed, 0)
-        source = f"{files:,} file(s)" if files else "--train, held out"
+        source = "--valid" if self._flags.data.valid else "--train, held out"
         return [
             f"Model: {origin}; {shape.layers} layers of {shape.units} units; {shape.words:,} "
             "tokens in its vocabulary",
             f"Objective: {self._flags.guessing.objective}",
-            f"Text: {len(train.files):,} file(s), {documents:,} document(s), "
-            f"{tokens:,} tokens, "
-            f"{self._frequencies.unknown_share:.1%} of them unknown",
+            f"Text: {len(train.files):,} file(s), {documents:,} document(s), {tokens:,} tokens",
             f"Validation rows: {rows:,}, from {source}",
             train.first_example(),
             f"First row, as the model sees it: {learning.as_shown(first, vocabulary)}",
@@ -153,22 +132,6 @@ def _example_form(flags: Flags) -> ExampleForm:
     asked = flags.guessing
     masking = Masking(asked.masked_lm_prob, asked.max_predictions_per_seq, asked.whole_word_mask)
     return ExampleForm(flags.data.max_len, asked.objective == "mlm+nsp", masking)
-
-
-def _find_documents(data: DataFlags, apart: bool) -> tuple[list[Documents], dict[str, Documents]]:
-    """The training files are one text, unless they have weights."""
-
-    def find(flag: str, patterns: Iterable[Path]) -> Documents:
-        return Documents(
-            flag, find_files(flag, list(map(str, patterns))), data.encoding, data.text_field
-        )
-
-    names = short_names([patterns[0] for patterns in data.valid])
-    valid = {name: find("--valid", patterns) for name, patterns in zip(names, data.valid)}
-    groups = data.train if data.train_weights else [sum(data.train, ()) or (demo_file(),)]
-    train = [find("--train", patterns) for patterns in groups]
-    scored = [path for text in valid.values() for path in text.files if apart]
-    return [replace(text, files=trainable(text.files, scored)) for text in train], valid
 
 
 def _in_words(metrics: Metrics) -> str:

@@ -4,7 +4,10 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from gluon_mp.training.tally import Tally
+import numpy as np
+
+from gluon_mp.training.intervals import Measure, RowScores
+from gluon_mp.training.tally import Marks, Tally, marks, weighted_tally
 from gluon_mp.training.task import Metrics
 
 OUTSIDE = "O"
@@ -70,19 +73,38 @@ class TagTally(Tally):
 
     def __init__(self, by_entity: bool) -> None:
         super().__init__()
-        self.by_entity, self._words, self._right = by_entity, 0, 0
+        self.by_entity, self._rows = by_entity, list[tuple[Marks, list[float]]]()
 
-    def add(self, true: Sequence[str], predicted: Sequence[str]) -> None:
-        self._words += len(true)
-        self._right += sum(one == other for one, other in zip(true, predicted, strict=True))
-        self.count(self._units(true), self._units(predicted))
+    def add(
+        self, true: Sequence[str], predicted: Sequence[str], losses: Sequence[float] = ()
+    ) -> None:
+        """One sentence. A word whose true tag the model lacks has no loss."""
+        right = sum(one == other for one, other in zip(true, predicted, strict=True))
+        units = self._units(true), self._units(predicted)
+        self.count(*units)
+        self._rows.append((marks(*units), [len(true), right, len(losses), sum(losses)]))
+
+    def row_scores(self) -> RowScores:
+        return RowScores(self._rows, self._measure, "entities" if self.by_entity else "tags")
 
     def metrics(self) -> Metrics:
-        accuracy = {"accuracy": self._right / self._words}
-        if not self.by_entity:
-            return accuracy | {"f1": self.macro_f1(self.kinds)}
-        precision, recall, f1 = self.scores()
-        return {"f1": f1, "precision": precision, "recall": recall} | accuracy
+        return self.row_scores().metrics()
+
+    def _measure(self, rows: list[tuple[Marks, list[float]]]) -> Measure:
+        tally_of = weighted_tally([marked for marked, _ in rows])
+        columns = np.array([numbers for _, numbers in rows], float).T.copy()
+
+        def metrics(weights: np.ndarray) -> Metrics:
+            tally, (words, right, known, loss) = tally_of(weights), (columns * weights).sum(axis=1)
+            found = {"accuracy": float(right / max(words, 1))}
+            if self.by_entity:
+                precision, recall, f1 = tally.scores()
+                found = {"f1": f1, "precision": precision, "recall": recall} | found
+            else:
+                found["f1"] = tally.macro_f1(tally.kinds)
+            return found | ({"loss": float(loss / known)} if known else {})
+
+        return metrics
 
     def rows(self) -> list[tuple[str, float, float, float, int]]:
         """Each type's precision, recall, F1 and true count."""

@@ -15,13 +15,12 @@ from gluon_mp.encoders.model import Model
 from gluon_mp.interop.heads import TAGS
 from gluon_mp.tasks.spec import TaskSpec, with_heads
 from gluon_mp.tasks.tagging.flags import Flags, TagFlags, WordFlags
-from gluon_mp.tasks.tagging.reading import InputFormat, SentenceFile, read_sentences
+from gluon_mp.tasks.tagging.reading import IGNORED, InputFormat, SentenceFile, read_sentences
 from gluon_mp.tasks.tagging.sentences import Choice, Sentence, checked
 from gluon_mp.tasks.tagging.tag_set import fit_tags
 from gluon_mp.tasks.tagging.tagger import Tagged, Tagger, as_conll
 from gluon_mp.tasks.tagging.task import TaggingTask
 from gluon_mp.training import predictor
-from gluon_mp.training.task import Metrics
 
 _CHUNK = 1024  # Sentences. Enough to find batches of one length among them.
 
@@ -82,14 +81,30 @@ class Predictor:
             sentences = (write(*_columns(*pair)) for pair in found)
             write_output(flags.output, itertools.chain(first, sentences))
 
-    def evaluate_file(self, flags: EvaluateFlags) -> Metrics:
+    def evaluate_file(self, flags: EvaluateFlags) -> predictor.Evaluation:
         asked = flags.choice
         sentences = read_sentences(flags.input, flags.encoding, asked, self._trained, flags=flags)
         log.info(sentences.summary())
-        scored = self._tagger.score(fit_tags(sentences, self._tagger.tags).rows)
+        true = fit_tags(sentences, self._tagger.tags).rows
+        scored = self._tagger.score(true)
         if weakness := scored.tally.weakness():
             log.warning(weakness)
-        return scored.metrics
+        rows = (
+            [index, loss, row.line, _errors(row, found), *map(" ".join, (*found[:2], _given(row)))]
+            for index, (row, found, loss) in enumerate(zip(true, scored.tagged, scored.losses))
+        )
+        columns = ["line", "errors", "tokens", "predicted_tags", "true_tags"]
+        by_row, score = scored.tally.row_scores(), self._tagger.main_metric
+        return predictor.Evaluation(scored.metrics, score, by_row, columns, rows)
+
+
+def _given(sentence: Sentence) -> list[str]:
+    return [tag or IGNORED for tag in sentence.tags]
+
+
+def _errors(sentence: Sentence, found: Tagged) -> str:
+    words = zip(sentence.words, found.tags, sentence.tags)
+    return "; ".join(f"{x}: {tag}, not {true}" for x, tag, true in words if true and tag != true)
 
 
 def _spans(sentence: Sentence, tagged: Tagged) -> list[Any]:

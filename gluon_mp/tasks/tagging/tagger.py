@@ -46,6 +46,7 @@ class Scored(NamedTuple):
     tagged: list[Tagged]
     tally: TagTally
     metrics: Metrics
+    losses: list[float]  # Of each sentence, the sum over its words.
 
 
 class Tagger:
@@ -53,6 +54,7 @@ class Tagger:
         self.model, self.tags = model, model.card.classes or []
         self.numbers = {tag: number for number, tag in enumerate(self.tags)}
         self.by_entity = marks_entities(self.tags)
+        self.main_metric = "f1" if self.by_entity else "accuracy"
 
     def windows(self, sentences: Sequence[Sequence[str]]) -> Iterator[Window]:
         """Those of a long sentence overlap by half, so that every word has context on each side."""
@@ -76,14 +78,16 @@ class Tagger:
 
     def score(self, sentences: Sequence[Sentence]) -> Scored:
         (tagged, losses), tally = self._run(sentences, "Scoring"), TagTally(self.by_entity)
-        for sentence, found in zip(sentences, tagged):
+        for sentence, found, lost in zip(sentences, tagged, losses):
             known = [at for at, tag in enumerate(sentence.tags) if tag != NO_TAG]
-            tally.add([sentence.tags[at] for at in known], [found.tags[at] for at in known])
-        return Scored(tagged, tally, tally.metrics() | {"loss": float(np.mean(losses))})
+            tally.add([sentence.tags[at] for at in known], [found.tags[at] for at in known], lost)
+        metrics = tally.metrics()
+        metrics.setdefault("loss", np.nan)
+        return Scored(tagged, tally, metrics, [float(sum(lost)) for lost in losses])
 
     def _run(
         self, sentences: Sequence[Sentence], label: str | None
-    ) -> tuple[list[Tagged], list[float]]:
+    ) -> tuple[list[Tagged], list[list[float]]]:
         """With the loss of each word whose true tag the model has."""
         cut = list(self.windows([sentence.words for sentence in sentences]))
 
@@ -96,11 +100,12 @@ class Tagger:
 
         ids = Sequences.of([window.ids for window in cut])
         types = Sequences(np.zeros(ids.lengths.sum(), np.int32), ids.lengths)
-        tagged, losses = [Tagged(sentence.words, [], [], []) for sentence in sentences], []
+        tagged = [Tagged(sentence.words, [], [], []) for sentence in sentences]
+        losses: list[list[float]] = [[] for _ in sentences]
         for window, (best, chances, lost) in zip(cut, self.model.logits(ids, types, keep, label)):
             tagged[window.sentence].tags.extend(self.tags[number] for number in best)
             tagged[window.sentence].probabilities.extend(chances)
-            losses += lost
+            losses[window.sentence] += lost
         for sentence, found in zip(sentences, tagged) if self.by_entity else ():
             found.entities.extend(_entities(sentence, found))
         return tagged, losses

@@ -65,6 +65,9 @@ class SentenceReader(Reader):
     def keys(self, rows: Sentences) -> Iterator[tuple[str, ...]]:
         return (tuple(sentence.words) for sentence in rows.rows)
 
+    def answers(self, rows: Sentences) -> Iterator[tuple[str, ...]]:
+        return (tuple(sentence.tags) for sentence in rows.rows)
+
     def without(self, rows: Sentences, numbers: set[int]) -> Sentences:
         return replace(rows, rows=super().without(rows.rows, numbers))
 
@@ -97,7 +100,7 @@ class TaggingTask(FineTuningTask):
         self._tagger = Tagger(self._model)
         self._load_corpus(self._tokenise, tags)
         pinned = run["settings"]["metric"] if (run := folder.resumed()) else None
-        score = pinned or ("f1" if self._tagger.by_entity else "accuracy")
+        score = pinned or self._tagger.main_metric
         self.description = self._description(score, self._notes(_joined(self.splits.train)))
         self.description.settings |= {"tag_names": ",".join(tags), "metric": pinned}
 
@@ -115,13 +118,16 @@ class TaggingTask(FineTuningTask):
 
     def score(self, rows: Sentences) -> Scored:
         if rows.are_tagged:
-            tagged, _, metrics = self._tagger.score(rows.rows)
+            tagged, tally, metrics, _ = self._tagger.score(rows.rows)
+            scored = Scored(metrics, by_row=tally.row_scores())
         else:
-            tagged, metrics = self._tagger.tag(rows.rows, "Predicting"), {}
-        return Scored(metrics, lambda: b"".join(as_conll(one.words, one.tags) for one in tagged))
+            tagged, scored = self._tagger.tag(rows.rows, "Predicting"), Scored({})
+        return scored._replace(
+            predictions=lambda: b"".join(as_conll(one.words, one.tags) for one in tagged)
+        )
 
     def review(self, valid: Sentences, metrics: Metrics) -> Review:
-        tagged, tally, _ = self._tagger.score(valid.rows)
+        tagged, tally, *_ = self._tagger.score(valid.rows)
         true = ([tag or IGNORED for tag in row.tags] for row in valid.rows)
         both = (as_conll(found.words, tags, found.tags) for tags, found in zip(true, tagged))
         table = as_tsv(["class", "precision", "recall", "f1", "support"], tally.rows())

@@ -102,8 +102,7 @@ def prepare(
     data, found, offered = _find_text(flags)
     splits = read_splits(PairReader(data, found), data, SplitRule.of(flags, folder.resumed()))
     text = Corpora(splits.train)
-    valid = [pair for pairs in splits.valid.values() for pair in pairs]
-    surveys = [survey(part, valid) for part in splits.train]
+    surveys = list(map(survey, splits.train))
     trains = data.train != (_STAND_IN,)
     characters = [{c for each in surveys if trains for c in each.characters[s]} for s in (0, 1)]
     forms, resumed = [each.form for each in surveys], folder.resumed()

@@ -84,7 +84,7 @@ class Predictor:
     def __init__(self, path: Path, job: Job) -> None:
         self._stored = open_model(path)
         self._translator = Translator.load(self._stored, job)
-        self._job = job
+        self._job, self.account = job, self._translator.account
 
     def translate(self, lines: list[str], beam_size: int | None, nbest: int | None) -> list[Any]:
         for number, line in enumerate(lines):
@@ -95,7 +95,7 @@ class Predictor:
         found = self._translator.nbest(lines, self._job, SENTENCES_AT_ONCE, count)
         return found if nbest else [translations[0].text for translations in found]
 
-    def evaluate_file(self, flags: EvaluateFlags) -> dict[str, Any]:
+    def evaluate_file(self, flags: EvaluateFlags) -> predictor.Evaluation:
         translator, stored = self._translator, self._stored
         translator.search = flags.applied_to(stored.search)
         translator.form = flags.form_of(stored.form, translator.source)
@@ -106,8 +106,14 @@ class Predictor:
         )
         named = flags.bleu_tokenizer or stored.settings.get("bleu_tokenizer")
         scorer = Scorer(named or suitable_tokenizer([pair[1] for pair in pairs], tokenised=False))
-        metrics, _ = translator.evaluate(pairs, self._job, flags.batch_size, scorer)
-        return metrics | {f"{name}_signature": text for name, text in scorer.signatures().items()}
+        by_row, translations = translator.evaluate(pairs, self._job, flags.batch_size, scorer)
+        signatures = {f"{name}_signature": text for name, text in scorer.signatures().items()}
+        rows = (
+            [index, loss / tokens, translations[index], pairs[index][1], pairs[index][0]]
+            for index, (loss, tokens, *_) in enumerate(by_row.rows)
+        )
+        columns = ["translation", "reference", "source"]
+        return predictor.Evaluation(by_row.metrics() | signatures, "bleu", by_row, columns, rows)
 
 
 def _with_references(flags: EvaluateFlags) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_mp.data.cache import cached_folder, digest
+from gluon_mp.data.cache import cached_folder
 from gluon_mp.data.corpus import chunks
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.translation.parallel import Pair, ParallelText
@@ -24,32 +24,28 @@ class Survey(NamedTuple):
     form: TextForm
 
 
-def survey(text: ParallelText, valid: list[Pair]) -> Survey:
+def survey(text: ParallelText) -> Survey:
     def build(folder: Path) -> None:
-        found = json.dumps(
-            _survey(text, {source for source, _ in valid}), default=dataclasses.asdict
-        )
+        found = json.dumps(_survey(text), default=dataclasses.asdict)
         (folder / "survey.json").write_text(found)
 
-    folder = cached_folder("surveys", [text.digest, text.languages, digest(valid), _VERSION], build)
+    folder = cached_folder("surveys", [text.digest, text.languages, _VERSION], build)
     report, characters, form = json.loads((folder / "survey.json").read_text())
     return Survey([f"{text}: {report[0]}", *report[1:]], characters, TextForm(**form))
 
 
-def _survey(text: ParallelText, scored: set[str]) -> Survey:
+def _survey(text: ParallelText) -> Survey:
     characters: list[set[str]] = [set(), set()]
     sample: list[Pair] = []
-    rows, stride = [np.zeros((0, 5), np.int64)], 1
+    rows, stride = [np.zeros((0, 4), np.int64)], 1
     for pairs in chunks(text):
         for seen, side in zip(characters, zip(*pairs)):
             seen.update("".join(side))
-        rows.append(
-            np.array([(len(s), len(t), hash((s, t)), s == t, s in scored) for s, t in pairs])
-        )
+        rows.append(np.array([(len(s), len(t), hash((s, t)), s == t) for s, t in pairs]))
         sample += pairs[::stride]
         if len(sample) > 2 * _SAMPLE:
             sample, stride = sample[::2], 2 * stride
-    source, target, hashes, equal, validated = np.concatenate(rows).T
+    source, target, hashes, equal = np.concatenate(rows).T
     filled, repeated = (source > 0) & (target > 0), np.ones(len(hashes), bool)
     repeated[np.unique(hashes, return_index=True)[1]] = False
     # Against the corpus's own ratio, as Chinese takes a third of the characters of English.
@@ -60,12 +56,11 @@ def _survey(text: ParallelText, scored: set[str]) -> Survey:
         "repeated": repeated,
         "equal on both sides": equal,
         "far apart in length": filled & (abs(ratios - usual) > np.log(_FAR)),
-        "with a source that is also validated on": filled & (validated > 0),
     }
     firsts = {name: int(found.argmax()) for name, found in faults.items() if found.any()}
     read = zip(range(max(firsts.values(), default=-1) + 1), text)
     shown = {number: pair for number, pair in read if number in firsts.values()}
-    none = ", and none is empty, repeated, equal, lopsided or validated on"
+    none = ", and none is empty, repeated, equal or lopsided"
     report = [f"{len(hashes):,} pairs{', of which' if firsts else none}"] + [
         f"  {np.count_nonzero(faults[name]):,} {name}, such as: "
         + " | ".join(excerpt(side, 40) for side in shown[number])

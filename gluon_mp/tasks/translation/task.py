@@ -11,7 +11,6 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
-from gluon_mp.data.account import Account
 from gluon_mp.data.output import as_file
 from gluon_mp.models.weights import weight_shapes
 from gluon_mp.tasks.translation import stored
@@ -74,7 +73,7 @@ class TranslationTask(Task):
         self._translator = Translator(
             self.net, data.source, data.target, search, data.form, languages
         )
-        self.scoring_account = Account()
+        self.scoring_account = self._translator.account
         settings = self._settings(folder)
         self._scorer = Scorer(settings["bleu_tokenizer"])
         self.description = self._describe(settings | start.settings)
@@ -97,8 +96,8 @@ class TranslationTask(Task):
 
     def score(self, rows: list[Pair]) -> Scored:
         batch_size = self._flags.validation.test_batch_size
-        metrics, translations = self._translator.evaluate(rows, self._job, batch_size, self._scorer)
-        return Scored(metrics, lambda: as_file(translations))
+        by_row, translations = self._translator.evaluate(rows, self._job, batch_size, self._scorer)
+        return Scored(by_row.metrics(), lambda: as_file(translations), by_row=by_row)
 
     def review(self, valid: list[Pair], metrics: Metrics) -> Review:
         pairs = valid[:3] if self._flags.data.is_demo else []

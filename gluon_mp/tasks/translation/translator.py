@@ -14,6 +14,7 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.data.account import Account
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.seq2seq import Stepper
@@ -27,8 +28,10 @@ from gluon_mp.tasks.translation.sentences import join, split
 from gluon_mp.tasks.translation.spans import attempts
 from gluon_mp.tasks.translation.stored import Network, Trained
 from gluon_mp.tasks.translation.text_form import TextForm
+from gluon_mp.tasks.translation.unknown import count_unknown
 from gluon_mp.tasks.translation.vocabulary import Subwords, Vocabulary
 from gluon_mp.training.inference import Computation, infer
+from gluon_mp.training.intervals import RowScores
 
 MAX_TOKENS = 1000  # Of a sentence that is translated or scored. The rest is cut, with a warning.
 _MOST_HYPOTHESES = 4096  # On a device at once, so that a wide beam needs no more memory.
@@ -69,6 +72,7 @@ class Translator:
 
     def __post_init__(self) -> None:
         self._stepper = Stepper(self.net)
+        self.account = Account()  # Of the pairs that it has scored.
         self._needs_letters = self.form.reads_letters(self.source)
         self._losses = Graph(self.net, functools.partial(word_losses, self.net, 0.0, NO_NOISE))
 
@@ -101,8 +105,8 @@ class Translator:
 
     def evaluate(
         self, pairs: list[Pair], job: Job, batch_size: int, scorer: Scorer
-    ) -> tuple[dict[str, float], list[str]]:
-        """The metrics, and the translations. The loss is per target token, without smoothing.
+    ) -> tuple[RowScores, list[str]]:
+        """The scores, and the translations. The loss is per target token, without smoothing.
 
         More references may follow a pair's target.
         """
@@ -112,8 +116,7 @@ class Translator:
         losses, lengths, doubts = self._losses_of(pairs, job, batch_size, "Scoring")
         _warn([each - {_UNKNOWN} for each in doubts], 1)
         in_words = [list(map(self.form.in_words, lines)) for lines in references]
-        scores = scorer.scores(translations, *in_words)
-        return {"loss": sum(losses) / sum(lengths), **scores}, translations
+        return scorer.row_scores(translations, in_words, list(zip(losses, lengths))), translations
 
     def _split(self, line: str, side: int) -> list[str]:
         if isinstance((self.source, self.target)[side], Subwords):
@@ -182,6 +185,8 @@ class Translator:
         """Each target's cross-entropy, the tokens that it is the sum over, and the doubts."""
         source_ids, doubts = self._encode(self.source, [s for s, _ in pairs], is_source=True)
         target_ids, more = self._encode(self.target, [t for _, t in pairs], is_source=False)
+        count_unknown(0, self.source, source_ids, self.account)
+        count_unknown(1, self.target, target_ids, self.account)
         sources = Sequences.of([[*ids, self.source.eos] for ids in source_ids])
         targets = Sequences.of([[self.target.bos, *ids, self.target.eos] for ids in target_ids])
         counts = targets.lengths - 1
