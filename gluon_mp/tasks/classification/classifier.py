@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_mp.base import portable
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model
@@ -34,6 +35,7 @@ class Own:
     header: Sequence[str] = ()
     positive_label: str | None = None  # Default: the second of two.
     learnt_scale: Sequence[float] = (0.0, 1.0)  # Of checkpoints. The saved model's head needs none.
+    activation: str | None = None  # The class of PyTorch that a cross-encoder's files name.
     reads_mean: bool = False  # Of the tokens, in place of the first one.
     metric: str | None = None  # That chose the model.
 
@@ -62,6 +64,12 @@ class Classifier:
         self.model, own = model, Own(**model.card.own)
         self.labels = Labels(model.card.classes, model.card.head is MULTI_LABEL)
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
+        self._activation = (own.activation or "Identity").rpartition(".")[2]
+        if self._activation not in ("Identity", "Sigmoid"):
+            raise UserError(
+                f"The model's score goes through {own.activation}, where gluon_mp supports only "
+                "Identity and Sigmoid."
+            )
         self.metric = own.metric or metrics.usual_metric(self.labels)
         self.is_from_elsewhere = "positive_label" not in model.card.own
         usual = None if self.is_from_elsewhere else second_class(self.labels)
@@ -79,6 +87,8 @@ class Classifier:
         encoded = self.model.encode(texts, self.model.account)
         ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
         found = np.array(self.model.logits(ids, types, label=label))
+        if self._activation == "Sigmoid":
+            found = portable.sigmoid(found)
         return found.reshape(len(texts), self.model.card.outputs)
 
     def answer(
