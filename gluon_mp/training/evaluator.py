@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log, log_to_file, print_result
 from gluon_mp.base.errors import RunStopped
+from gluon_mp.base.storage import checksum
 from gluon_mp.cluster.job import Job
 from gluon_mp.models.weights import get_weights, set_weights
 from gluon_mp.training.checkpoints import mean_weights
@@ -65,6 +66,7 @@ class Evaluator:
             log.warning("No validation beat the starting model, so it is kept. Try a lower --lr.")
         task.take_saved(weights)
         valid = self._show_validation(flags, best) if task.splits.valid else self._show_estimate()
+        log.info(f"Digest of the model's weights: {checksum(weights)[:16]}")
         tested = self._score(task.splits.test)
         folder.write({name: scored.predictions() for name, scored in tested.items()}, derived=True)
         if test := _joined(tested):
