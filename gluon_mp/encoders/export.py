@@ -11,14 +11,16 @@ from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors, write_bytes, write_safetensors
 from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.export_readme import readme
 from gluon_mp.encoders.gluonnlp_card import gluonnlp_card
 from gluon_mp.encoders.source import OWN_KEY, RANDOM_HEAD, Stored, head_checksum
+from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import with_head
 from gluon_mp.interop.bert_names import to_transformers, transformers_names
 from gluon_mp.interop.bert_params import GLUONNLP_FILE, export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, tokens_by_id, vocabulary_json
 from gluon_mp.interop.hub import PARAMS_FILE, WEIGHTS_FILE
-from gluon_mp.interop.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE
+from gluon_mp.interop.tokenizer_files import SETTINGS_FILE, TOKENIZER_FILE, has_token_types
 from gluon_mp.models.weights import write_params
 from gluon_mp.ops.kernels import PLAIN
 
@@ -34,7 +36,7 @@ def export(stored: Stored, form: Form, folder: Path) -> None:
         raise UserError(
             "GluonNLP has no MPNet. For a program on MXNet, export with --format mxnet."
         )
-    tokenizer = tokenizers.Tokenizer.from_str(stored.definition.tokenizer)
+    tokenizer = Tokenizer(stored.definition.tokenizer, card.max_len).whole
     if form != "transformers":  # Which truncates and pads as it is asked to.
         pad_id = card.shape.pad_id
         tokenizer.enable_truncation(card.max_len)
@@ -51,11 +53,17 @@ def export(stored: Stored, form: Form, folder: Path) -> None:
     for name, data in card.head.files(weights, card.shape, card.own, card.max_len).items():
         (folder / name).parent.mkdir(exist_ok=True)
         write_bytes(folder / name, data)
+    text = gluonnlp_card(card, tokenizer) if form == "gluonnlp" else readme(card, form)
+    write_bytes(folder / "README.md", text.encode())
     write_bytes(folder / TOKENIZER_FILE, tokenizer.to_str().encode())
     random = {RANDOM_HEAD: head_checksum(weights)} if card.new_head else {}
     config = with_head(card.config, card.head, card.classes, card.own)
     config[OWN_KEY] = {card.head.name: card.own, **random}
-    settings = card.tokenizer_config | {"model_max_length": card.max_len}
+    types = ["token_type_ids"] if card.shape.token_types and has_token_types(tokenizer) else []
+    settings = card.tokenizer_config | {
+        "model_max_length": card.max_len,
+        "model_input_names": ["input_ids", *types, "attention_mask"],
+    }
     for name, content in ((SETTINGS_FILE, settings), ("config.json", config)):
         write_bytes(folder / name, json.dumps(content, indent=1).encode())
 
@@ -66,7 +74,6 @@ def _for_gluonnlp(card: Card, ours: Tensors, tokenizer: tokenizers.Tokenizer, fo
     write_params(folder / GLUONNLP_FILE, export_params(ours, shape, tokens, ids, card.head))
     vocabulary = vocabulary_json(tokens, shape.family, card.tokenizer_config)
     write_bytes(folder / VOCABULARY_FILE, vocabulary)
-    write_bytes(folder / "README.md", gluonnlp_card(card, tokenizer).encode())
 
 
 def _for_onnx(card: Card, ours: Tensors, folder: Path) -> None:

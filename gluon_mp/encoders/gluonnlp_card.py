@@ -4,9 +4,10 @@ import tokenizers
 
 from gluon_mp.base.console import log
 from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.export_readme import install_note
 from gluon_mp.interop.bert_params import GLUONNLP_FILE
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE
-from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
+from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, has_token_types
 
 
 def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
@@ -32,7 +33,7 @@ def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
     ]
     code = "\n".join(lines)
     return (
-        "# A model for GluonNLP 0.10\n\n"
+        f"# A model for GluonNLP 0.10\n\n{install_note('gluonnlp')}"
         f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own may give "
         f"the tokens other ids.\n\n```python\n{code}\n```\n\n"
         f"`logits` takes a text or a pair, and gives {card.head.result}\n"
@@ -66,7 +67,8 @@ def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[
     added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
     is_word_piece = isinstance(tokenizer.model, tokenizers.models.WordPiece) and not added
     spelling = is_word_piece and tokenizer.normalizer and tokenizer.normalizer.normalize_str("É")
-    if spelling in ("e", "E") and card.shape.family != "roberta":
+    has_its_types = has_token_types(tokenizer) or not card.shape.token_types
+    if spelling in ("e", "E") and card.shape.family != "roberta" and has_its_types:
         return f"tokenizer = nlp.data.BERTTokenizer(vocab, lower={spelling == 'e'})", [
             "transform = nlp.data.BERTSentenceTransform(",
             f"    tokenizer, {card.max_len}, pad=False, pair=len(texts) == 2",

@@ -30,6 +30,7 @@ _SUPPORTED = {
     "position_embedding_type": ("absolute",),
     "relative_attention_num_buckets": (32,),
     "is_decoder": (False,),
+    "is_causal": (False,),
 }
 _RATES = "hidden_dropout_prob attention_probs_dropout_prob classifier_dropout dropout"
 _RATES += " attention_dropout qa_dropout seq_classif_dropout"

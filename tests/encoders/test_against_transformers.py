@@ -35,6 +35,7 @@ ROWS = [
     ("the film " * 400, "not good"),
     ("COVID19 and covid19,[E1]café[E1] <ent> é\tthe\u200bdog\x00 ﬁlm",),
     ("",),
+    ("a <pad> in [PAD] the text", "<pad>"),
 ]
 KINDS = dict.fromkeys(["classes", "multi", "score"], "SequenceClassification")
 KINDS |= {"tags": "TokenClassification", "answers": "QuestionAnswering", "words": "MaskedLM"}
@@ -72,6 +73,25 @@ def test_every_family_and_head_comes_in_and_goes_out(run):
         assert_agrees(name.removesuffix(".out"), theirs)
         assert theirs["missing"] == theirs["unexpected"] == []
         assert theirs["labels"] == CLASSES.get(exports[name], theirs["labels"])
+
+
+def test_token_types_come_in_and_go_out_as_transformers_gives_them(run):
+    cases = {
+        "listed": {"model_input_names": ["input_ids", "attention_mask"]},
+        "distilled": {"tokenizer_class": "DistilBertTokenizer"},
+        "plain": {"tokenizer_class": "PreTrainedTokenizerFast"},
+    }
+    for name, settings in cases.items():
+        write_definition(Path(name), "bert")
+        tokenizers.BertWordPieceTokenizer(f"{name}/vocab.txt").save(f"{name}/tokenizer.json")
+        write_json(Path(name, "tokenizer_config.json"), settings | {"pad_token": "[PAD]"})
+    for name, theirs in ask_transformers("create", dict.fromkeys(cases, "classes")).items():
+        assert_agrees(name, theirs)
+        run(f"export_bert --model {name} --output {name}.out")
+    exports = {f"{name}.out": "classes" for name in cases}
+    for name, theirs in ask_transformers("readme", exports).items():
+        assert_agrees(name, theirs)
+        assert_agrees(name.removesuffix(".out"), theirs)
 
 
 def test_published_models_give_their_logits_untrained_and_a_run_after_export(run):

@@ -4,15 +4,14 @@ import functools
 import itertools
 import json
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from safetensors.numpy import load_file, save_file
-from tokenizers import Tokenizer
 
 from gluon_mp.encoders.source import open_stored
 
@@ -50,6 +49,15 @@ def follow_the_card(folder, monkeypatch):
     return names
 
 
+def by_the_readme(folder, monkeypatch, batches=BATCHES):
+    """The logits of each row's own tokens."""
+    names, found = follow_the_card(folder, monkeypatch), []
+    for batch in ([tuple(row) if row[1:] else row[0] for row in batch] for batch in batches):
+        for logits, row in zip(names["outputs"](batch), names["tokenizer"].encode_batch(batch)):
+            found.append(logits[: sum(row.attention_mask)] if logits.ndim == 2 else logits)
+    return found
+
+
 @each_model
 def test_gluonnlp_runs_the_cards_lines_and_the_folder_opens_again(
     run, monkeypatch, model_type, head
@@ -75,19 +83,32 @@ def test_a_model_that_keeps_accents_is_not_given_gluonnlps_tokenizer(run, monkey
 
 
 @each_model
-def test_onnx_runtime_gives_our_logits_at_any_shape(run, model_type, head):
+def test_onnx_runtime_gives_our_logits_at_any_shape(run, monkeypatch, model_type, head):
     write_headed(Path("model"), model_type, head)
     run("export_bert --model model --format onnx --output out")
     onnx.checker.check_model("out/model.onnx", full_check=True)
-    session = onnxruntime.InferenceSession("out/model.onnx")
-    tokenizer, found = Tokenizer.from_file("out/tokenizer.json"), []
-    for batch in BATCHES:
-        rows = tokenizer.encode_batch([tuple(row) if row[1:] else row[0] for row in batch])
-        parts = np.array([(row.ids, row.attention_mask, row.type_ids) for row in rows])
-        names = ("input_ids", "attention_mask", "token_type_ids")
-        (logits,) = session.run(["logits"], dict(zip(names, parts.swapaxes(0, 1))))
-        found += [row[: sum(p[1])] if row.ndim == 2 else row for row, p in zip(logits, parts)]
+    found = by_the_readme("out", monkeypatch)
     assert_same_logits(found, our_results("model", ROWS)[1])
+
+
+@pytest.mark.parametrize("form", ["onnx", "mxnet"])
+def test_a_pad_in_robertas_text_takes_no_position(run, monkeypatch, form):
+    write_headed(Path("model"), "roberta", "tags")
+    run(f"export_bert --model model --format {form} --output out")
+    rows = [["the<pad> cat"], ["the cat sleeps not"]]
+    assert_same_logits(by_the_readme("out", monkeypatch, [rows]), our_results("model", rows)[1])
+
+
+@pytest.mark.hub
+def test_the_readmes_program_runs_with_the_next_tokenizers(run):
+    pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", "next"]
+    subprocess.run([*pip, "tokenizers>=1,<2"], check=True)
+    run(f"export_bert --model {write_headed(Path('model'))} --format onnx --output out")
+    program = Path("out/README.md").read_text().split("```")[3].removeprefix("python")
+    rows = [tuple(row) if row[1:] else row[0] for row in ROWS]
+    program = f"import sys; sys.path.insert(0, '../next'){program}print(outputs({rows}).tolist())"
+    found = subprocess.check_output([sys.executable, "-c", program], cwd="out")
+    assert_same_logits(json.loads(found), our_results("model", ROWS)[1])
 
 
 def test_onnx_without_its_package_names_the_cure(run, monkeypatch):

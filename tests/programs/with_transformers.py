@@ -1,7 +1,9 @@
 """Runs in Transformers' own environment: a JSON list of requests in, their results out."""
 
+import contextlib
 import json
 import sys
+from pathlib import Path
 
 import torch
 import transformers
@@ -28,6 +30,15 @@ def logits(model, kind, rows, max_len):
         found["ids"] += inputs.input_ids.tolist()
         found["logits"] += values[..., :50].tolist()
     return found | {key: list(report[f"{key}_keys"]) for key in ("missing", "unexpected")}
+
+
+def readme(model, rows, max_len, **_):
+    """By the program in an exported folder's README."""
+    with contextlib.chdir(model):
+        exec(Path("README.md").read_text().split("```")[3].removeprefix("python"), names := {})
+    names["tokenizer"].model_max_length = max_len
+    found = [names["outputs"]([row if row[1:] else row[0]]).logits[0].tolist() for row in rows]
+    return {"ids": ids(model, rows, max_len), "logits": found}
 
 
 def create(model, kind, rows, max_len):

@@ -99,9 +99,8 @@ def test_a_default_vocabulary_fits_a_small_corpus_and_a_given_size_is_kept(run):
     assert mean_length("", "fit") > 5 and mean_length("--subwords 8000", "given") == 1
 
 
-def test_a_large_corpus_keeps_its_vocabulary():
-    lines = [source for source, _ in pairs(700, 0)]
-    assert learn_subwords(lines, 55, fit=True) == learn_subwords(lines, 55)
+def test_a_small_corpus_whose_words_repeat_keeps_its_vocabulary():
+    assert learn_subwords(SOURCES, 60, fit=True) == learn_subwords(SOURCES, 60)
 
 
 def test_a_mark_that_the_source_vocabulary_lacks_takes_its_ascii_form():

@@ -42,7 +42,7 @@ class DataFlags(TableFlags, SplitFlags):
     subwords: int = 8000
     """The most SentencePiece subwords in a vocabulary, besides 256 bytes. 0 splits on spaces."""
     fit_subwords: Free[bool] = True
-    """Learn at most one for every 200 characters of text. Default: unless --subwords is given."""
+    """If words seldom repeat, learn only frequent subwords. Default: unless --subwords is given."""
     vocabulary: Literal["separate", "joint"] = "separate"
     """joint is one for both languages. A Transformer then has one embedding too."""
     min_freq: int = 1

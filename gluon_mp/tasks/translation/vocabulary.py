@@ -27,8 +27,7 @@ _IN_ASCII = {
     **{"'": "‘’‚‛′‹›", '"': "“”„‟″«»《》「」『』", "-": "‐‑‒–—―−━", "...": "…"},
     **{",": "、", ". ": "。", ":": "∶", "<": "〈", ">": "〉", "[": "【", "]": "】"},
 }
-# Of training text, for each subword of a default vocabulary. With less, most are too rare to learn.
-_CHARACTERS_PER_SUBWORD = 200
+_CHARACTERS_PER_SUBWORD = 200  # Of training text. With that many, each subword is frequent.
 
 
 class Words:
@@ -192,14 +191,15 @@ def learn_subwords(
 
     Besides those there is a piece for each byte, so that no character is unknown. If `verbatim`,
     every character comes back as it was. Otherwise variants such as full-width letters are one,
-    which suits a source. To `fit`, a small text gets fewer, so that each is frequent.
+    which suits a source. To `fit`, a text whose words seldom repeat gets only frequent ones.
     """
     # SentencePiece would skip a long line.
     sample = even_sample(_BREAKS.sub(" ", line)[:1000] for line in lines)
     alphabet = len(set().union(*sample))
     coverage = 1.0 if alphabet < max(size / 2, _BYTES) else 0.9995
-    if fit:
-        size = min(size, sum(map(len, sample)) // _CHARACTERS_PER_SUBWORD)
+    frequent = sum(map(len, sample)) // _CHARACTERS_PER_SUBWORD
+    if fit and frequent < size and _words_seldom_repeat(sample):
+        size = frequent
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(sample),
@@ -213,6 +213,15 @@ def learn_subwords(
         minloglevel=2,
     )
     return model.getvalue()
+
+
+def _words_seldom_repeat(lines: list[str]) -> bool:
+    """As in numbers, codes, or text without spaces. Most words of new text are then new too.
+
+    Where words do repeat, even rare whole words translate better than their parts.
+    """
+    counts = Counter(word for line in lines for word in line.split())
+    return 2 * sum(count == 1 for count in counts.values()) > counts.total()
 
 
 def _as_json(counts: Counter[str], **settings: object) -> bytes:
