@@ -24,8 +24,10 @@ def naming(path: object, in_place_of: object = None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno and (not error.filename or str(error.filename) == str(in_place_of)):
+        if error.errno and not error.filename:
             error.filename = str(path)
+        elif error.errno and in_place_of:
+            error.filename = str(error.filename).replace(str(in_place_of), str(path))
         raise
 
 

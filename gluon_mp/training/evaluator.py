@@ -82,7 +82,7 @@ class Evaluator:
         scored = self._best or self._score(task.splits.valid)
         self._review(flags, best["valid"])
         for name, metrics in _by_set(best["valid"], list(task.splits.valid)).items():
-            print_result(task.result_line("valid", best["epoch"], metrics) + name)
+            print_result(task.result_line("valid", _shown_epoch(best), metrics) + name)
             self._log_as_gluonnlp("best", best["epoch"], metrics, name)
         self._show_intervals(scored)
         return best["valid"]
@@ -134,8 +134,9 @@ class Evaluator:
         self._folder.write(task.epoch_files(part, epoch, next(iter(scored.values()))))
         self._manager.record(part, _joined(scored))
         for name, (metrics, _, lines, _) in scored.items():
-            log.info(task.epoch_line(part, epoch, metrics) + f" ({name})" * (len(scored) > 1))
-            self._log_as_gluonnlp(part, epoch, metrics, f" ({name})" * (len(scored) > 1))
+            ending = f" ({name})" * (len(scored) > 1)
+            log.info(task.epoch_line(part, _shown_epoch(self._manager.place), metrics) + ending)
+            self._log_as_gluonnlp(part, epoch, metrics, ending)
             for line in lines:
                 log.info(line)
 
@@ -202,6 +203,11 @@ class Evaluator:
             log.info(f"To see where the best model errs: {', '.join(files)}.")
         for sample in review.samples if flags.data.is_demo else ():
             print_result(sample)
+
+
+def _shown_epoch(place: dict[str, Any]) -> int:
+    """-1 before any update, which lines that count from 1 show as epoch 0."""
+    return place["epoch"] if place["update"] else -1
 
 
 def _joined(scored: dict[str, Scored]) -> Metrics:

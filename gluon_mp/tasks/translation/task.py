@@ -112,7 +112,7 @@ class TranslationTask(Task):
         return {"best_valid_out.txt": valid.predictions(), **self._recipe.files_if_best(self.net)}
 
     def epoch_line(self, part: str, epoch: int, metrics: Metrics) -> str:
-        return f"[Epoch {epoch}] {_scores(part, metrics)}"
+        return f"[Epoch {max(epoch, 0)}] {_scores(part, metrics)}"  # From 0, as in GluonNLP.
 
     def result_line(self, part: str, epoch: int, metrics: Metrics) -> str:
         return f"Best model {_scores(part, metrics)}"
