@@ -18,6 +18,7 @@ from gluon_mp.base.console import as_shown, log
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
 from gluon_mp.data.flags import OutputFormat
+from gluon_mp.data.formulas import guarded
 from gluon_mp.data.records import Json
 from gluon_mp.data.text import STANDARD_STREAM, ending
 
@@ -31,8 +32,6 @@ _OF_A_MODEL = re.compile(
     r"(run|\w*config|tokenizer|special_tokens_map|added_tokens|modules)\.json|metrics\.jsonl|"
     r"merges\.txt|(target_)?vocab\..*|.*\.(safetensors|bin|params|onnx|spm|model|vocab|index\.json)"
 )
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 def as_file(lines: Iterable[str]) -> bytes:
@@ -165,8 +164,7 @@ def as_json(value: Any) -> Any:
 def _as_cell(value: Any) -> str:
     """A spreadsheet takes no text for a formula."""
     text = _as_text(value)
-    is_formula = not isinstance(value, float) and _FORMULA.match(text)
-    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
+    return text if isinstance(value, float) else guarded(text)
 
 
 def _as_text(value: Any) -> str:

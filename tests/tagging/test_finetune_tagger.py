@@ -1,6 +1,7 @@
 """`finetune_tagger`, and what is done with its models."""
 
 import json
+import re
 from pathlib import Path
 
 import mxnet as mx
@@ -180,3 +181,11 @@ def test_the_demonstration(tmp_path):
     out, err = finish(start("", [ROOT / "scripts/finetune_tagger.py"], cwd=tmp_path), seconds=900)
     assert "model-written, model-labelled" in err.splitlines()[0] and "Warning" not in err
     assert "->  PER " in out and events(tmp_path / "output_dir", "valid")[-1]["f1"] > 0.8
+
+
+@pytest.mark.parametrize(("tag", "flag"), [(r"\2-\1", ""), (r"\2", "--tag_scheme io")])
+def test_other_schemes_are_scored_by_entity_also_in_a_later_file(run, save, tag, flag):
+    save("a.conll", re.sub(r"([BI])-(\w+)", tag, spans.as_conll(spans.tagged(9, seed=0))))
+    said = run.train("tagger", f"--train a.conll --valid a.conll {flag}").err
+    assert "They mark entities" in said
+    assert "recall" in json.loads(run("evaluate --model run --input a.conll").out)

@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from gluon_mp.config.schema import Free
 from gluon_mp.training.flags import UpdateFlags
+from gluon_mp.training.formats import RUN
 from gluon_mp.training.resuming import settings_of
 
 from support.commands import ROOT, TASKS, checkpoints, events, merged
@@ -119,3 +120,10 @@ def test_every_flag_is_a_setting_unless_it_is_marked():
         other: Free[UpdateFlags] = UpdateFlags()
 
     assert settings_of(Flags(Group(new=2), UpdateFlags())) == {"new": 2}
+
+
+@pytest.mark.parametrize(("tags", "metric"), [("O,PER-B,PER-I", "accuracy"), ("O,B-PER", None)])
+def test_a_tagger_goes_on_choosing_its_best_model_as_it_did(tags, metric):
+    run = json.loads((ROOT / "tests/stored/tagger-3/run/run.json").read_text())
+    run["settings"]["tag_names"] = tags
+    assert RUN.upgrade("run.json", run, {}, run)[1]["settings"]["metric"] == metric

@@ -1,12 +1,13 @@
 """A model with its labels and columns: from texts to answers, and from those to cells."""
 
+import base64
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gluon_mp.base import portable
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model
@@ -22,6 +23,7 @@ from gluon_mp.tasks.classification.decision import (
     second_class,
 )
 from gluon_mp.tasks.classification.examples import Texts
+from gluon_mp.tasks.classification.label_sets import blocks
 from gluon_mp.tasks.classification.labels import Labels
 from gluon_mp.training.task import Metrics
 
@@ -86,10 +88,12 @@ class Classifier:
         """Each row's logits or score."""
         encoded = self.model.encode(texts, self.model.account)
         ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
-        found = np.array(self.model.logits(ids, types, label=label))
-        if self._activation == "Sigmoid":
-            found = portable.sigmoid(found)
-        return found.reshape(len(texts), self.model.card.outputs)
+        # As text they can go between workers, in a sixth of the memory of a list of floats.
+        rows = self.model.logits(ids, types, lambda _, x: base64.b64encode(x).decode(), label)
+        found = np.empty((len(texts), self.model.card.outputs), np.float32)
+        for row in found[::-1]:
+            row[:] = np.frombuffer(base64.b64decode(rows.pop()), np.float32)
+        return found
 
     def answer(
         self, rows: Sequence[Texts], top_k: int | None, decision: Decision
@@ -112,7 +116,9 @@ def answers(
     if (classes := labels.classes) is None:
         return [Answer(Score(float(value)), []) for value in outputs[:, 0]]
     found, multi = [], labels.multi
-    for row, given in zip(probabilities(outputs, multi), decision.given(outputs, multi)):
+    parts = (outputs[part].astype(float) for part in blocks(*outputs.shape))
+    pairs = (zip(probabilities(part, multi), decision.given(part, multi)) for part in parts)
+    for row, given in itertools.chain.from_iterable(pairs):
         count, order = int(given.sum()) if multi else 1, np.argsort(-row, kind="stable")
         if not multi and order[0] != given:  # A threshold chose another than the most probable.
             order = np.append(given, order[order != given])

@@ -22,6 +22,7 @@ from gluon_mp.tasks.classification.precision_recall import Ranking
 from gluon_mp.training.task import Metrics, Review
 
 _COMMONEST, _RAREST = 25, 5  # The classes that a note lists, if there are more.
+_MOST_POINTS = 5_000_000  # Of a precision-recall curve, which are all sorted.
 _MOST = 30  # Classes in the confusion matrix. Of more, those with the most errors are drawn.
 
 
@@ -113,7 +114,7 @@ def precision_recall_plot(
         with _any_script():
             Ranking(chances.ravel(), is_true.ravel()).draw(title, path)
 
-    return draw if is_true.any() else None
+    return draw if is_true.any() and is_true.size <= _MOST_POINTS else None
 
 
 def scored_rows(

@@ -27,7 +27,7 @@ from gluon_mp.tasks.classification.classifier import Classifier, Own
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.data import TableReader
 from gluon_mp.tasks.classification.decision import rarer_class, second_class
-from gluon_mp.tasks.classification.examples import Examples
+from gluon_mp.tasks.classification.examples import Examples, joined
 from gluon_mp.tasks.classification.flags import Flags
 from gluon_mp.tasks.classification.losses import Scale
 from gluon_mp.tasks.classification.metrics import Scoring, row_scores, score
@@ -48,8 +48,9 @@ class ClassificationTask(FineTuningTask):
         classes = start.open(head, labels.classes or (), glue=bool(self._glue))
         labels = labels._replace(classes=classes or None)
         # Of all sets, as a bad label should not wait for an epoch.
-        targets = [labels.targets(examples) for examples in self.splits.every_set]
-        self._labels, self._targets = labels, np.concatenate(targets[: len(self.splits.train)])
+        self._labels, self._targets = labels, labels.compact_targets(joined(self.splits.train))
+        for examples in self.splits.every_set[len(self.splits.train) :]:
+            labels.compact_targets(examples)
         usual = self._glue.metrics if self._glue else None
         positive = self._positive_class(reader.whole, folder)
         self._scoring = Scoring(flags.validation, labels, usual, positive)
@@ -176,7 +177,7 @@ class ClassificationTask(FineTuningTask):
         if run := folder.resumed():
             return Scale(*run["model"]["learnt_scale"])
         as_they_are = self._labels.classes or self._glue or self._flags.run.max_updates == 0
-        return Scale() if as_they_are else Scale.of(self._targets)
+        return Scale() if as_they_are else Scale.of(self._targets[:])
 
     def _go_on_from_its_scores(self) -> None:
         weights, scale = get_weights(self.net), self._scale
