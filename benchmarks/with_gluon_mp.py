@@ -10,8 +10,6 @@ import numpy as np
 from gluon_mp.cluster.devices import reuse_freed_memory
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
-from gluon_mp.core.optimizers import create_optimizer
-from gluon_mp.core.update import Updater
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.source import open_stored, read_definition
 from gluon_mp.encoders.start import draw_weights
@@ -20,9 +18,10 @@ from gluon_mp.interop.bert_config import architecture
 from gluon_mp.models import bert, gnmt, transformer
 from gluon_mp.models.bert_heads import Classifier, Pretrainer, cross_entropy
 from gluon_mp.models.weights import place_weights, weight_shapes
+from gluon_mp.optimizers.choice import create_optimizer
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.training.flags import DEFAULT_SHARDS
-from gluon_mp.training.pieces import Pieces
+from gluon_mp.training.micro_batches import MicroBatches
 from gluon_mp.training.task import Batch, real_places
 
 from turns import serve
@@ -97,21 +96,12 @@ def training(workload, job, share=1, shards=DEFAULT_SHARDS):
     """What `turns.serve` takes. It trains on that share of each batch."""
     kinds = {"minilm": Classification, "masked_lm": MaskedWords}
     learner = kinds.get(workload.name, Translation)(workload, job)
-    pieces, numbers = Pieces(learner, job, 0, per_device=1, shards=shards), itertools.count()
-    updater = Updater(
-        learner.net,
-        learner.optimizer,
-        max_norm=1.0,
-        kvstore=job.new_store(),
-        threads=len(job.contexts) > 1,
-        kernels=job.kernels,
-        in_order=True,
-        lanes=pieces.lanes,
-    )
+    cut, numbers = MicroBatches(learner, job, 0, per_device=1, shards=shards), itertools.count()
+    updater = cut.updater(learner.optimizer, max_norm=1.0)
 
     def update(rows):
-        pieces.prepare(number := next(numbers), 0, rows)
-        shards, counts = pieces.take(number)
+        cut.prepare(number := next(numbers), 0, rows)
+        shards, counts = cut.take(number)
         if not updater.apply(shards, counts=counts).applied:
             raise RuntimeError("An update was skipped, so its time would mean nothing.")
 

@@ -11,6 +11,7 @@ from gluon_mp.core.sampler import BucketSampler
 from gluon_mp.core.sharding import split_batch
 from gluon_mp.core.step import TrainStep
 from gluon_mp.core.update import StepResult
+from gluon_mp.core.verify import verify
 
 if _typing.TYPE_CHECKING:
     from gluon_mp.loading import Loaded
@@ -26,6 +27,7 @@ __all__ = [
     "load",
     "split_batch",
     "train",
+    "verify",
 ]
 
 

@@ -25,6 +25,7 @@ FLOORS = [
     {"training", "interop"},
     {"models", "data", "cluster"},
     {"core"},
+    {"replicas", "optimizers"},
     {"ops"},
     {"comm"},
     {"config"},
@@ -32,15 +33,16 @@ FLOORS = [
 ]
 ARGUMENTS = {
     "BucketSampler": "lengths batch_size max_tokens last_batch multiple_of shuffle seed",
-    "LossRescaler": "trainer loss_scale",
+    "LossRescaler": "trainer loss_scale allow_unused kvstore",
     "StepResult": "loss count grad_norm applied",
     "TrainStep": "net optimizer loss_fn max_norm accumulate kvstore seed loss_scale "
-    "batch_axis shards allow_unused",
+    "batch_axis shards allow_unused forward check",
     "clip_grad_global_norm": "params max_norm",
     "initialize": "net contexts init seed sample force_reinit",
     "load": "run_or_model contexts",
     "split_batch": "batch contexts accumulate batch_axis",
     "train": "command on_event flags",
+    "verify": "train reference",
 }
 
 

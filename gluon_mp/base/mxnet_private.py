@@ -1,8 +1,10 @@
 """Every use of a private MXNet attribute. MXNet 1.9.1 is final, so these will not move."""
 
+import contextlib
 import copy
 import ctypes
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,8 @@ from mxnet.gluon import Block, Parameter, Trainer
 from mxnet.name import NameManager
 from mxnet.ndarray import NDArray
 from mxnet.optimizer import Optimizer, Updater
+
+_ENTER, _LEAVE = autograd._RecordingStateScope.__enter__, autograd._RecordingStateScope.__exit__
 
 
 def run_server(store: Any, on_optimizer: Callable[[], None]) -> None:
@@ -101,10 +105,36 @@ def gradient_lists(params: Iterable[Parameter]) -> list[list[NDArray] | None]:
 
 def set_gradients(param: Parameter, grads: list[NDArray]) -> None:
     """Make later forward passes send their gradients to these arrays."""
-    if [(g.context, g.dtype) for g in grads] != [(w.context, w.dtype) for w in param._data]:
-        raise ValueError(f"{param.name} was cast or moved. Do that before you create the step.")
-    param._grad = list(grads)
+    param._grad = grads
     autograd.mark_variables(param._data, grads, param.grad_req)
+
+
+def variables_behind(arrays: Sequence[NDArray]) -> list[str]:
+    """The names of the inputs of their recorded graph. Each array that has a gradient has one."""
+    names: list[str] = []
+    for array in arrays:
+        with contextlib.suppress(base.MXNetError):  # It was not recorded.
+            names += autograd.get_symbol(array).list_inputs()
+    return list(dict.fromkeys(names))
+
+
+def around_recording(make: Callable[[], AbstractContextManager[object]] | None) -> Any:
+    """From now on, each outermost `autograd.record()` is inside `make()`. Returns the last one."""
+    scope = autograd._RecordingStateScope
+    before = getattr(scope, "around", None)
+
+    def enter(self: Any) -> None:
+        self.exits = contextlib.ExitStack()
+        if make and self._enter_is_record and not autograd.is_recording():
+            self.exits.enter_context(make())
+        _ENTER(self)
+
+    def leave(self: Any, *error: Any) -> None:
+        _LEAVE(self, *error)
+        getattr(self, "exits", contextlib.ExitStack()).close()
+
+    scope.around, scope.__enter__, scope.__exit__ = make, enter, leave
+    return before
 
 
 def stale(weights: Mapping[int, NDArray]) -> set[int]:
@@ -135,6 +165,20 @@ def trainer_parameters(trainer: Trainer) -> list[Parameter]:
     return list(trainer._params)
 
 
+def given_kvstore(trainer: Trainer) -> Any:
+    """The store that the Trainer has made, or else the name or store that it was given."""
+    return trainer._kvstore or trainer._kvstore_params["kvstore"]
+
+
+def needs_mxnets_kvstore(trainer: Trainer) -> bool:
+    return bool(trainer._compression_params) or any(map(is_sparse, trainer._params))
+
+
+def replace_kvstore(trainer: Trainer, store: Any) -> None:
+    trainer._kvstore, trainer._kvstore_params["kvstore"] = None, store
+    trainer._reset_kvstore()
+
+
 def start_kvstore(trainer: Trainer) -> Any:
     """Create the Trainer's store now, and return it (or None).
 
@@ -157,19 +201,26 @@ def reduces_by_itself(trainer: Trainer) -> bool:
     return type(trainer)._allreduce_grads is not gluon.Trainer._allreduce_grads
 
 
-def reduce_only_if(trainer: Trainer, allowed: Callable[[], bool]) -> None:
-    """Both `step` and `allreduce_grads` go through this method."""
-    trainer._allreduce_grads = lambda: allowed() and Trainer._allreduce_grads(trainer)
+def around_allreduce(trainer: Trainer, wrap: Callable[[Callable[[], None]], None]) -> None:
+    """Both `step` and `allreduce_grads` go through this method. `wrap` may call the usual one."""
+    trainer._allreduce_grads = lambda: wrap(lambda: Trainer._allreduce_grads(trainer))
 
 
-def before_update(trainer: Trainer, call: Callable[[float], None]) -> None:
-    """Both `step` and `update` begin with this method. `call` gets their batch size."""
+def before_update(trainer: Trainer, call: Callable[[float], float]) -> None:
+    """`step` and `update` begin here. `call` gets their batch size, and gives another factor."""
 
     def check(scale: float) -> None:
-        call(trainer._scale / scale)
-        type(trainer)._check_and_rescale_grad(trainer, scale)
+        type(trainer)._check_and_rescale_grad(trainer, scale * call(trainer._scale / scale))
 
     trainer._check_and_rescale_grad = check
+
+
+def attach(trainer: Trainer, value: object) -> None:
+    trainer._gluon_mp = value
+
+
+def attached_to_trainer_of(param: Parameter) -> Any:
+    return getattr(param._trainer, "_gluon_mp", None)
 
 
 def gradient_scale(trainer: Trainer) -> float:
@@ -177,18 +228,34 @@ def gradient_scale(trainer: Trainer) -> float:
     return getattr(trainer, "_amp_original_scale", trainer._scale)
 
 
-def after_update(trainer: Trainer, call: Callable[[], None]) -> None:
-    """Both `step` and `update` go through this method."""
+def around_update(trainer: Trainer, wrap: Callable[[Callable[[bool], None], bool], None]) -> None:
+    """Both `step` and `update` end here. `wrap` gets the usual method, and `ignore_stale_grad`."""
 
     def update(ignore_stale_grad: bool = False) -> None:
-        type(trainer)._update(trainer, ignore_stale_grad)
-        call()
+        wrap(lambda ignore: type(trainer)._update(trainer, ignore), ignore_stale_grad)
 
     trainer._update = update
 
 
-def update_in_lists(trainer: Trainer, chosen: set[int], update: Callable[..., None]) -> None:
-    """Give the chosen parameters to `update(optimizer, indices, (weight, grad, state) of each)`."""
+@contextlib.contextmanager
+def around_all_updates(wrap: Callable[[Trainer, Callable[[], None]], None]) -> Iterator[None]:
+    """Of every Trainer. `wrap` gets it, and must call the update."""
+    usual = Trainer._update
+
+    def update(trainer: Trainer, ignore_stale_grad: bool = False) -> None:
+        wrap(trainer, lambda: usual(trainer, ignore_stale_grad))
+
+    Trainer._update = update
+    try:
+        yield
+    finally:
+        Trainer._update = usual
+
+
+def update_in_lists(
+    trainer: Trainer, takes: Callable[[Any, int], bool], update: Callable[..., None]
+) -> None:
+    """Call `update(optimizer, indices, (weight, grad, state) of each)` for what it `takes`."""
 
     class InLists(Updater):
         def __call__(self, index: Any, grad: Any, weight: Any) -> None:
@@ -196,7 +263,7 @@ def update_in_lists(trainer: Trainer, chosen: set[int], update: Callable[..., No
             indices, arrays = [], []
             for at, own_grad, own_weight in zip(index, grad, weight):
                 # MXNet's own updater also moves the states that `load_states` has read.
-                if at not in chosen or not self.states_synced.get(at, True):
+                if not takes(self.optimizer, at) or not self.states_synced.get(at, True):
                     super().__call__(at, own_grad, own_weight)
                     continue
                 if at not in self.states:
@@ -206,7 +273,8 @@ def update_in_lists(trainer: Trainer, chosen: set[int], update: Callable[..., No
                 arrays.append((own_weight, own_grad, self.states[at]))
             update(self.optimizer, indices, arrays)
 
-    trainer._updaters = [InLists(trainer.optimizer) for _ in trainer._updaters]
+    for updater in trainer._updaters:  # They may hold states already.
+        updater.__class__ = InLists
 
 
 def count_step(optimizer: Optimizer, indices: Sequence[int]) -> list[tuple[float, float, int]]:
@@ -244,6 +312,10 @@ def set_optimizer_state(
             updater.states[index], updater.states_synced[index] = states[at], True
         if count and index is not None:
             counts[index] = count
+
+
+def is_fresh(weight: NDArray) -> bool:
+    return bool(weight._fresh_grad)
 
 
 def update_counts_agree(trainer: Trainer) -> bool:

@@ -189,7 +189,7 @@ def write_safetensors(path: Path, tensors: Tensors, metadata: dict[str, str]) ->
     import safetensors.numpy  # Not on `import gluon_mp`, which loads only MXNet and NumPy.
 
     # safetensors writes a transposed view as it lies in memory, without an error.
-    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+    contiguous = {name: np.asarray(array, order="C") for name, array in tensors.items()}
     with replacing(path) as partial:
         mode = partial.stat().st_mode
         try:

@@ -27,11 +27,16 @@ class MPI(Workers):
         self._pinned: dict[str, NDArray] = {}
         self._meet()
         _unlink_shared_memory()
+        self.leave_at_exit()
 
     def leave(self) -> None:
         super().leave()
         if not started_by_us():
             self._library.Finalize()
+
+    def _say_goodbye(self) -> None:
+        if not self._library.Is_finalized():
+            super()._say_goodbye()
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         host = array

@@ -30,6 +30,11 @@ def started_by_mpiexec() -> bool:
     return _speaks_pmi() and "SLURM_STEP_NUM_TASKS" not in os.environ
 
 
+def is_alone() -> bool:
+    """Whether no launcher has started this process beside others."""
+    return not _speaks_pmi() and _size() in (None, 1) and "HOROVOD_SIZE" not in os.environ
+
+
 def _speaks_pmi() -> bool:
     return bool({"PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"} & os.environ.keys())
 

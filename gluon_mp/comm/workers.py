@@ -1,10 +1,13 @@
 """The seam between one process and several. An engine supplies one thing: a sum over workers."""
 
+import atexit
 import contextlib
+import io
 import json
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -12,6 +15,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from gluon_mp.base.errors import RunStopped
 from gluon_mp.base.slices import add_in_tree, even_slices
 
 T = TypeVar("T")
@@ -23,6 +27,7 @@ TIMED_OUT = 75  # The exit status of a worker that gave up waiting.
 _LONG_WAIT = 30.0  # Seconds, after which a worker says whom it waits for.
 _MESSAGE = 2**22  # Bytes per exchange, which bounds the engines' buffers.
 _SHORT = 1016  # A value of up to this many bytes is gathered in one exchange.
+_GOODBYE = b"\xff" * (8 + _SHORT)
 
 
 class Workers:
@@ -34,7 +39,7 @@ class Workers:
     rank = 0
     size = 1
     seat = (0, 1)  # This is worker i of the n on its machine, if the engine knows that.
-    _is_waiting = False
+    _is_waiting = _has_left = False
 
     def sum_in_place(self, name: str, array: NDArray) -> None:
         """Start adding a float32 array over all workers. One name has one shape."""
@@ -77,6 +82,11 @@ class Workers:
     def leave(self) -> None:
         """End a job that went well, once all have come this far."""
         self.gather("done")
+        self._has_left = True
+
+    def leave_at_exit(self) -> None:
+        """A program that ends meets the others' next `gather`, so that they do not wait for it."""
+        atexit.register(self._say_goodbye)
 
     def share(self, rows: int) -> slice:
         """This worker's part of some rows."""
@@ -92,12 +102,28 @@ class Workers:
         """Every worker's JSON value, by rank."""
         if self.size == 1:
             return [value]
-        data = json.dumps(value).encode()
+        return [json.loads(part) for part in self.gather_bytes(json.dumps(value).encode())]
+
+    def gather_arrays(self, arrays: dict[str, np.ndarray]) -> list[dict[str, np.ndarray]]:
+        if self.size == 1:
+            return [arrays]
+        np.savez(file := io.BytesIO(), np.array(list(arrays), str), *arrays.values())
+        parts = (np.load(io.BytesIO(part)).values() for part in self.gather_bytes(file.getvalue()))
+        return [dict(zip(names.tolist(), values)) for names, *values in parts]
+
+    def gather_bytes(self, data: bytes) -> list[bytes]:
         firsts = self._exchange(_size_of(data) + data[:_SHORT].ljust(_SHORT))
-        longest = max(int.from_bytes(first[:8], "big") for first in firsts)
-        padded, step = data.ljust(longest), _MESSAGE // self.size
-        rounds = [self._exchange(padded[at : at + step]) for at in range(_SHORT, longest, step)]
-        return [json.loads(b"".join(parts)[8:]) for parts in zip(firsts, *rounds)]
+        if _GOODBYE in firsts:
+            self._has_left = True
+            time.sleep(1)  # If that worker failed, its own status should reach the launcher first.
+            raise RunStopped(
+                f"Rank {firsts.index(_GOODBYE)} ended while rank {self.rank} waited for it. Every "
+                "rank must make the same number of updates, and stop early at the same one."
+            )
+        sizes = [int.from_bytes(first[:8], "big") for first in firsts]
+        padded, step = data.ljust(max(sizes)), _MESSAGE // self.size
+        rounds = [self._exchange(padded[at : at + step]) for at in range(_SHORT, max(sizes), step)]
+        return [b"".join(parts)[8 : 8 + size] for size, *parts in zip(sizes, firsts, *rounds)]
 
     def broadcast(self, make: Callable[[], bytes]) -> bytes:
         """What `make` returns on rank 0, which alone calls it."""
@@ -111,6 +137,12 @@ class Workers:
     def decide(self, make: Callable[[], T]) -> T:
         """`broadcast` for a JSON value."""
         return json.loads(self.broadcast(lambda: json.dumps(make()).encode()))
+
+    def _say_goodbye(self) -> None:
+        if not self._has_left:
+            sys.stdout.flush()
+            self._is_waiting = True  # With no limit: another rank may evaluate or save for long.
+            self._exchange(_GOODBYE)
 
     def _exchange(self, data: bytes) -> list[bytes]:
         """Every worker's bytes, which are of one length."""

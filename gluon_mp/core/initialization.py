@@ -10,6 +10,7 @@ import numpy as np
 from gluon_mp.base import mxnet_private
 from gluon_mp.core.refusals import check_array_mode
 from gluon_mp.core.sharding import Batch, as_contexts
+from gluon_mp.replicas.random_numbers import seed_mxnet
 
 
 def initialize(
@@ -73,12 +74,3 @@ def initialize(
             f"The shapes of {', '.join(deferred)} are deferred. Pass sample=, an input that "
             "reaches these layers, or give them in_units."
         )
-
-
-def seed_mxnet(*numbers: int, context: mx.Context | str = "all") -> None:
-    """Seed this thread's generators. With "all", each GPU's also depends on its number.
-
-    The seed is a hash, because MXNet's seed s + 1 gives the numbers of seed s, shifted.
-    """
-    hashed = np.random.SeedSequence([number % 2**64 for number in numbers]).generate_state(1)[0]
-    mx.random.seed(int(hashed >> 1), context)

@@ -1,33 +1,51 @@
 """The gradient of the mean loss over all real tokens of an update, however it is cut."""
 
+import functools
 import math
 import os
 import threading
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import mxnet as mx
 from mxnet import autograd, nd  # noqa: F401  The example uses `nd`.
+from mxnet.gluon import Trainer
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.base.errors import UserError
-from gluon_mp.base.storage import read_tensors, write_tensors
-from gluon_mp.core import step_state
-from gluon_mp.core.clipping import scale_gradients
-from gluon_mp.core.gradient_slips import GradientSlips
-from gluon_mp.core.loss_slips import LossSlips
-from gluon_mp.core.reduction import Reduction
-from gluon_mp.core.refusals import check_joins_launched_job, warn_of_batch_norm
-from gluon_mp.core.terms import pairs_of
+from gluon_mp.base.errors import RunStopped
+from gluon_mp.comm.kvstores import WorkerStore, start_store, store_for, workers_behind
+from gluon_mp.comm.workers import Workers
+from gluon_mp.core import checkpoint, misuse, refusals
+from gluon_mp.core.tally import Tally, Totals
+from gluon_mp.core.terms import CachedGradient, Term, heads_of, terms_of
+from gluon_mp.ops.kernels import Kernels
+from gluon_mp.ops.norm import global_norm
+from gluon_mp.optimizers.grouped import update_many_at_once
+from gluon_mp.replicas.buckets import make_buckets
+from gluon_mp.replicas.gradients import Gradients, Order, Phase
+from gluon_mp.replicas.random_numbers import separate_ranks
+
+
+class Tuning(NamedTuple):
+    """What a caller that makes the whole update can arrange, and a user's loop cannot."""
+
+    order: Order | None = None
+    after_backward: Callable[[mx.Context], None] = lambda _: None
+    # Those of our own model. It draws nothing from MXNet's generators, keeps each loss on its
+    # weights' context, and leaves the gradients alone, so none of that is checked.
+    kernels: Kernels | None = None
+    knows_the_net: bool = False  # So it warns of BatchNorm itself.
 
 
 class LossRescaler:
     """Runs the backward passes of one update, and reduces them to the per-token mean gradient.
 
-    Call `backward` for each shard, on any contexts, from any threads and any number of times, and
-    then `allreduce_grads`. A context that got no shard adds zero and still updates. The losses are
-    multiplied by `loss_scale` for the backward pass, and the gradients divided by it again.
+    Call `backward` for each micro-batch, on any contexts, from any threads and any number of
+    times, and then `allreduce_grads`. A context that got no rows adds zero and still updates. The
+    losses are multiplied by `loss_scale` for the backward pass, and the gradients divided by it
+    again. `trainer` may be a list of Trainers that learn from one loss. With `kvstore="mpi"`, the
+    update also takes in the rows that the other processes of a launched job pass.
 
     >>> net = mx.gluon.nn.Dense(1, in_units=1, use_bias=False, weight_initializer="ones")
     >>> net.initialize(ctx=[mx.cpu(0), mx.cpu(1)])
@@ -41,175 +59,294 @@ class LossRescaler:
     >>> trainer.update(1)
     """
 
-    def __init__(self, trainer: mx.gluon.Trainer, *, loss_scale: float = 1.0) -> None:
-        self.loss_scale = loss_scale
-        self.term_means: dict[str, tuple[float, int]] = {}
-        self._trainer = trainer
-        self._reduction = Reduction(trainer)
-        check_joins_launched_job(self._reduction.workers.size)
-        if (scale := mxnet_private.gradient_scale(trainer)) != 1:
-            raise ValueError(
-                f"The optimizer has a rescale_grad of {scale:g}. Remove it: the rescaler divides "
-                "the gradient by the update's real tokens, and by its loss_scale."
-            )
-        self._loss_slips = LossSlips()
-        self._gradient_slips = GradientSlips(self._reduction.params)
-        self._lock = threading.Lock()
-        self._updates = 0
-        self._watched = [p for p in self._reduction.params if p.name.endswith("running_mean")]
-        self._statistics = self._read_statistics()
+    _tuning = Tuning()
+
+    def __init__(
+        self,
+        trainer: Trainer | Sequence[Trainer],
+        *,
+        loss_scale: float = 1.0,
+        allow_unused: bool = False,
+        kvstore: Any = None,
+    ) -> None:
+        self.loss_scale, self._allow_unused = loss_scale, allow_unused
+        self._trainers = list(trainer) if isinstance(trainer, Sequence) else [trainer]
+        refusals.check_trainers(self._trainers)
+        self._is_users = self._tuning.kernels is None
+        self._stores = {trainer: store_for(trainer, kvstore) for trainer in self._trainers}
+        self.workers = workers_behind(self._stores[self._trainers[0]])
+        params, buckets = [], []
+        for trainer, store in self._stores.items():
+            params += (own := mxnet_private.trainer_parameters(trainer))
+            refusals.check_devices(trainer.optimizer, store, len(own[0].list_ctx()), self.workers)
+            for bucket in [] if mxnet_private.needs_mxnets_kvstore(trainer) else make_buckets(own):
+                buckets.append(bucket)
+                if isinstance(store, WorkerStore):
+                    views = {at: bucket.views[p] for at, p in enumerate(own) if p in bucket.views}
+                    store.join(views, bucket.arrays)
+            start_store(trainer, store)
+            update_many_at_once(trainer, self._tuning.kernels)
+        self.gradients = Gradients(params, buckets, self._tuning.order)
+        self.note: Any = None  # A JSON value that all workers hear in `totals.notes`.
+        self.totals = Totals({}, 1, 0, set(), [])  # Of the last update.
+        self._tally, self._checks = Tally(self.workers), misuse.GradientChecks(self.gradients)
+        self._batch_norms = misuse.BatchNormWatch([] if self._tuning.knows_the_net else params)
+        self._state = checkpoint.TrainerState(self._trainers)
+        in_job = self._is_users and self.workers.size > 1
+        self._streams = separate_ranks(self.workers.rank) if in_job else None
+        self._replicas_are_due, self._has_applied = in_job, False
+        self._flags_are_ours = False  # Until an update clears them, they show no other backward.
+        self._lock, self._updates = threading.Lock(), 0
         self.reset()
 
-    def reset(self) -> None:
-        """Forget an update that will not be finished."""
-        self._reduction.forget()
-        self._begun = False
-        self._gradient_slips.lost = None
-        self._reduced_tokens: int | None = None  # Set until the Trainer has made the update.
+    @property
+    def term_means(self) -> dict[str, tuple[float, float]]:
+        """Each term's mean and count in the last update."""
+        return self.totals.means
 
-    def expect(self, counts: Mapping[str, int]) -> None:
+    def reset(self) -> None:
+        """Skip an update, or forget one that will not be finished."""
+        self._tally.forget()
+        self._waiting: list[tuple[dict[str, Term], set[mx.Context]]] = []
+        self._unapplied: set[Trainer] = set()  # They hold reduced gradients.
+        self.gradients.phase = Phase.IDLE
+
+    def expect(self, counts: Mapping[str, float]) -> None:
         """Begin an update whose terms have these counts in this process.
 
-        Then `backward` need not keep the shards' graphs until `allreduce_grads`.
+        Then `backward` need not keep the micro-batches' graphs until `allreduce_grads`.
         """
-        self._begin(counts)
+        self._begin()
+        self._tally.settle(counts)
 
     def backward(self, losses: Any, mask: Any = None) -> None:
-        """Add one shard: its recorded, unreduced losses, and 1 or 0 for each, 1 where real.
+        """Add one micro-batch: its recorded, unreduced losses, and their weights, 0 for padding.
 
         For a sum of several means, pass `{name: (losses, mask)}` alone.
         """
-        returned = losses if isinstance(losses, Mapping) and mask is None else (losses, mask)
-        context = next(iter(pairs_of(returned).values()))[0].context
         with self._lock:
-            if not self._begun:
+            if self.gradients.phase is not Phase.ADDING:
                 self._begin()
-            self._loss_slips.see(returned)
-        # A pool of threads may take two shards of one context at once.
-        shares_nodes = threading.current_thread() is not threading.main_thread() and any(
-            param.grad_req == "null" for param in self._reduction.params
-        )
-        try:
-            with self._gradient_slips.backward(context):
-                self._reduction.add(returned, shares_nodes=shares_nodes)
-        except mx.MXNetError as error:
-            if "AGInfo" not in str(error):
-                raise
-            raise RuntimeError(
-                "This shard's graph was not recorded, or a backward pass has cleared it. Compute "
-                "the losses under autograd.record(), and remove any loss.backward(). The graphs of "
-                "one context share their frozen parameters, so call backward on each shard before "
-                "you record the next."
-            ) from error
+        if isinstance(losses, CachedGradient):
+            self._tally.passes.append(losses.terms)
+            self._run_pass(losses.heads, losses.grads, self._contexts(losses.heads), losses.retain)
+            return
+        terms = terms_of(losses if mask is None else (losses, mask))
+        contexts = self._contexts([term.losses for term in terms.values()])
+        self._tally.passes.append(terms)
+        if isinstance(losses, Mapping) and self._tally.counts is None:
+            self._waiting.append((terms, contexts))
+            return
+        # Another thread may hold a graph that shares the nodes of frozen parameters with this one.
+        in_pool = self._is_users and threading.current_thread() is not threading.main_thread()
+        has_frozen = in_pool and any(param.grad_req == "null" for param in self.gradients.params)
+        self._add(terms, contexts, retain=has_frozen)
 
-    def allreduce_grads(self) -> tuple[float, int]:
+    def allreduce_grads(self) -> tuple[float, float]:
         """Leave the mean gradient on every context. Returns the mean loss and the token count."""
-        pending = self._reduced_tokens
-        bypassed = not self._begun and self._has_fresh_gradients()
-        if not self._begun:
-            self._begin()
-        self._begun = False
-        self._loss_slips.finish(self._reduction.workers.size)
-        self._gradient_slips.before_reduction()
-        totals = self._reduction.reduce()
-        if pending and not totals.shards:
-            raise RuntimeError(
-                "allreduce_grads() was called twice for one update. Call it once, and then "
-                "trainer.update(1), or reset() to skip the update."
-            )
-        if bypassed and not totals.shards:
-            raise RuntimeError(
-                "The rescaler got no shard of this update. Replace loss.backward() with "
-                "rescaler.backward(losses, mask)."
-            )
-        if not mxnet_private.update_counts_agree(self._trainer):
-            raise RuntimeError(
-                "The optimizer has counted other steps on each context, so the replicas would "
-                "drift apart. Trainer.load_states does that on other contexts than it saved on. "
-                "Use this rescaler's save and load."
-            )
-        self._reduction.release(totals)
-        for grads in self._reduction.gradients:
-            scale_gradients(grads, 1 / totals.divisor)
-        self._gradient_slips.after_reduction()
-        self._check_statistics(was_cut=totals.shards > 1)
-        self.term_means, self._reduced_tokens = totals.means, totals.tokens
+        gradients, without_backward = self.gradients, self._mistake_if_no_pass()
+        try:
+            self._tally.settle()
+            while self._waiting:
+                terms, contexts = self._waiting.pop(0)
+                self._add(terms, contexts, any(contexts & later for _, later in self._waiting))
+            self._checks.before_reduction()
+            with autograd.pause():
+                gradients.complete()
+            note = [self._replicas_are_due, self.note]
+            totals = self._tally.total(self._tally.report(gradients.unused(), note))
+            self._check(totals, without_backward)
+            self._reduce()
+        finally:
+            self.reset()
+        for replica in gradients.replicas.values():
+            replica.release(totals.unused if self._allow_unused else set())
+        gradients.scale(1 / (totals.divisor * self._scale))
+        gradients.phase, self._unapplied = Phase.REDUCED, set(self._trainers)
+        self._checks.after_reduction()
+        self.totals = totals._replace(notes=[note for _, note in totals.notes])
         self._updates += 1
+        if self._streams:
+            self._streams.end_update()
         return totals.loss, totals.tokens
 
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
-        """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
-        scale = None if self.loss_scale == 1 else step_state.LossScale(self.loss_scale)
-        progress = step_state.Progress(self._updates, None, scale)
-        params = step_state.names_by_position(self._reduction.params)
-        tensors, record = step_state.capture(self._trainer, params, progress)
-        record |= {"extra": extra, "by_position": True}
-        write_tensors(Path(path), step_state.FORMAT, tensors, record)
+        """Write the weights, the optimizers' states and `extra` to one file, atomically."""
+        scale = None if self.loss_scale == 1 else checkpoint.LossScale(self.loss_scale)
+        progress = checkpoint.Progress(self._updates, None, scale)
+        checkpoint.write(path, *self.capture(progress), extra)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Restore what `save` wrote, on whatever contexts the Trainer has. Returns its `extra`."""
-        tensors, record = read_tensors(Path(path), step_state.FORMAT)
-        params = step_state.names_by_position(self._reduction.params)
-        if not record.get("by_position"):
-            if "positions" not in record:
-                raise UserError(
-                    f"{path} names its weights by their place in a block, which a Trainer does not "
-                    "know. Load it with a TrainStep, and save it again."
-                )
-            params = {record["positions"].get(name, name): params[name] for name in params}
-        progress = step_state.restore(self._trainer, params, tensors, record)
-        self._updates = progress.updates
+        tensors, record, extra = checkpoint.read(path)
+        progress = self.restore(tensors, record)
         if progress.loss_scale:
             self.loss_scale = progress.loss_scale.value
-        self._statistics = self._read_statistics()
+        return extra
+
+    def capture(self, progress: checkpoint.Progress, names: Any = None) -> checkpoint.Content:
+        if self._is_users:  # One rank may save alone.
+            misuse.check_replicas(self.gradients.params, Workers())
+        return self._state.capture(progress, names)
+
+    def restore(self, tensors: Any, record: Any, names: Any = None) -> checkpoint.Progress:
+        progress = self._state.restore(tensors, record, names)
+        self._updates, self._replicas_are_due = progress.updates, self._is_users
+        self._batch_norms.look(was_cut=False)
         self.reset()
-        return record["extra"]
+        return progress
 
-    def _begin(self, counts: Mapping[str, int] | None = None) -> None:
-        if self._reduced_tokens and all(math.isfinite(m) for m, _ in self.term_means.values()):
-            self._gradient_slips.discard(self._reduction.gradients[0])
-        self._reduction.begin(self.loss_scale, counts)
-        self._loss_slips.forget()
-        self._gradient_slips.begin()
-        self._begun, self._reduced_tokens = True, None
-        # Each time, because a Trainer may have several rescalers that take turns.
-        if len(self._reduction.contexts) * self._reduction.workers.size > 1:
-            mxnet_private.reduce_only_if(self._trainer, self._trainer_may_reduce)
-        mxnet_private.before_update(self._trainer, self._check_update)
-        mxnet_private.after_update(self._trainer, self.reset)
+    def _begin(self) -> None:
+        self._check_not_lost()
+        self.reset()
+        self.gradients.begin()
+        self._flags_are_ours = True
+        self._scale = self.loss_scale
+        at_interval = self._is_users and (self._updates + 1) % misuse.INTERVAL == 0
+        self._checks.begin(at_interval or self._is_users and self._updates < misuse.FIRST_UPDATES)
+        self._replicas_are_due |= at_interval
+        for trainer in self._trainers:  # Each time, as a Trainer may have several rescalers.
+            mxnet_private.attach(trainer, self.gradients)
+            mxnet_private.around_allreduce(trainer, functools.partial(self._on_allreduce, trainer))
+            mxnet_private.before_update(trainer, functools.partial(self._before_update, trainer))
+            mxnet_private.around_update(trainer, functools.partial(self._on_update, trainer))
 
-    def _has_fresh_gradients(self) -> bool:
-        trained = [param for param in self._reduction.params if param.grad_req != "null"]
-        weights = dict(enumerate(weight for param in trained for weight in param.list_data()))
-        return len(mxnet_private.stale(weights)) < len(weights)
+    def _contexts(self, heads: list[nd.NDArray]) -> set[mx.Context]:
+        """Those whose gradients a backward pass will write. A loss may have moved to another."""
+        found = {head.context for head in heads}
+        if self._is_users and len(found | {*self.gradients.contexts}) > 1:
+            found = {context for _, context in self.gradients.weights_behind(heads)} or found
+        if not found <= self.gradients.replicas.keys():
+            raise ValueError(
+                f"The losses on {', '.join(map(str, found))} were not recorded from the model's "
+                f"weights, which are on {self.gradients.contexts}."
+            )
+        return found
 
-    def _check_update(self, batch_size: float) -> None:
-        if not self._trainer_may_reduce():  # So the gradients are this rescaler's.
-            if batch_size != 1:
-                raise RuntimeError(
-                    f"The Trainer would divide by {batch_size:g}, and the gradient is already the "
-                    "mean over the update's real tokens. Call trainer.update(1)."
-                )
-            self._gradient_slips.before_update(self._reduction.gradients[0])
+    def _add(self, terms: dict[str, Term], contexts: set[mx.Context], retain: bool) -> None:
+        self._run_pass(*heads_of(terms, self._tally.counts or {}, self._scale), contexts, retain)
+        for term in terms.values():
+            term.forget_graph()
 
-    def _trainer_may_reduce(self) -> bool:
-        """A second sum would multiply the update by the number of devices."""
-        if self._begun:
+    def _run_pass(self, heads: Any, grads: Any, contexts: set[mx.Context], retain: bool) -> None:
+        """Graphs on one context share the nodes of frozen parameters and constants, and a backward
+        pass clears those unless it retains its graph.
+        """
+        with self.gradients.locked(contexts):
+            self._checks.before_pass(contexts)
+            with self.gradients.adding(contexts), refusals.naming_a_cleared_graph():
+                autograd.backward(heads, grads, retain)
+                for context in contexts:
+                    self._tuning.after_backward(context)
+            self._checks.after_pass(contexts)
+
+    def _reduce(self) -> None:
+        self.reset()  # So that the Trainers may reduce.
+        try:
+            with autograd.pause(), self.workers.waiting():
+                for trainer in self._trainers:
+                    trainer.allreduce_grads()
+                if self.workers.size > 1:
+                    self.gradients.wait_for(self.gradients.contexts[0])
+        except (mx.MXNetError, MemoryError) as error:
+            if self.workers.size == 1:
+                raise
+            # The others may have some of this worker's gradients, so it cannot try again.
+            cause = str(error).strip().rpartition("\n")[2]
+            raise RunStopped(
+                f"A device failed while the workers were adding their gradients: {cause}. If its "
+                "memory is full, resume with smaller micro-batches (accumulate)."
+            ) from error
+
+    def _mistake_if_no_pass(self) -> str | None:
+        """Begins the update if no `backward` has. That is legal while another process has rows."""
+        if self.gradients.phase is Phase.ADDING:
+            return None
+        mistake, params = None, [p for p in self.gradients.params if p.grad_req != "null"]
+        if self._is_unapplied() and self.totals.tokens:
+            mistake = (
+                "allreduce_grads() was called twice for one update. Call it once, and then "
+                "trainer.update(1), or reset() to skip the update."
+            )
+        elif not self._flags_are_ours and any(
+            mxnet_private.is_fresh(weight) for p in params for weight in p.list_data()
+        ):
+            mistake = (
+                "The rescaler got no losses in this update. Replace loss.backward() with "
+                "rescaler.backward(losses, mask)."
+            )
+        self.reset()
+        self._begin()
+        return mistake
+
+    def _check(self, totals: Totals, without_backward: str | None) -> None:
+        if without_backward and not totals.passes:
+            raise RuntimeError(without_backward)
+        if totals.tokens and totals.unused and not self._allow_unused:
+            names = ", ".join(self.gradients.params[index].name for index in sorted(totals.unused))
+            raise RuntimeError(
+                f"No shard of this update used {names}. Freeze what the loss does not depend on, "
+                'with grad_req = "null". For heads that take turns, pass allow_unused=True. Create '
+                "the rescaler before you record the first forward pass."
+            )
+        for trainer in self._trainers if self._is_users else ():
+            refusals.check_step_counts(trainer)
+            refusals.check_optimizer(trainer.optimizer, mxnet_private.trainer_parameters(trainer))
+        if any(is_due for is_due, _ in totals.notes):
+            misuse.check_replicas(self.gradients.params, self.workers)
+            self._replicas_are_due = False
+        self._batch_norms.look(was_cut=totals.passes > 1)
+
+    def _is_unapplied(self) -> bool:
+        return len(self._unapplied) == len(self._trainers)
+
+    def _check_not_lost(self) -> None:
+        """An overflow, or the norm that the clip returned, is a reason to skip without `reset`."""
+        phase = self.gradients.phase
+        if not (self._is_unapplied() and self.totals.tokens and math.isfinite(self.totals.loss)):
+            return
+        said = (
+            "The gradient of the last allreduce_grads() was never applied. To accumulate, call "
+            "backward on all micro-batches, and then allreduce_grads() once. To skip an update, "
+            "call rescaler.reset()."
+        )
+        if phase is Phase.CLIPPED and not self._has_applied:
+            warnings.warn(said, stacklevel=4)
+        firsts = (replicas[0] for replicas in self.gradients.arrays())
+        if phase is Phase.REDUCED and 0 < global_norm(firsts) < math.inf:
+            self.reset()
+            raise RuntimeError(said)
+
+    def _check_not_adding(self) -> None:
+        if self.gradients.phase is Phase.ADDING:
             raise RuntimeError(
                 "The rescaler reduces these gradients. Replace the Trainer's allreduce_grads() or "
                 "step() with rescaler.allreduce_grads(), and then call trainer.update(1)."
             )
-        return self._reduced_tokens is None
 
-    def _read_statistics(self) -> list[bytes]:
-        return [param.list_data()[0].asnumpy().tobytes() for param in self._watched]
+    def _on_allreduce(self, trainer: Trainer, allreduce: Callable[[], None]) -> None:
+        """A second sum would multiply the update by the number of devices."""
+        self._check_not_adding()
+        if trainer not in self._unapplied:
+            allreduce()
+            if isinstance(store := mxnet_private.given_kvstore(trainer), WorkerStore):
+                store.flush(in_order=self._tuning.order is not None)
 
-    def _check_statistics(self, was_cut: bool) -> None:
-        """A Trainer knows no blocks, but a BatchNorm that reads its batch moves its mean."""
-        before, self._statistics = self._statistics, self._read_statistics()
-        moved = [
-            p.name for p, old, new in zip(self._watched, before, self._statistics) if old != new
-        ]
-        if moved and was_cut:
-            self._watched = []
-            warn_of_batch_norm(moved[0])
+    def _before_update(self, trainer: Trainer, batch_size: float) -> float:
+        self._check_not_adding()
+        if trainer not in self._unapplied:  # So the gradients are not this rescaler's.
+            return 1
+        if batch_size != 1:
+            raise RuntimeError(
+                f"The Trainer would divide by {batch_size:g}, and the gradient is already the "
+                "mean over the update's real tokens. Call trainer.update(1)."
+            )
+        self._checks.before_update()
+        return self.gradients.deferred_factor
+
+    def _on_update(self, trainer: Trainer, update: Callable[[bool], None], ignore: bool) -> None:
+        update(ignore or trainer in self._unapplied and bool(self.totals.unused))
+        self._unapplied.discard(trainer)
+        self._has_applied, self._flags_are_ours = True, bool(self._unapplied)
+        if not self._unapplied:
+            self.reset()

@@ -9,11 +9,9 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from gluon_mp.base.slices import even_slices
+from gluon_mp.base.slices import branches, even_slices
+from gluon_mp.comm.workers import Workers
 from gluon_mp.core.refusals import check_array_mode
-
-# The arrays of the last split_batch, each with its shard's rows. A loss does not tell its rows.
-last_cut: list[tuple[NDArray, int]] = []
 
 
 def split_batch(
@@ -37,29 +35,30 @@ def split_batch(
     [(cpu(0), [0]), (cpu(1), [1]), (cpu(2), [2])]
     """
     check_array_mode()
-    check_pieces(accumulate=accumulate)
+    check_counts(accumulate=accumulate)
     contexts, whole = as_contexts(contexts), Batch(batch, batch_axis)
-    pieces = cut(slice(0, whole.count_rows()), len(contexts) * accumulate)
-    shards = [whole.on(contexts[at % len(contexts)], rows) for at, rows in enumerate(pieces)]
-    sizes = [rows.stop - rows.start for rows in pieces]
-    last_cut[:] = [(array, size) for one, size in zip(shards, sizes) for array in arrays_in(one)]
-    return shards
+    parts = cut(slice(0, whole.count_rows()), len(contexts) * accumulate)
+    return [whole.on(contexts[at % len(contexts)], rows) for at, rows in enumerate(parts)]
 
 
-def arrays_in(part: Any) -> list[NDArray]:
-    if isinstance(part, Mapping | tuple | list):
-        items = part.values() if isinstance(part, Mapping) else part
-        return [array for item in items for array in arrays_in(item)]
-    return [part] if isinstance(part, NDArray) else []
+def cut_update(
+    rows: int, workers: Workers, count: int, shards: int | None, in_order: bool
+) -> dict[int, slice]:
+    """This worker's micro-batches by number: up to `count`, or its share of all the `shards`."""
+    if shards is None:
+        return dict(enumerate(cut(workers.share(rows), count)))
+    numbered = list(enumerate(cut(slice(0, rows), shards)))
+    deal = branches if in_order else even_slices
+    return dict(numbered[deal(len(numbered), workers.size)[workers.rank]])
 
 
-def cut(rows: slice, pieces: int) -> list[slice]:
+def cut(rows: slice, count: int) -> list[slice]:
     """Without the empty ones."""
-    parts = even_slices(rows.stop - rows.start, pieces)
+    parts = even_slices(rows.stop - rows.start, count)
     return [slice(rows.start + p.start, rows.start + p.stop) for p in parts if p.stop > p.start]
 
 
-def check_pieces(**numbers: int | None) -> None:
+def check_counts(**numbers: int | None) -> None:
     for name, number in numbers.items():
         if number is not None and number < 1:
             raise ValueError(f"{name} must be at least 1, not {number}.")
@@ -83,11 +82,13 @@ class Batch:
             )
         return sizes[0]
 
-    def on(self, context: mx.Context, rows: slice = slice(None)) -> Any:
+    def on(self, context: mx.Context, rows: slice | list[int] = slice(None)) -> Any:
         """Some rows, in the batch's structure. Text stays on the host."""
         parts = []
         for array, axis in self._arrays:
-            if axis and isinstance(array, NDArray):
+            if axis is not None and isinstance(array, NDArray) and isinstance(rows, list):
+                array = array.asnumpy().take(rows, axis)
+            elif axis and isinstance(array, NDArray) and isinstance(rows, slice):
                 array = array.slice_axis(axis, rows.start, rows.stop)
             elif axis is not None:
                 array = array[(slice(None),) * axis + (rows,) if axis else rows]

@@ -1,35 +1,40 @@
-"""One update on a whole batch: cutting it, and handing the shards to an Updater."""
+"""One update on a whole batch: cutting it, and handing the micro-batches to an Updater."""
 
-import collections
 import functools
+import math
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import mxnet as mx
+from mxnet import autograd
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.base.slices import branches, even_slices
-from gluon_mp.base.storage import read_tensors, write_tensors
-from gluon_mp.core import loss_slips, step_state
-from gluon_mp.core.clipping import warn_if_not_finite
-from gluon_mp.core.initialization import seed_mxnet
-from gluon_mp.core.refusals import check_array_mode, check_joins_launched_job, warn_of_batch_norm
-from gluon_mp.core.sharding import Batch, check_pieces, cut
-from gluon_mp.core.terms import Term, Terms, pairs_of
+from gluon_mp.core import checkpoint, rows
+from gluon_mp.core.clipping import warn_of_overflow
+from gluon_mp.core.probe import check_cut
+from gluon_mp.core.refusals import check_array_mode, check_one_batch, warn_of_batch_norm
+from gluon_mp.core.sharding import Batch, check_counts, cut_update
+from gluon_mp.core.terms import Terms
 from gluon_mp.core.update import StepResult, Updater
+from gluon_mp.replicas.random_numbers import draw_seed, seed_mxnet
+
+_LOSS, _AFTERWARDS = -1, -2  # Streams of random numbers, beside those of the micro-batches.
 
 
 class TrainStep:
     """Makes the update that one device would, on all contexts of an initialized `net`.
 
     `loss_fn(*shard)` returns `(losses, mask)`, unreduced and of one shape, or a dict of such pairs
-    for a sum of means. Each context works through its rows in `accumulate` pieces. With a `seed`,
-    every update reseeds MXNet, so that dropout repeats after `load`. With `shards` too, the cut
-    and its random numbers are the same on any devices, and on CPUs so is the order in which
+    for a sum of means. Each context works through its rows in `accumulate` micro-batches. With a
+    `seed`, every update reseeds MXNet, so that dropout repeats after `load`. With `shards` too, the
+    cut and its random numbers are the same on any devices, and on CPUs so is the order in which
     gradients are added. `loss_scale` is the first value of a dynamic scale for AMP.
+
+    For a loss over the whole update, such as in-batch negatives, `forward(*shard)` gives arrays
+    with a row each, and `loss_fn` gets those of all rows. Any other loss must not depend on the
+    cut, which `check` tries on a few rows.
 
     Two attributes of `loss_fn` are optional. `thread_safe = True` gives each context a thread.
     `counts(*batch)` returns each term's count in the whole batch, ahead of the forward passes.
@@ -58,8 +63,10 @@ class TrainStep:
         batch_axis: Any = 0,
         shards: int | None = None,
         allow_unused: bool = False,
+        forward: Callable[..., Any] | None = None,
+        check: bool = True,
     ) -> None:
-        check_pieces(accumulate=accumulate, shards=shards)
+        check_counts(accumulate=accumulate, shards=shards)
         norms = mxnet_private.batch_norms(net)
         updater = self._updater = Updater(
             net,
@@ -69,18 +76,16 @@ class TrainStep:
             seed=seed,
             loss_scale=loss_scale,
             allow_unused=allow_unused,
-            threads=bool(getattr(loss_fn, "thread_safe", False)),
+            threads=bool(getattr(forward or loss_fn, "thread_safe", False)),
             averaged=norms if shards else (),
             in_order=shards is not None,
         )
-        check_joins_launched_job(updater.workers.size)
         self.trainer = updater.trainer
-        self._loss_fn, self._accumulate = loss_fn, accumulate
-        self._axis, self._shards = batch_axis, shards
-        # By term, the shards that may still show that it is unreduced, or None once one has.
-        self._unchecked: dict[str, set[int] | None] = {}
         if norms and not shards and len(updater.contexts) * updater.workers.size * accumulate > 1:
             warn_of_batch_norm(norms[0].name)
+        self._loss_fn, self._forward, self._accumulate = loss_fn, forward, accumulate
+        self._axis, self._shards = batch_axis, shards
+        self._is_checked = not check or shards is not None or forward is not None
 
     @property
     def updates(self) -> int:
@@ -96,84 +101,110 @@ class TrainStep:
         return self._updater.loss_scale
 
     @property
-    def term_means(self) -> dict[str, tuple[float, int]]:
+    def term_means(self) -> dict[str, tuple[float, float]]:
         """Each term's mean and count in the last update."""
         return self._updater.term_means
 
     def step(self, *arrays: Any) -> StepResult:
         """Train on one whole update. In a job of several processes, each passes all its rows."""
-        check_array_mode()
-        batch, workers = Batch(arrays, self._axis), self._updater.workers
-        rows = batch.count_rows()
-        if self._shards is None:
-            own = cut(workers.share(rows), len(self._updater.contexts) * self._accumulate)
-            numbered = list(enumerate(own))
-        else:
-            numbered = list(enumerate(cut(slice(0, rows), self._shards)))
-            deal = branches if self._updater.in_order else even_slices
-            numbered = numbered[deal(len(numbered), workers.size)[workers.rank]]
-        # A term with one loss in one shard, such as its only masked word, need not be a mean.
-        several_rows = {number for number, own in numbered if own.stop - own.start > 1}
-        shown = dict.fromkeys(name for name, left in self._unchecked.items() if left is None)
-        self._unchecked = collections.defaultdict(several_rows.copy, shown)
-        result = self._updater.apply(
-            [functools.partial(self._forward, batch, *shard) for shard in numbered],
+        updater, batch = self._updater, Batch(arrays, self._axis)
+        own = self._cut(batch)
+        self._check_cut(batch, list(own.values()))
+        seed = self._seed_of_update()
+        result = updater.apply(
+            [functools.partial(self._run, batch, seed, *numbered) for numbered in own.items()],
             counts=self._counts(arrays),
-            fingerprint=batch.fingerprint() if workers.size > 1 else 0,
+            update_loss=functools.partial(self._update_loss, seed) if self._forward else None,
+            fingerprint=batch.fingerprint() if updater.workers.size > 1 else 0,
         )
-        warn_if_not_finite(result.grad_norm)
+        if seed:  # What the program draws next must not depend on how much the passes drew.
+            seed_mxnet(*seed, _AFTERWARDS)
+        if not math.isfinite(result.grad_norm):
+            warn_of_overflow(result.grad_norm)
         return result
 
     __call__ = step
 
+    def map(self, fn: Callable[..., Any], *arrays: Any) -> Any:
+        """`fn(*shard)` for all rows in order, in predict mode, as NumPy arrays on every process.
+
+        `fn` returns an array, or a tuple or dict of arrays, each with its rows on axis 0.
+        """
+        batch, workers = Batch(arrays, self._axis), self._updater.workers
+        contexts = self._updater.contexts
+        parts: list[rows.Flat] = []
+        if not batch.count_rows():
+            raise ValueError("The batch has no rows, so its results have no shape.")
+        if workers.size > 1:
+            check_one_batch(workers.gather(batch.fingerprint()))
+        for at, own in enumerate(self._cut(batch).values()):
+            if at >= len(contexts):  # This waits for the context's last micro-batch.
+                parts[at - len(contexts)] = rows.on_host(parts[at - len(contexts)])
+            with autograd.pause(train_mode=False):
+                results = fn(*batch.on(contexts[at % len(contexts)], own))
+            parts.append(rows.flatten(results, own.stop - own.start, "The function"))
+        return rows.unflatten(rows.join(parts, workers)[0])
+
     def save(self, path: str | os.PathLike[str], extra: Any = None) -> None:
-        """Write the weights, the optimizer's state and any JSON value to one file, atomically."""
-        tensors, record = self._updater.capture()
-        record |= {"extra": extra, "positions": step_state.positions(self._updater.params)}
-        write_tensors(Path(path), step_state.FORMAT, tensors, record)
+        """Write the weights, the optimizer's state and `extra` to one file, atomically."""
+        checkpoint.write(path, *self._updater.capture(), extra)
 
     def load(self, path: str | os.PathLike[str]) -> Any:
         """Restore what `save` wrote, on whatever contexts this step has. Returns its `extra`."""
-        tensors, record = read_tensors(Path(path), step_state.FORMAT)
+        tensors, record, extra = checkpoint.read(path)
         self._updater.restore(tensors, record)
-        if record["seed"] is not None:
-            self._updater.seed = record["seed"]
-        return record["extra"]
+        return extra
 
-    def _counts(self, arrays: Sequence[Any]) -> Mapping[str, int] | None:
+    def _cut(self, batch: Batch) -> dict[int, slice]:
+        check_array_mode()
+        updater = self._updater
+        count = len(updater.contexts) * self._accumulate
+        return cut_update(
+            batch.count_rows(), updater.workers, count, self._shards, updater.in_order
+        )
+
+    def _check_cut(self, batch: Batch, own: list[slice]) -> None:
+        """At the first update that is really cut, and of which this process has two rows."""
+        if self._is_checked or not own:
+            return
+        places = range(own[0].start, own[-1].stop)
+        if len(places) > 1 and (len(own) > 1 or len(places) < batch.count_rows()):
+            check_cut(self._loss_fn, batch, places, self._updater.contexts[0])
+            self._is_checked = True
+
+    def _seed_of_update(self) -> tuple[int, ...]:
+        """With `forward` there must be one, as both passes need the same dropout."""
+        if self._updater.seed is not None:
+            return self._updater.seed, self.updates
+        return (draw_seed(),) if self._forward else ()
+
+    def _counts(self, arrays: Sequence[Any]) -> Mapping[str, float] | None:
         count = getattr(self._loss_fn, "counts", None)
-        if not callable(count):
+        if not callable(count) or self._forward:
             return None
         counts = count(*arrays)  # Of the whole batch, so one worker speaks for all.
         return counts if self._updater.workers.rank == 0 else dict.fromkeys(counts, 0)
 
-    def _forward(self, batch: Batch, number: int, rows: slice, context: mx.Context) -> Terms:
-        if self._shards is not None and self._updater.seed is not None:
-            seed_mxnet(self._updater.seed, self.updates, number, context=context)
-        with mx.autograd.pause():
-            shard = batch.on(context, rows)
+    def _run(
+        self, batch: Batch, seed: tuple[int, ...], number: int, own: slice, context: mx.Context
+    ) -> Any:
+        if seed and (self._shards or self._forward):
+            seed_mxnet(*seed, number if self._shards else own.start, context=context)
+        with autograd.pause():
+            shard = batch.on(context, own)
+        if self._forward:
+            return rows.flatten(self._forward(*shard), own.stop - own.start, "forward")
         returned = self._loss_fn(*shard)
-        self._check(returned, number, rows.stop - rows.start)
-        if self.updates < loss_slips.WATCHED_UPDATES:
-            sizes = rows.stop - rows.start, batch.count_rows(), self._accumulate
-            for name, pair in pairs_of(returned).items():
-                if divisor := loss_slips.find_divisor(name, pair[0], [shard, pair[1]]):
-                    own = loss_slips.sizes_of(Term(*pair))
-                    loss_slips.check_divisor(name, divisor, sizes + own)
-        return returned
-
-    def _check(self, returned: Terms, shard: int, rows: int) -> None:
-        for name, (losses, _) in pairs_of(returned).items():
-            if losses.size > 1:
-                self._unchecked[name] = None
-            if left := self._unchecked[name]:
-                left.discard(shard)
-            if rows > 1 and left == set():
-                raise loss_slips.reduced(name, rows)
         is_held = isinstance(returned, Mapping) and not hasattr(self._loss_fn, "counts")
         if is_held and self._accumulate > 1:
             warnings.warn(
-                "The terms' weights are known only after the last shard, so accumulate saves no "
-                "memory. Set loss_fn.counts to a function from the batch to {name: count}.",
+                "The terms' weights are known only after the last micro-batch, so accumulate saves "
+                "no memory. Set loss_fn.counts to a function from the batch to {name: count}.",
                 stacklevel=1,
             )
+        return returned
+
+    def _update_loss(self, seed: tuple[int, ...], outputs: rows.Flat) -> Terms:
+        seed_mxnet(*seed, _LOSS)  # Every process computes it, and all must agree.
+        results = rows.unflatten(outputs)
+        return self._loss_fn(*results) if isinstance(results, tuple) else self._loss_fn(results)

@@ -10,7 +10,6 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import values_of
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.inheritance import inherit, inherited_classes, why_new, with_known
 from gluon_mp.encoders.model import Model
@@ -23,6 +22,7 @@ from gluon_mp.interop.heads import REGRESSION, SINGLE_LABEL, Head
 from gluon_mp.interop.hub import NOT_ON_THE_HUB, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 from gluon_mp.models.weights import weight_shapes
+from gluon_mp.optimizers.choice import create_optimizer
 from gluon_mp.training import start
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import Schedule, linear_fall, scaled, warm_up

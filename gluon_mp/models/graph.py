@@ -10,10 +10,10 @@ import mxnet as mx
 from mxnet.ndarray import NDArray
 
 from gluon_mp.core.sharding import to_context
-from gluon_mp.core.working_weights import WorkingWeights
 from gluon_mp.ops.arrays import Array, constant_named
 from gluon_mp.ops.native.sequence import in_sequences
-from gluon_mp.ops.working import Recipe, as_inputs
+from gluon_mp.ops.working import WeightLayout, as_inputs
+from gluon_mp.replicas.working_weights import WorkingWeights
 
 _tracing = threading.Lock()
 _MOST_VALUES = 2**31 - 2  # In an array. Past that, MXNet's sizes overflow.
@@ -36,7 +36,7 @@ class Graph:
     Gluon gives a block one graph, and a model needs several: to train, to start a search and to
     advance it. The network must already be on its devices.
 
-    A graph `for_updates` makes fewer launches, and its backward passes must be an Updater's.
+    A graph `for_updates` makes fewer launches, and `hand_back` must follow each backward pass.
     """
 
     def __init__(
@@ -68,16 +68,22 @@ class Graph:
         outputs = run(*arguments)
         return dict(zip(names, outputs if len(names) > 1 else [outputs]))
 
+    def hand_back(self, context: mx.Context) -> None:
+        """Pass the gradients of the working weights on to the parameters."""
+        for key, compiled in list(self._compiled.items()):
+            if key[0] == context:
+                compiled.working.hand_back()
+
     def _compile(self, context: mx.Context, inputs: list[str], forward_only: bool) -> _Compiled:
         params = self._net.collect_params()
         written = {name for name in params if params[name].grad_req == "write"}
-        symbol, outputs, recipes = self._trace(inputs, written if self._for_updates else set())
+        symbol, outputs, layouts = self._trace(inputs, written if self._for_updates else set())
         if forward_only:
             symbol = in_sequences(symbol)
-        working, names = WorkingWeights(recipes, params, context), symbol.list_inputs()
+        working, names = WorkingWeights(layouts, params, context), symbol.list_inputs()
 
         def fixed(name: str) -> NDArray | None:
-            if name in inputs or name in recipes:
+            if name in inputs or name in layouts:
                 return working.arrays.get(name)
             if name in params:
                 return self._weight(params[name], context)
@@ -90,17 +96,17 @@ class Graph:
 
     def _trace(
         self, inputs: list[str], masters: set[str]
-    ) -> tuple[mx.sym.Symbol, list[str], dict[str, Recipe]]:
-        with as_inputs(masters) as recipes:
+    ) -> tuple[mx.sym.Symbol, list[str], dict[str, WeightLayout]]:
+        with as_inputs(masters) as layouts:
             outputs = self._function(**{name: mx.sym.var(name) for name in inputs})
         symbol = mx.sym.Group(list(outputs.values()))
         names = symbol.list_inputs()
-        recipes = {name: recipe for name, recipe in recipes.items() if name in names}
-        uses = Counter([*names, *(name for recipe in recipes.values() for name in recipe.masters)])
+        layouts = {name: layout for name, layout in layouts.items() if name in names}
+        uses = Counter([*names, *(name for layout in layouts.values() for name in layout.masters)])
         # Only the graph adds up the gradients of a weight with two uses, as a tied embedding has.
         if tied := {name for name in masters if uses[name] > 1}:
             return self._trace(inputs, masters - tied)
-        return symbol, list(outputs), recipes
+        return symbol, list(outputs), layouts
 
 
 def _most_values(inputs: Iterable[Any], widest: int) -> int:

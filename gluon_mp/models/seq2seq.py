@@ -8,12 +8,12 @@ import numpy as np
 from mxnet import gluon, nd
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.core.lanes import shared_weight
 from gluon_mp.core.sharding import to_context
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.layers import WordOutput
 from gluon_mp.ops.arrays import Array, namespace, tokens_at
 from gluon_mp.ops.dropout import NO_NOISE, Noise
+from gluon_mp.replicas.lanes import shared_weight
 
 Arrays = dict[str, Array]
 _LEAST_PAST = 1024  # Words.

@@ -13,7 +13,7 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import DamagedFile, Tensors, read_tensors, set_aside, write_tensors
-from gluon_mp.core.step_state import FORMAT
+from gluon_mp.core.checkpoint import FORMAT
 from gluon_mp.training.formats import upgrade_progress
 
 _NAME = r"update-([0-9]{8}|[1-9][0-9]{8,})\.safetensors"

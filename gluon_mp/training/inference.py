@@ -10,8 +10,8 @@ import numpy as np
 
 from gluon_mp.base.console import Progress
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.lanes import lanes_for_inference
 from gluon_mp.core.sampler import BucketSampler
+from gluon_mp.replicas.lanes import lanes_for_inference
 
 # Yields whenever it is about to wait for its device, and returns a JSON value for each row.
 Computation = Generator[None, None, list[Any]]

@@ -1,5 +1,6 @@
 """The training loop of every task."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -7,10 +8,9 @@ from typing import Any
 from gluon_mp.base.console import Progress, log
 from gluon_mp.base.errors import is_out_of_memory
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.update import Updater
 from gluon_mp.training.config import Config
 from gluon_mp.training.evaluator import Evaluator, Result
-from gluon_mp.training.pieces import Pieces
+from gluon_mp.training.micro_batches import MicroBatches
 from gluon_mp.training.plan import Plan, shares
 from gluon_mp.training.resuming import CheckpointManager
 from gluon_mp.training.run_folder import RunFolder
@@ -22,7 +22,7 @@ FIRST_LOSS_SCALE = 128.0
 
 
 class UpdateTooLarge(Exception):
-    """Its arguments are the update's number and the rows of its largest piece."""
+    """Its arguments are the update's number and the rows of its largest micro-batch."""
 
 
 class Loop:
@@ -37,18 +37,12 @@ class Loop:
             task.splits.account.refuse_if_mostly_lost("Training data")
         mix = shares(task.sizes, task.splits.weights, flags.data.weighted_epoch == "smallest")
         self._plan = Plan(task.lengths, update, flags.run, mix)
-        pieces = update.accumulate * flags.devices.pieces
-        self._pieces = Pieces(task, job, update.seed, pieces, update.shards)
-        self._updater = Updater(
-            task.net,
+        per_device = update.accumulate * flags.devices.pieces
+        self._micro_batches = MicroBatches(task, job, update.seed, per_device, update.shards)
+        self._updater = self._micro_batches.updater(
             task.optimizer,
             max_norm=update.clip or None,
-            kvstore=job.new_store(),
             loss_scale=FIRST_LOSS_SCALE if update.dtype == "float16" else None,
-            threads=len(job.contexts) > 1,
-            kernels=job.kernels,
-            in_order=True,
-            lanes=self._pieces.lanes,
         )
         self._manager = CheckpointManager(
             config, task, job, folder, self._updater, self._plan.updates
@@ -57,7 +51,7 @@ class Loop:
             self._manager.state,
             Evaluator(task, job, folder, self._manager),
         )
-        plan = self._plan.describe(job, pieces) + self._pieces.describe()
+        plan = self._plan.describe(job, per_device) + self._micro_batches.describe()
         for line in [*plan, *task.description.notes, f"Run folder: {folder.path}"]:
             log.info(line)
         task.splits.account.report("Training data")
@@ -66,7 +60,7 @@ class Loop:
         """Returns whether the run has ended. If not, it was asked to stop, and has saved."""
         updater, manager = self._updater, self._manager
         progress = Progress("Training", "updates", self._plan.updates, done=updater.updates)
-        with progress, self._pieces:
+        with progress, self._micro_batches:
             while True:
                 if self._validation_is_due():
                     if self._job.workers.total([asked_to_stop()])[0]:  # It may take long.
@@ -93,17 +87,20 @@ class Loop:
         task, updater, state, plan = self._task, self._updater, self._state, self._plan
         started, number = time.perf_counter(), updater.updates
         rows, cursor = plan.next(state.cursor)
-        self._pieces.prepare(number, cursor.epoch, rows)
-        shards, counts = self._pieces.take(number)
+        self._micro_batches.prepare(number, cursor.epoch, rows)
+        micro_batches, counts = self._micro_batches.take(number)
         if not plan.ends_epoch(cursor):
-            self._pieces.prepare(number + 1, cursor.epoch, plan.next(cursor)[0])
+            self._micro_batches.prepare(number + 1, cursor.epoch, plan.next(cursor)[0])
         rate = task.schedule(Position(number, plan.updates, cursor.epoch, plan.epochs))
         updater.trainer.set_learning_rate(rate)
+        whole = task.update_loss and functools.partial(task.update_loss, rows, cursor.epoch)
         try:
-            result = updater.apply(shards, counts=counts, wants_stop=wants_stop)
+            result = updater.apply(
+                micro_batches, counts=counts, update_loss=whole, wants_stop=wants_stop
+            )
         except Exception as error:
             if is_out_of_memory(error):
-                raise UpdateTooLarge(number + 1, self._pieces.most_rows) from error
+                raise UpdateTooLarge(number + 1, self._micro_batches.most_rows) from error
             raise
         state.cursor = cursor
 
@@ -151,7 +148,7 @@ class Loop:
         several = {f"{name}_loss": mean for name, mean in terms.items() if len(terms) > 1}
         self._manager.record("train", measured | several)
         measured |= {"update": self._updater.updates, "updates": self._plan.updates, "terms": terms}
-        measured["outputs"] = self._pieces.outputs()
+        measured["outputs"] = self._micro_batches.outputs()
         batches = len(self._plan.batches(epoch))
         log.info(self._task.log_line(Interval(epoch, batch, batches, **measured)))
         self._state.sums = Sums()

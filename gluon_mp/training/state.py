@@ -14,14 +14,14 @@ class Sums:
     """Over the updates since the last log line."""
 
     loss: float = 0.0
-    count: int = 0
+    count: float = 0
     grad_norm: float = 0.0
     applied: int = 0
     tokens: int = 0
     seconds: float = 0.0
     terms: dict[str, list[float]] = field(default_factory=dict)  # Each one's sum and count.
 
-    def add(self, result: StepResult, terms: dict[str, tuple[float, int]]) -> None:
+    def add(self, result: StepResult, terms: dict[str, tuple[float, float]]) -> None:
         self.loss += result.loss * result.count
         self.count += result.count
         self.grad_norm += result.grad_norm

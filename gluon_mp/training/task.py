@@ -117,6 +117,9 @@ class Task(ABC):
     splits: Splits
     sizes: Sequence[int]  # How many of the training rows, in turn, are from each --train.
     description: Description
+    # For a loss over the whole update: `update_loss(rows, epoch, outputs)` gives its terms from
+    # the objective's results for all micro-batches, joined. `collate` then returns no masks.
+    update_loss: Callable[..., Any] | None = None
     scoring_account: Account  # What `score` has cut, or has not known.
     # What `review`, `epoch_files` and `best_files` may write, as names or regular expressions. A
     # user's file under such a name stops the run before it begins.

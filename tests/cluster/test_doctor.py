@@ -10,10 +10,10 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.commands.doctor import checks, timing, trial
 from gluon_mp.commands.doctor.test_models import Labeller, Translator
-from gluon_mp.core import gradients
 from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.ops.kernels import PLAIN
-from gluon_mp.training import pieces
+from gluon_mp.replicas import gradients
+from gluon_mp.training import micro_batches
 
 from support.models import cpus
 
@@ -42,8 +42,10 @@ def test_a_stale_gradient_is_found(run, monkeypatch):
 
 
 def test_dropout_that_follows_the_cut_is_found(monkeypatch):
-    keys = pieces.noise_keys
-    monkeypatch.setattr(pieces, "noise_keys", lambda s, u, at, time: keys(s, u, at - at[0], time))
+    keys = micro_batches.noise_keys
+    monkeypatch.setattr(
+        micro_batches, "noise_keys", lambda s, u, at, time: keys(s, u, at - at[0], time)
+    )
     assert [passed for passed, _ in checks._same_updates(THREE, Labeller)] == [True, False]
 
 

@@ -7,13 +7,13 @@ import pytest
 from mxnet import autograd, nd
 
 from gluon_mp import TrainStep, split_batch
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop.bert_params import export_params, import_params, read_saved
 from gluon_mp.models import bert as model
 from gluon_mp.models.bert_heads import Classifier, cross_entropy
 from gluon_mp.models.weights import place_weights, write_params
 from gluon_mp.ops.dropout import Noise, noise_keys
 from gluon_mp.ops.kernels import PLAIN
+from gluon_mp.optimizers.choice import create_optimizer
 
 from support.models import assert_close, assert_replicas_equal, cpus, plain_loop, sgd, weights
 from support.pretrained import HEADS, HIDDEN, LAYERS, POSITIONS, TOKENS, UNITS, gluonnlp_classifier

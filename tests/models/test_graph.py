@@ -6,7 +6,6 @@ import pytest
 from mxnet import autograd, nd
 from programs.emulated_amp import emulate
 
-from gluon_mp.core.working_weights import hand_back
 from gluon_mp.models import bert
 from gluon_mp.models.bert_heads import Pretrainer
 from gluon_mp.models.graph import Graph
@@ -39,7 +38,7 @@ def test_working_weights_change_no_value_or_gradient(monkeypatch, ops, units, he
         with autograd.record():
             found = graph(context, **inputs)["losses"]
         found.backward()
-        hand_back(context)
+        graph.hand_back(context)
         return [array.asnumpy() for array in (found, *(param.grad() for param in trained))]
 
     outside, inside = Graph(net, losses, for_updates=True), Graph(net, losses)

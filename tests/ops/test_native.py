@@ -9,10 +9,11 @@ import pytest
 from mxnet import autograd, gluon, nd
 
 from gluon_mp.base.mxnet_private import optimizer_state
-from gluon_mp.core.clipping import global_norm
-from gluon_mp.core.optimizers import create_optimizer, update_many_at_once
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.kernels import PLAIN
+from gluon_mp.ops.norm import global_norm
+from gluon_mp.optimizers.choice import create_optimizer
+from gluon_mp.optimizers.grouped import group_updates
 
 from support.operators import CASES, Draw, evaluate
 
@@ -156,7 +157,7 @@ def test_adam_is_its_plain_form(native, threads, name):
             param.initialize(mx.init.Constant(nd.array(random.standard_normal(param.shape))))
         params[2].wd_mult, trainer = 0.0, gluon.Trainer(params, optimizer)
         if kernel:
-            update_many_at_once(trainer, kernel)
+            group_updates(trainer, kernel)
         for _ in range(3):
             for param in params:
                 param.grad()[:], param.data()._fresh_grad = random.normal(size=param.shape), True
@@ -186,7 +187,7 @@ def test_the_norm_is_exact_at_any_scale(native, threads, scale):
     found = set()
     for count in (1, 3):
         threads(count)
-        found.add(global_norm(list(map(nd.array, grads)), native))
+        found.add(global_norm(list(map(nd.array, grads))))
     assert list(found) == [pytest.approx(expected, 1e-12, 0)] * len(found)
     assert len(found) == 1 or scale < 1  # So small a norm is MXNet's, and clips nothing.
 
@@ -195,4 +196,4 @@ def test_the_norm_is_exact_at_any_scale(native, threads, scale):
 def test_a_value_that_is_not_finite_reaches_the_norm(native, bad):
     grads = [nd.ones(shape) for shape in SHAPES]
     grads[1][-1, -1] = bad
-    assert not math.isfinite(global_norm(grads, native))
+    assert not math.isfinite(global_norm(grads))

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from mxnet import gluon, nd
 
-from gluon_mp.core.optimizers import create_optimizer, update_many_at_once
+from gluon_mp.optimizers.choice import create_optimizer
+from gluon_mp.optimizers.grouped import group_updates
 
 from support.models import cpus
 
@@ -56,7 +57,7 @@ def test_the_update_is_numpys(name, together):
         param.wd_mult = 0
     trainer = gluon.Trainer(params, optimizer, update_on_kvstore=False)
     if together:
-        update_many_at_once(trainer)
+        group_updates(trainer)
     trainer.set_learning_rate(RATE)
     for count in (1, 2, 3):
         grads = [random.normal(size=shape) for shape in shapes]
@@ -91,7 +92,7 @@ def test_a_users_stock_optimizer_gives_the_same_when_aggregated(name):
         optimizer = mx.optimizer.create(name, learning_rate=RATE, wd=DECAY, clip_gradient=1.0)
         trainer, kind = gluon.Trainer(params, optimizer), type(optimizer)
         if together:
-            update_many_at_once(trainer)
+            group_updates(trainer)
         assert trainer.optimizer is optimizer and type(optimizer) is kind
         for grads in values[1:]:
             update(trainer, params, grads)

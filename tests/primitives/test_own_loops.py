@@ -1,5 +1,6 @@
 """Habits of real Gluon loops with their own Trainer, on GluonNLP's models."""
 
+import json
 import threading
 import traceback
 import warnings
@@ -172,6 +173,19 @@ def test_a_rescaler_and_a_step_read_each_others_files(tmp_path):
     last.assert_weights(plain_weights(tagger, batches, adam()))
 
 
+@pytest.mark.parametrize("writer", ["step", "rescaler"])
+def test_files_of_the_second_format_follow_their_curves(writer):
+    stored, batches = ROOT / "tests/stored/step-2", [tagged(7, update) for update in range(4, 8)]
+    net, loss_fn = tagger(cpus(2), dropout=0.3 * (writer == "step"))
+    step = TrainStep(net, mx.optimizer.Adam(), loss_fn, max_norm=1.0)
+    assert step.load(stored / f"{writer}.safetensors") == {"epoch": 1}
+    loaded, expected = weights(net), json.loads((stored / "expected.json").read_text())[writer]
+    assert [step(*batch).loss for batch in batches] == pytest.approx(expected)
+    loop = OwnLoop(tagger, cpus(3), adam())
+    loop.rescaler.load(stored / f"{writer}.safetensors")
+    loop.assert_weights(loaded, 0)
+
+
 def test_a_released_steps_file_gets_the_cure():
     with pytest.raises(ValueError, match="Load it with a TrainStep"):
         OwnLoop(tagger, cpus(1), adam()).rescaler.load(
@@ -184,8 +198,16 @@ def test_the_trainers_own_states_on_more_contexts_are_noticed(tmp_path):
     first.train([tagged(4)])
     first.trainer.save_states(str(tmp_path / "states"))
     later.trainer.load_states(str(tmp_path / "states"))
-    with pytest.raises(RuntimeError, match="rescaler's save and load"):
+    with pytest.raises(RuntimeError, match="one context that saved them, and call rescaler.save"):
         later.train([tagged(4)])
+    again, later = OwnLoop(tagger, cpus(1), adam()), OwnLoop(tagger, cpus(4), adam())
+    for ours, theirs in zip(*(loop.net.collect_params().values() for loop in (again, first))):
+        ours.set_data(theirs.list_data()[0])
+    again.trainer.load_states(str(tmp_path / "states"))
+    again.rescaler.save(tmp_path / "state")
+    later.rescaler.load(tmp_path / "state")
+    later.train([tagged(5)])
+    later.assert_weights(plain_weights(tagger, [tagged(4), tagged(5)], adam()))
 
 
 @pytest.mark.parametrize(

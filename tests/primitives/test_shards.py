@@ -56,7 +56,9 @@ def test_gradients_are_added_in_one_tree_on_any_contexts(contexts, request_):
     for rows in range(1, 12):
         step(gradients := of_many_sizes(rows, 200))
         for found in net.weight.list_grad():
-            np.testing.assert_array_equal(found.asnumpy()[0], halved_sum(gradients))
+            np.testing.assert_array_equal(
+                found.asnumpy()[0], halved_sum(gradients) * np.float32(1 / rows)
+            )
 
 
 def test_that_needs_the_shards():

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
-from gluon_mp.core import gradients, step_state
+from gluon_mp.core import checkpoint
+from gluon_mp.replicas import buckets
 
 from support.models import (
     assert_close,
@@ -79,7 +80,7 @@ def test_any_mix_of_gradient_requests_in_any_buckets(requests, capacity, accumul
             param.grad_req = request
         return net, loss_fn
 
-    with mock.patch.dict(gradients.BUCKET, cpu=capacity):
+    with mock.patch.dict(buckets.CAPACITY, cpu=capacity):
         batches = [tagged(rows, rows) for rows in (7, 1, 4)]
         assert_like_plain_loop(build, batches, cpus(2), accumulate=accumulate)
 
@@ -142,7 +143,7 @@ def test_dropout_repeats_with_the_seed_and_differs_between_contexts_and_updates(
             seen.append(nd.Dropout(x, 0.5))
             return net(seen[-1]), np.ones((1, 1))
 
-        step = TrainStep(net, sgd(), loss_fn, seed=seed)
+        step = TrainStep(net, sgd(), loss_fn, seed=seed, check=False)
         for _ in range(2):
             step(np.ones((2, 200), "float32"))
         return [mask.asnumpy().tobytes() for mask in seen]
@@ -188,7 +189,7 @@ def test_an_update_with_no_tokens_is_not_applied():
 
 
 def test_the_loss_scale_halves_at_an_overflow_and_grows_back(monkeypatch):
-    monkeypatch.setattr(step_state, "GROWTH_INTERVAL", 2)
+    monkeypatch.setattr(checkpoint, "GROWTH_INTERVAL", 2)
     net = scalar_net(cpus(2))
     step = TrainStep(net, sgd(1e-36, 0), every_row(net), loss_scale=1024)
     seen = [(step(column(0, 1e36)).applied, step.loss_scale) for _ in range(3)]
@@ -222,9 +223,8 @@ def test_frozen_tied_and_sparse_parameters():
     ("returned", "cure"),
     [
         (lambda losses: losses, r"\(losses, mask\)"),
-        (lambda losses: (losses.mean(), np.ones(1)), "unreduced"),
         (lambda losses: (losses, np.ones((3, 5))), "one loss per token"),
-        (lambda losses: (losses, np.full((3, 1), 0.5)), "only 0 and 1"),
+        (lambda losses: (losses, np.full((3, 1), np.nan)), "finite and at least 0"),
     ],
 )
 def test_a_wrong_loss_function_is_named(returned, cure):

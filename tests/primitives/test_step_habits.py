@@ -8,7 +8,7 @@ import pytest
 from mxnet import gluon, nd
 
 from gluon_mp import TrainStep, initialize
-from gluon_mp.core.optimizers import update_many_at_once
+from gluon_mp.optimizers.grouped import group_updates
 
 from support.gluonnlp_models import (
     INIT,
@@ -64,7 +64,8 @@ def test_time_major_batches_with_carried_state():
 
         return net, loss_fn
 
-    assert_like_plain_loop(build, batches, cpus(2), accumulate=2, batch_axis=1)
+    # It writes its state in place, so the check's extra calls would change that.
+    assert_like_plain_loop(build, batches, cpus(2), accumulate=2, batch_axis=1, check=False)
 
 
 def test_nested_batches_with_a_dict_none_and_scalars():
@@ -206,7 +207,7 @@ def test_the_way_that_gpus_update_gives_the_same_through_a_resume(tmp_path):
     plain_loop(reference, loss_fn, batches, adam(), ignore_stale_grad=True)
     net, loss_fn = two_heads(cpus(2))
     step = TrainStep(net, adam(), loss_fn, allow_unused=True)
-    update_many_at_once(step.trainer)
+    group_updates(step.trainer)
     step.save(tmp_path / "start")
     step(*batches[2])
     step.load(tmp_path / "start")
@@ -231,7 +232,7 @@ def test_a_loss_function_runs_in_threads_only_if_it_asks(thread_safe):
         return net, noting
 
     batches = [sentence_pairs(rows, rows) for rows in SIZES]
-    assert_like_plain_loop(build, batches, cpus(3), accumulate=2)
+    assert_like_plain_loop(build, batches, cpus(3), accumulate=2, check=False)
     threads = [thread for context in cpus(3) for thread in seen[context]]
     assert len(threads) == 3 and len(set(threads)) == (3 if thread_safe else 1)
     assert (threading.current_thread() in threads) != thread_safe

@@ -7,7 +7,7 @@ from mxnet import gluon
 
 from gluon_mp import TrainStep, initialize
 from gluon_mp.base import storage
-from gluon_mp.core import step_state
+from gluon_mp.core import checkpoint
 
 from support.commands import ROOT
 from support.models import (
@@ -104,10 +104,21 @@ def test_another_model_optimizer_or_version_is_refused(tmp_path):
     wider = scalar_net(cpus(1), size=2)
     with pytest.raises(ValueError, match=r"\(1, 1\) in the checkpoint and \(1, 2\)"):
         TrainStep(wider, mx.optimizer.Adam(), every_row(wider)).load(path)
-    later = step_state.FORMAT._replace(migrations=[*step_state.FORMAT.migrations, None])
+    later = checkpoint.FORMAT._replace(migrations=[*checkpoint.FORMAT.migrations, None])
     storage.write_tensors(path, later, {}, None)
     with pytest.raises(ValueError, match="Upgrade"):
         step.load(path)
+
+
+def test_scalars_and_arrays_in_extra_come_back(tmp_path):
+    _, step = adam_step(cpus(1))
+    arrays = [np.array(2.5), np.arange(6, dtype="int32").reshape(2, 3).T, np.zeros(0)]
+    best = mx.nd.array([0.5])
+    step.save(tmp_path / "state", {"best": best.asscalar(), "ema": arrays, 3: (best, None)})
+    found = step.load(tmp_path / "state")
+    assert found["best"] == 0.5 and found["3"][0].asscalar() == 0.5 and found["3"][1] is None
+    for one, expected in zip(found["ema"], arrays, strict=True):
+        assert one.dtype == expected.dtype and np.array_equal(one, expected)
 
 
 def test_a_transposed_view_is_stored_by_value(tmp_path):
@@ -135,5 +146,5 @@ def test_no_optimizer_state_is_made_or_stored_before_the_first_update(tmp_path, 
     _, step = adam_step(cpus(2))
     step.save(tmp_path / "state")
     step.load(tmp_path / "state")
-    tensors, _ = storage.read_tensors(tmp_path / "state", step_state.FORMAT)
+    tensors, _ = storage.read_tensors(tmp_path / "state", checkpoint.FORMAT)
     assert list(tensors) == ["weights/weight"]

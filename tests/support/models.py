@@ -122,3 +122,29 @@ def of_many_sizes(rows, columns):
 
 def halved_sum(rows):
     return rows[0] if len(rows) == 1 else sum(map(halved_sum, np.array_split(rows, 2)))
+
+
+def dual_encoder(contexts, dropout=0.0):
+    """In-batch negatives with a learnt temperature, integer labels, and a second term."""
+    net = gluon.nn.Sequential()
+    net.add(gluon.nn.Dropout(dropout), gluon.nn.Dense(2, "tanh", in_units=3))
+    net.temperature = net.params.get("temperature", shape=(1,), init="ones")
+    initialize(net, contexts, init=mx.init.Normal(0.5), seed=0)
+
+    def forward(queries, passages, labels):
+        return net(queries), net(passages), labels
+
+    def loss_fn(queries, passages, labels):
+        assert labels.dtype == np.int32
+        context = queries.context
+        scores = nd.dot(queries, passages, transpose_b=True) * net.temperature.data(context)
+        ranks = -nd.pick(scores.log_softmax(), nd.arange(len(scores), ctx=context))
+        sizes = queries.square() * labels.astype("float32").reshape(-1, 1)
+        return {"ranks": (ranks, np.ones(ranks.shape)), "sizes": (sizes, np.ones(sizes.shape))}
+
+    return net, forward, loss_fn
+
+
+def pairs(rows, seed=0):
+    queries, passages = np.random.default_rng(seed).normal(size=(2, rows, 3)).astype("float32")
+    return queries, passages, np.arange(rows, dtype="int32") % 2

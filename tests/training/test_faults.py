@@ -18,7 +18,7 @@ import pytest
 from gluon_mp.base import console
 from gluon_mp.tasks.translation.task import TranslationTask
 from gluon_mp.training import health
-from gluon_mp.training.pieces import Pieces
+from gluon_mp.training.micro_batches import MicroBatches
 from gluon_mp.training.run_folder import RunFolder
 
 from support.commands import EXACT, assert_same_run, checkpoints, events, finish, start
@@ -29,7 +29,7 @@ def on_second_device(monkeypatch):
     """Passes the losses of cpu(1) through `change(losses, update)`."""
 
     def arrange(change):
-        take = Pieces.take
+        take = MicroBatches.take
 
         def changed(update, shard, context):
             terms = shard(context)
@@ -41,7 +41,7 @@ def on_second_device(monkeypatch):
             shards, counts = take(self, update)
             return [functools.partial(changed, update + 1, shard) for shard in shards], counts
 
-        monkeypatch.setattr(Pieces, "take", taken)
+        monkeypatch.setattr(MicroBatches, "take", taken)
 
     return arrange
 

@@ -11,9 +11,9 @@ from gluon_mp.cluster.devices import name_of
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.commands.doctor.test_models import BOS, EOS, Labeller, Translator, training
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.models.weights import get_weights, set_weights
+from gluon_mp.optimizers.choice import create_optimizer
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
 
 # Of the weights' change. A wrong count or a stale gradient is off by a tenth or more, and TF32 by
@@ -42,18 +42,20 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     devices = job.count_devices()
     sizes = [4 * devices + 1, max(devices - 1, 1), 1, 2 * devices]
 
-    def train(on: Job, pieces: int) -> tuple[np.ndarray, mx.gluon.Block]:
+    def train(on: Job, accumulate: int) -> tuple[np.ndarray, mx.gluon.Block]:
         model = kind(on, sum(sizes))
         first = _flat(model.net)
         # SGD, because Adam would hide a gradient of the wrong scale.
-        with training(model, on, mx.optimizer.SGD(learning_rate=0.1, momentum=0.9), pieces) as run:
+        with training(
+            model, on, mx.optimizer.SGD(learning_rate=0.1, momentum=0.9), accumulate
+        ) as run:
             for rows in np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1])):
                 run.update(rows)
         return _flat(model.net) - first, model.net
 
-    on_the_cpu, _ = train(_ON_THE_CPU, pieces=1)
-    on_one, _ = train(job.alone(), pieces=1)
-    on_all, net = train(job, pieces=2)
+    on_the_cpu, _ = train(_ON_THE_CPU, accumulate=1)
+    on_one, _ = train(job.alone(), accumulate=1)
+    on_all, net = train(job, accumulate=2)
     error = _difference(on_one, on_the_cpu)
     yield Verdict(
         error <= TOLERANCE,
@@ -63,7 +65,7 @@ def _same_updates(job: Job, kind: type[Translator | Labeller]) -> Iterator[Verdi
     error = _difference(on_all, on_one)
     own = [checksum(get_weights(net, replica)) for replica in range(len(job.contexts))]
     identical = len({value for values in job.workers.gather(own) for value in values}) == 1
-    cut = f"on {devices} devices" if devices > 1 else "in two pieces"
+    cut = f"on {devices} devices" if devices > 1 else "in two micro-batches"
     yield Verdict(
         identical and error <= TOLERANCE,
         f"{kind.name} {cut} against one, with dropout and batches of "

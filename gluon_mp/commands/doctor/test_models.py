@@ -15,7 +15,7 @@ from gluon_mp.models.bert_heads import Classifier, cross_entropy
 from gluon_mp.models.weights import place_weights, weight_shapes
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import Noise
-from gluon_mp.training.pieces import Pieces
+from gluon_mp.training.micro_batches import MicroBatches
 from gluon_mp.training.task import Batch, Learner
 
 WORDS, BOS, EOS = 30, 0, 1
@@ -77,22 +77,21 @@ class Labeller:
 
 
 class Training:
-    def __init__(self, updater: Updater, pieces: Pieces) -> None:
-        self.updater, self._pieces = updater, pieces
+    def __init__(self, updater: Updater, micro_batches: MicroBatches) -> None:
+        self.updater, self._micro_batches = updater, micro_batches
 
     def update(self, rows: np.ndarray) -> StepResult:
-        self._pieces.prepare(self.updater.updates, 0, rows)
-        shards, counts = self._pieces.take(self.updater.updates)
+        self._micro_batches.prepare(self.updater.updates, 0, rows)
+        shards, counts = self._micro_batches.take(self.updater.updates)
         return self.updater.apply(shards, counts=counts)
 
 
 @contextmanager
 def training(
-    model: Learner, job: Job, optimizer: mx.optimizer.Optimizer, pieces: int = 1, **more: Any
+    model: Learner, job: Job, optimizer: mx.optimizer.Optimizer, accumulate: int = 1, **more: Any
 ) -> Iterator[Training]:
-    more |= {"kvstore": job.new_store(), "threads": len(job.contexts) > 1, "kernels": job.kernels}
-    with Pieces(model, job, seed=0, per_device=pieces) as cut:
-        yield Training(Updater(model.net, optimizer, in_order=True, lanes=cut.lanes, **more), cut)
+    with MicroBatches(model, job, seed=0, per_device=accumulate) as cut:
+        yield Training(cut.updater(optimizer, **more), cut)
 
 
 def _draw(net: mx.gluon.Block) -> Tensors:

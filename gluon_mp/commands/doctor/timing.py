@@ -14,8 +14,8 @@ from gluon_mp.cluster.job import Job
 from gluon_mp.comm.kvstores import LOCAL_STORES
 from gluon_mp.commands.doctor.test_models import Labeller, training
 from gluon_mp.commands.doctor.trial import MODELS, TIMED, WARM_UP, Outcome, Trial, attempt
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.weights import weight_shapes
+from gluon_mp.optimizers.choice import create_optimizer
 
 _BYTES_FOR_BASE = 9e9  # GluonNLP's takes about seven.
 _ROWS = 32  # finetune_bert's default.

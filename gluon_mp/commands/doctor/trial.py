@@ -21,9 +21,9 @@ from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import Job, run_job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.commands.doctor.test_models import Labeller, training
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.models.bert import Architecture
 from gluon_mp.ops.choice import DType, choose_kernels
+from gluon_mp.optimizers.choice import create_optimizer
 
 MODELS = {
     "BERT-base": Architecture("bert", 30522, 128, 2, 768, 3072, 12, 12, 1e-12, 0),

@@ -8,11 +8,11 @@ from typing import Literal
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.config.schema import Free, Values, at_least, at_most, defaults_of, layered
-from gluon_mp.core.optimizers import create_optimizer
 from gluon_mp.interop import gnmt_params
 from gluon_mp.models.gnmt import GNMT, Architecture
 from gluon_mp.models.weights import get_weights, write_params
 from gluon_mp.ops.kernels import Kernels
+from gluon_mp.optimizers.choice import create_optimizer
 from gluon_mp.tasks.translation import flags as shared
 from gluon_mp.tasks.translation.flags import BucketFlags, DataFlags, ValidationFlags
 from gluon_mp.tasks.translation.recipe import Recipe, layers_with, starting_model

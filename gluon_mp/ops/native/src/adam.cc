@@ -6,7 +6,7 @@
 
 namespace {
 
-// As core/adam.py has them.
+// As optimizers/adam.py has them.
 struct Coefficients {
   float rate, epsilon, shrink, penalty, rescale, beta1, beta2;
 };

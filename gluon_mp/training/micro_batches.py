@@ -1,4 +1,4 @@
-"""From an update's rows to this worker's shards, each of which is one call of a graph."""
+"""From an update's rows to this worker's micro-batches, each of which is one call of a graph."""
 
 import functools
 from collections import Counter
@@ -9,21 +9,22 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 
-from gluon_mp.base.slices import branches, even_slices
+from gluon_mp.base.slices import branches
 from gluon_mp.cluster.job import Job
-from gluon_mp.core.lanes import Lanes, make_lanes
+from gluon_mp.core.sharding import cut_update
+from gluon_mp.core.update import Updater
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise, noise_keys
+from gluon_mp.replicas.lanes import Lanes, make_lanes
 from gluon_mp.training.flags import DEFAULT_SHARDS
 from gluon_mp.training.task import Batch, Learner
 
 
-class Pieces:
+class MicroBatches:
     """A context manager, which collates the next update while the devices work.
 
-    On CPUs the cut depends on `shards` alone, unless the hardware needs more. Create it before the
-    Updater, which takes `in_order=True` and its `lanes`.
+    On CPUs the cut depends on `shards` alone, unless the hardware needs more.
     """
 
     def __init__(
@@ -37,16 +38,31 @@ class Pieces:
         self._graph = Graph(task.net, self._objective, self._weight, for_updates=True)
         self._thread = ThreadPoolExecutor(1, "collate")
         self._ahead: dict[int, Future[list[Batch]]] = {}
-        self.most_rows = 0  # In a shard of the update that was taken last.
+        self.most_rows = 0  # In a micro-batch of the update that was taken last.
         self._terms: set[str] = set()
         # By update and shard, so that a repeated update replaces its own.
         self._outputs: dict[tuple[int, int], dict[str, mx.nd.NDArray]] = {}
 
-    def __enter__(self) -> "Pieces":
+    def __enter__(self) -> "MicroBatches":
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._thread.shutdown(cancel_futures=True)
+
+    def updater(self, optimizer: mx.optimizer.Optimizer, **settings: Any) -> Updater:
+        """The one that runs these micro-batches."""
+        return Updater(
+            self._task.net,
+            optimizer,
+            kvstore=self._job.new_store(),
+            threads=len(self._job.contexts) > 1,
+            in_order=True,
+            lanes=self.lanes,
+            kernels=self._job.kernels,
+            after_backward=self._graph.hand_back,
+            keeps_graphs=self._per_device == 1,  # Nobody asked to save memory.
+            **settings,
+        )
 
     def describe(self) -> list[str]:
         if self._shards is None:
@@ -64,7 +80,7 @@ class Pieces:
             self._ahead[update] = self._thread.submit(self._collate, update, epoch, rows)
 
     def take(self, update: int) -> tuple[list[Callable[[mx.Context], Any]], dict[str, int]]:
-        """The shards of a prepared update, and their real losses by term."""
+        """The micro-batches of a prepared update, and their real losses by term."""
         batches = self._ahead.pop(update).result()
         self.most_rows = max((len(batch.inputs["starts"]) for batch in batches), default=0)
         counts: Counter[str] = Counter()
@@ -91,38 +107,33 @@ class Pieces:
         if len(job.contexts) > 1:
             return {}
         own = range(self._shards)[branches(self._shards, job.workers.size)[job.workers.rank]]
-        # Pieces that were asked for to save memory must not run at once.
+        # Micro-batches that were asked for to save memory must not run at once.
         return make_lanes(net, job.contexts[0], max(len(own) // self._per_device, 1))
 
     def _weight(self, param: mx.gluon.Parameter, context: mx.Context) -> mx.nd.NDArray:
         return (self.lanes[context][param] if self.lanes else param).data(context)
 
-    def _own_places(self, rows: int) -> list[np.ndarray]:
-        """For each of this worker's shards, the places of its rows in the update."""
-        workers, places = self._job.workers, np.arange(rows)
-        if self._shards is None:
-            own, count = places[workers.share(rows)], len(self._job.contexts) * self._per_device
-            return [own[piece] for piece in even_slices(len(own), count)]
-        pieces = even_slices(rows, min(self._shards, rows))
-        return [places[at] for at in pieces[branches(len(pieces), workers.size)[workers.rank]]]
-
     def _collate(self, update: int, epoch: int, rows: np.ndarray) -> list[Batch]:
         job, batches = self._job, []
-        for places in self._own_places(len(rows)):
-            if len(places):
-                inputs, masks = self._task.collate(rows[places], epoch)
-                time = int(self._task.lengths[rows[places]].max()) + job.kernels.multiple - 1
-                starts, strides = noise_keys(self._seed, update, places, time)
-                batches.append(Batch(inputs | {"starts": starts, "strides": strides}, masks))
+        count = len(job.contexts) * self._per_device
+        for own in cut_update(len(rows), job.workers, count, self._shards, in_order=True).values():
+            inputs, masks = self._task.collate(rows[own], epoch)
+            time = int(self._task.lengths[rows[own]].max()) + job.kernels.multiple - 1
+            starts, strides = noise_keys(self._seed, update, np.arange(len(rows))[own], time)
+            batches.append(Batch(inputs | {"starts": starts, "strides": strides}, masks))
         return batches
 
     def _objective(self, starts: Array, strides: Array, **inputs: Array) -> dict[str, Array]:
         results = self._task.objective(Noise(starts, strides), **inputs)
+        if not self._terms:
+            return results
         detached = namespace(starts).stop_gradient
         return {k: array if k in self._terms else detached(array) for k, array in results.items()}
 
     def _run(self, key: tuple[int, int], batch: Batch, context: mx.Context) -> Any:
         results = self._graph(context, **batch.inputs)
+        if not batch.masks:  # They go to the task's `update_loss`.
+            return results
         if others := {k: v.detach() for k, v in results.items() if k not in batch.masks}:
             self._outputs[key] = others
         return {name: (results[name], mask) for name, mask in batch.masks.items()}

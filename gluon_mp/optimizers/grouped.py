@@ -1,4 +1,4 @@
-"""The optimizers that `--optimizer` names, and the ways to update many tensors in one call."""
+"""The ways to update many tensors in one call."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,14 +10,12 @@ from mxnet.ndarray import NDArray
 from mxnet.optimizer import Adam
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.base.errors import UserError
-from gluon_mp.core.adam import LAMB, AdamW, Step, moments, next_steps, rule
-from gluon_mp.core.refusals import DIVERGING
-from gluon_mp.ops.kernels import Operator
+from gluon_mp.ops.kernels import PLAIN, Kernels, Operator
+from gluon_mp.ops.native import library
+from gluon_mp.ops.native.operators import NATIVE
+from gluon_mp.optimizers.adam import LAMB, AdamW, Step, moments, next_steps, rule
 
 _AT_ONCE = 50  # The most tensors that `multi_adamw_update` takes.
-# MXNet's test stubs, and one for matrices only.
-_NOT_GENERAL = {"test", "ccsgd", "groupadagrad"}
 _BERT_ADAM = "gluonnlp.optimizer.bert_adam.BERTAdam"
 
 
@@ -28,29 +26,29 @@ class _Tensor(NamedTuple):
     variance: NDArray
 
 
-def create_optimizer(name: str, *, wd: float = 0.0, **adam: float) -> mx.optimizer.Optimizer:
-    """`adam` holds the settings that only Adam and its variants take. The loop sets the rate."""
-    name = name.lower()
-    if name in ("adamw", "bertadam"):
-        return AdamW(bias_correction=name == "adamw", wd=wd, **adam)
-    if name in ("adam", "lamb"):
-        return (Adam if name == "adam" else LAMB)(wd=wd, **adam)
-    stock = {n for n, kind in mx.optimizer.Optimizer.opt_registry.items() if kind not in DIVERGING}
-    known = sorted({*stock, "adamw", "bertadam"} - _NOT_GENERAL)
-    if name not in known:
-        raise UserError(f"--optimizer {name} is not one of {', '.join(known)}.")
-    return mx.optimizer.create(name, wd=wd)
+def update_many_at_once(trainer: mx.gluon.Trainer, kernels: Kernels | None = None) -> None:
+    """In the fastest way that the device has, or that these `kernels` have."""
+    if mxnet_private.trainer_parameters(trainer)[0].list_ctx()[0].device_type == "gpu":
+        group_updates(trainer)
+        return
+    kernels = kernels or (NATIVE if library.load() is None else PLAIN)
+    if kernels.adam:
+        group_updates(trainer, kernels.adam)
 
 
-def update_many_at_once(trainer: mx.gluon.Trainer, kernel: Operator | None = None) -> None:
+def group_updates(trainer: mx.gluon.Trainer, kernel: Operator | None = None) -> None:
     """With `Kernels.adam`, or else with MXNet's operators, which pay only on GPUs.
 
     A user's subclass may have a rule of its own, so it is left as it is.
     """
     optimizer, kind = trainer.optimizer, type(trainer.optimizer)
     params = enumerate(mxnet_private.trainer_parameters(trainer))
-    dense = [(at, param) for at, param in params if not mxnet_private.is_sparse(param)]
-    usual = {at for at, param in dense if param.list_data()[0].dtype == np.float32}
+    dense = {at: param for at, param in params if not mxnet_private.is_sparse(param)}
+
+    def takes(adam: Adam, index: int) -> bool:
+        """Asked at each update, as `load_states` replaces the optimizer and `cast` the type."""
+        fits = type(adam) is kind and not (kernel and adam.clip_gradient)
+        return fits and index in dense and dense[index].dtype in ("float32", np.float32)
 
     def update(adam: Adam, indices: list[int], arrays: list[tuple[Any, ...]]) -> None:
         tensors = [_Tensor(weight, grad, *state) for weight, grad, state in arrays]
@@ -61,11 +59,10 @@ def update_many_at_once(trainer: mx.gluon.Trainer, kernel: Operator | None = Non
         with mx.engine.bulk(len(tensors)):
             (_lamb if kind is LAMB else _adam)(adam, indices, tensors)
 
-    if kernel:
-        if kind in (Adam, AdamW) and not optimizer.clip_gradient:
-            mxnet_private.update_in_lists(trainer, usual, update)
-    elif kind in (Adam, AdamW, LAMB):
-        mxnet_private.update_in_lists(trainer, usual, update)
+    if kind in (Adam, AdamW) or kind is LAMB and not kernel:
+        mxnet_private.update_in_lists(trainer, takes, update)
+    elif kernel:
+        return
     elif kind is mx.optimizer.SGD or f"{kind.__module__}.{kind.__name__}" == _BERT_ADAM:
         optimizer.aggregate_num = _AT_ONCE
 

@@ -1,7 +1,5 @@
 """Lines of a one-GPU loop that are left in. Each gives the right update, or names its cure."""
 
-import warnings
-
 import gluonnlp
 import mxnet as mx
 import numpy as np
@@ -154,50 +152,26 @@ def test_gluons_clip_of_one_contexts_gradients_is_named():
         Loop(2, clip=clip).train()
 
 
-class Mean(gluon.HybridBlock):
-    """As GluonNLP's BERTForPretrain, whose graph cannot be looked into."""
-
-    def __init__(self):
-        super().__init__()
-        self.hybridize(inline_limit=0)
-
-    def hybrid_forward(self, F, losses):
-        return losses.mean()
-
-
 ONE = np.ones(1)
 REDUCED = [
     lambda losses, mask: (losses.mean(), ONE),
     lambda losses, mask: (losses.sum() / 7, ONE),
     lambda losses, mask: ((losses * mask).sum() / mask.sum(), ONE),
     lambda losses, mask: (losses.mean() + losses.square().mean(), ONE),
-    lambda losses, mask: (losses.mean(), mask),
-    lambda losses, mask: (losses.mean(), None),
-]
-DIVIDED = [
-    lambda losses, mask: (losses / 13, mask),
-    lambda losses, mask: (losses / len(losses), mask),
-    lambda losses, mask: (losses * mask / mask.sum(), mask),
-    lambda losses, mask: (-(-losses / mask.sum().asscalar()), mask),
 ]
 
 
-@pytest.mark.parametrize("cut", [None, by_hand])
-@pytest.mark.parametrize(
-    ("change", "cure"),
-    [(change, "not summed or averaged") for change in REDUCED]
-    + [(change, "Remove that division") for change in DIVIDED],
-)
-def test_a_mean_or_a_division_is_named(cut, change, cure):
-    with pytest.raises(ValueError, match=cure):
-        Loop(2, change, cut).train()
+@pytest.mark.parametrize("mask", [lambda mask: mask, lambda mask: None])
+def test_a_mean_with_the_tokens_mask_or_none_is_named(mask):
+    with pytest.raises(ValueError, match="not summed or averaged"):
+        Loop(2, lambda losses, own: (losses.mean(), mask(own))).train()
 
 
-@pytest.mark.parametrize("change", DIVIDED)
-def test_a_step_names_a_division_too(change):
-    net, loss_fn = tagger(cpus(2))
-    with pytest.raises(ValueError, match="Remove that division"):
-        TrainStep(net, sgd(), lambda *shard: change(*loss_fn(*shard)))(*BATCHES[0])
+@pytest.mark.parametrize("contexts", [1, 2, 4, 8])
+@pytest.mark.parametrize("divisor", [2, 4, 16, 32])
+def test_any_constant_divisor_is_accepted_on_any_contexts(contexts, divisor):
+    loop = Loop(contexts, lambda losses, mask: (losses / divisor, mask))
+    loop.train([tagged(32)]).assert_right([tagged(32)])
 
 
 def test_class_weights_may_be_divided_by_their_sum_in_any_loop():
@@ -206,16 +180,6 @@ def test_class_weights_may_be_divided_by_their_sum_in_any_loop():
     step = TrainStep(loop.net, sgd(), lambda *shard: by_class(*loop.loss_fn(*shard)), max_norm=0.5)
     step(*BATCHES[0])
     loop.assert_right(BATCHES[:1])
-
-
-def test_a_mean_inside_a_hybridized_block_is_named():
-    with pytest.raises(ValueError, match=r"one loss for \d rows"):
-        Loop(2, lambda losses, mask: (Mean()(losses), ONE)).train()
-
-
-def test_a_division_by_two_pieces_may_be_a_weight():
-    with pytest.warns(UserWarning, match="divided by 2"):
-        Loop(1, lambda losses, mask: (losses / 2, mask)).train().assert_right()
 
 
 def test_a_division_in_the_optimizer_is_named():
@@ -252,21 +216,6 @@ def test_a_shard_of_one_row_that_was_cut_by_hand_is_legal(change):
     Loop(1, change, by_hand).train([tagged(1)] * 3).assert_right([tagged(1)] * 3)
 
 
-def test_the_rows_of_a_mean_are_told_by_its_input_if_no_variable_holds_the_losses():
-    net = gluon.nn.Dense(1, in_units=3)
-    net.initialize()
-    rescaler = LossRescaler(trainer_of(net, sgd()))
-
-    def backward(*shard):
-        with autograd.record():
-            mean = net(*shard).mean()
-        rescaler.backward(mean, ONE)
-
-    backward(nd.ones((1, 3)))
-    with pytest.raises(ValueError, match="one loss for 2 rows"):
-        backward(nd.ones((2, 3)))
-
-
 def lose(loop, clips=False):
     loop.reduce(tagged(5))
     if clips:
@@ -275,25 +224,14 @@ def lose(loop, clips=False):
 
 
 @on_any_contexts
-def test_a_reduction_after_each_piece_is_named(contexts):
+def test_a_reduction_after_each_micro_batch_is_named(contexts):
     with pytest.raises(RuntimeError, match=r"allreduce_grads\(\) once"):
         lose(Loop(contexts)).train()
 
 
-@pytest.mark.parametrize(("sound", "habit"), [(0, 3), (1, 3), (2, 20)])
-def test_so_is_one_with_a_clip_once_it_is_a_habit(sound, habit):
-    loop = Loop(1).train(BATCHES[:sound])
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for _ in range(habit - 1):
-            lose(loop, clips=True).train(BATCHES[2:])
-    with pytest.raises(RuntimeError, match="never applied"):
-        lose(loop, clips=True).train(BATCHES[2:])
-
-
 def test_updates_may_be_skipped_for_their_norm():
     loop = Loop(2)
-    with pytest.warns(UserWarning, match="never applied"):  # It may yet be a habit.
+    with pytest.warns(UserWarning, match="never applied"):  # No update has shown that it can.
         lose(loop, clips=True).train(BATCHES[:1])
     loop.train(BATCHES[1:])
     for batch in BATCHES:
@@ -301,12 +239,11 @@ def test_updates_may_be_skipped_for_their_norm():
     loop.assert_right(BATCHES * 2)
 
 
-def test_a_later_skip_for_another_reason_warns():
-    loop = Loop(2).train(BATCHES[:1])
-    for batch in BATCHES[1:]:
-        with pytest.warns(UserWarning, match=r"rescaler\.reset\(\)"):
-            lose(loop).train([batch])
-    loop.assert_right()
+def test_a_later_skip_for_another_reason_needs_a_reset():
+    loop = lose(Loop(2).train(BATCHES[:1]))
+    with pytest.raises(RuntimeError, match=r"rescaler\.reset\(\)"):
+        loop.train(BATCHES[1:])
+    loop.train(BATCHES[1:]).assert_right()
 
 
 def test_all_gradients_but_the_largest_may_be_zeroed():

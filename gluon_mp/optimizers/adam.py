@@ -1,4 +1,4 @@
-"""The rules of Adam's variants, and their update of one tensor. optimizers.py updates many."""
+"""The rules of Adam's variants, and their update of one tensor. grouped.py updates many."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ import mxnet as mx
 from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.core.clipping import global_norm
+from gluon_mp.base.portable import power
+from gluon_mp.ops.norm import global_norm
 
 
 class Step(NamedTuple):
@@ -64,7 +65,7 @@ class LAMB(AdamW):
 
 def rule(adam: mx.optimizer.Adam, rate: float, decay: float, count: int) -> Step:
     """The step number `count` of MXNet's Adam, or of AdamW."""
-    root, mean = math.sqrt(1 - adam.beta2**count), 1 - adam.beta1**count
+    root, mean = math.sqrt(1 - power(adam.beta2, count)), 1 - power(adam.beta1, count)
     if not isinstance(adam, AdamW):
         return Step(rate * (root / mean), adam.epsilon, penalty=decay)
     if adam.bias_correction:

@@ -1,8 +1,9 @@
 """Each context's sum of gradients over the backward passes of one update."""
 
-import math
+import contextlib
+import enum
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import mxnet as mx
@@ -12,53 +13,7 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.slices import add_in_tree, sums_after
-from gluon_mp.core.working_weights import hand_back
-
-# Values in a bucket. Every call costs a GPU's host the same, so there they are few and large.
-BUCKET = {"cpu": 2**20, "gpu": 2**24}
-_ALIGNMENT = 64  # Values. GPU kernels expect arrays to start as allocations do.
-
-
-class Bucket(NamedTuple):
-    """Gradients that are views of one array, so that one call zeroes, adds or reduces them all."""
-
-    arrays: list[NDArray]  # One per context.
-    views: dict[int, list[NDArray]]  # By the parameter's index.
-
-
-def make_buckets(params: Sequence[Parameter], shared: Sequence[Bucket] = ()) -> list[Bucket]:
-    """Of neighbours, whose gradients are ready at about the same time. Large ones stay alone.
-
-    A lane's may take the memory of the `shared` buckets.
-    """
-    contexts = params[0].list_ctx()
-    capacity = BUCKET["gpu" if contexts[0].device_type == "gpu" else "cpu"]
-    groups: list[dict[int, slice]] = []
-    end, dtype = 0, None
-    for index, param in enumerate(params):
-        size = math.prod(param.shape)
-        if param.grad_req == "null" or size >= capacity:
-            continue
-        if end + size > capacity or param.list_data()[0].dtype != dtype:
-            groups.append({})
-            end, dtype = 0, param.list_data()[0].dtype
-        groups[-1][index] = slice(end, end + size)
-        end += size + -size % _ALIGNMENT
-
-    def bucket(number: int, places: dict[int, slice]) -> Bucket:
-        last = max(places)
-        dtype = params[last].list_data()[0].dtype
-        if shared:
-            arrays = [mxnet_private.alias_on(shared[number].arrays[0], contexts[0])]
-        else:
-            arrays = [nd.zeros(places[last].stop, context, dtype) for context in contexts]
-        views = {
-            index: [array[place].reshape(params[index].shape) for array in arrays]
-            for index, place in places.items()
-        }
-        return Bucket(arrays, views)
-
-    return [bucket(*one) for one in enumerate(places for places in groups if len(places) > 1)]
+from gluon_mp.replicas.buckets import Bucket, make_buckets, scale, zero
 
 
 class Order(NamedTuple):
@@ -66,6 +21,16 @@ class Order(NamedTuple):
 
     adds_whole: bool = False  # The operators finish a gradient before they add it to another.
     lanes: Sequence[Sequence[Parameter]] = ()  # They make the passes for the only context.
+
+
+class Phase(enum.Enum):
+    """How far an update has come."""
+
+    IDLE = enum.auto()
+    ADDING = enum.auto()
+    REDUCED = enum.auto()
+    CLIPPED = enum.auto()
+    ZEROED = enum.auto()  # By the clip, for a norm that was not finite.
 
 
 class _Block(NamedTuple):
@@ -77,7 +42,7 @@ class _Block(NamedTuple):
 
 
 class Replica:
-    """One context's part. Any thread may call `backward`."""
+    """One context's part."""
 
     def __init__(
         self, weights: dict[int, NDArray], blocks: list[_Block], adding: set[int], pairs: bool
@@ -93,7 +58,7 @@ class Replica:
             self._written |= {i: grad for i, grad in block.grads.items() if i not in adding}
             parts = [grad for index, grad in block.grads.items() if index in adding]
             self._adding += [block.array] if len(parts) == len(block.grads) else parts
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self.reset()
 
     def reset(self, passes: int = 0) -> None:
@@ -103,18 +68,17 @@ class Replica:
         self._sums = dict(enumerate(sums_after(passes))) or {0: 0}
         self._earlier: list[list[NDArray]] = []  # Sums that wait for their other half.
 
-    def backward(self, heads: list[NDArray], head_grads: list[NDArray], retain: bool) -> None:
-        with self._lock:
-            with autograd.pause():
-                self._make_room()
-            mxnet_private.set_fresh(self._weights.values(), False)
-            autograd.backward(heads, head_grads, retain)
-            hand_back(heads[0].context)
-            self._passes += 1
-            stale = mxnet_private.stale(self._weights)
-            self.unused &= stale
-            with autograd.pause():
-                zero([self._written[index] for index in stale if index in self._written])
+    def before_pass(self) -> None:
+        with autograd.pause():
+            self._make_room()
+        mxnet_private.set_fresh(self._weights.values(), False)
+
+    def after_pass(self) -> None:
+        self._passes += 1
+        stale = mxnet_private.stale(self._weights)
+        self.unused &= stale
+        with autograd.pause():
+            zero([self._written[index] for index in stale if index in self._written])
 
     def complete(self) -> None:
         """Leave the sum over all passes in the gradients."""
@@ -157,9 +121,17 @@ class Gradients:
     def __init__(
         self, params: Sequence[Parameter], buckets: Sequence[Bucket], order: Order | None
     ) -> None:
-        self._params, self._buckets, self._order = params, buckets, order
-        adds_whole, lanes = order or Order()
+        self.params, self.contexts = params, params[0].list_ctx()
+        self.phase = Phase.IDLE
+        self.warns_of_overflow = True
+        # If nothing but the optimizer reads them, it can multiply them in its own pass.
+        self.defers_scaling, self.deferred_factor = False, 1.0
+        self.replicas: dict[mx.Context, Replica] = {}
+        self._buckets, self._order = buckets, order
+        self._seen: list[list[NDArray] | None] = []
+        self._passes: Mapping[mx.Context, int] = {}
         self._lanes: list[Gradients] = []
+        adds_whole, lanes = order or Order()
         for twins in lanes:
             is_first = not self._lanes  # It leaves its gradients where the Trainer looks for them.
             for param, twin in zip(params, twins):
@@ -168,22 +140,50 @@ class Gradients:
                     mxnet_private.set_gradients(twin, [alias])
             own = make_buckets(twins, buckets if is_first else ())
             self._lanes.append(Gradients(twins, own, Order(adds_whole)))
-        self._seen: list[list[NDArray] | None] = []
-        self.replicas: dict[mx.Context, Replica] = {}
 
-    def begin(self, passes: Mapping[mx.Context, int]) -> None:
-        """With buckets, this must come before the forward passes."""
-        found = mxnet_private.gradient_lists(self._params)
-        if not self._seen or any(now is not seen for now, seen in zip(found, self._seen)):
-            with autograd.pause():
-                self._arrange()
-            self._seen = mxnet_private.gradient_lists(self._params)
+    def plan(self, passes: Mapping[mx.Context, int]) -> None:
+        """Before the forward passes: how many each context will make, which an order needs."""
+        self._passes = passes if self._order else {}
+        for bucket in self._buckets:
+            bucket.rejoin()
+        self._arrange()
         for lane in self._lanes:
-            lane.begin(passes)
+            lane.plan(passes)
             self.replicas |= lane.replicas
             nd.waitall()  # The engine does not know what memory a lane shares.
+
+    def begin(self) -> None:
+        self._arrange()
+        self.phase, self.deferred_factor = Phase.ADDING, 1.0
         for context, replica in self.replicas.items():
-            replica.reset(passes.get(context, 0) if self._order else 0)
+            replica.reset(self._passes.get(context, 0))
+
+    def weights_behind(self, heads: Sequence[NDArray]) -> list[tuple[Parameter, mx.Context]]:
+        """The trained replicas from which these were computed, on whatever context they ended."""
+        names = mxnet_private.variables_behind(heads)
+        return [self._variables[name] for name in names if name in self._variables]
+
+    @contextlib.contextmanager
+    def locked(self, contexts: Collection[mx.Context]) -> Iterator[None]:
+        """A pool of threads may take two micro-batches of one context at once."""
+        with contextlib.ExitStack() as stack:
+            for context, replica in self.replicas.items():
+                if context in contexts:
+                    stack.enter_context(replica.lock)
+            yield
+
+    @contextlib.contextmanager
+    def adding(self, contexts: Collection[mx.Context]) -> Iterator[None]:
+        """Around a backward pass that reaches the weights on these contexts."""
+        for context in contexts:
+            self.replicas[context].before_pass()
+        yield
+        for context in contexts:
+            self.replicas[context].after_pass()
+
+    def unused(self) -> set[int]:
+        """The indices of the parameters that no pass has reached."""
+        return set.intersection(*(replica.unused for replica in self.replicas.values()))
 
     def complete(self) -> None:
         """Leave each context's sum in its gradients."""
@@ -196,41 +196,58 @@ class Gradients:
             moved = [[mxnet_private.alias_on(a, home) for a in lane.arrays] for lane in others]
             add_in_tree([replicas[0].arrays, *moved], _add_to)
 
+    def wait_for(self, context: mx.Context) -> None:
+        """Until its backward passes have ended."""
+        for array in self.replicas[context].arrays:
+            array.wait_to_read()
+
+    def arrays(self, params: Collection[Parameter] | None = None) -> list[list[NDArray]]:
+        """The fewest arrays that hold these gradients, or all, each as a list by context."""
+        self._arrange()
+        found = []
+        for arrays, members in self._groups:
+            chosen = members if params is None else [p for p in members if p in params]
+            found += [arrays] if len(chosen) == len(members) else [p.list_grad() for p in chosen]
+        return found
+
+    def scale(self, factor: float, params: Collection[Parameter] | None = None) -> None:
+        if self.defers_scaling and factor:
+            self.deferred_factor *= factor
+        else:
+            scale([array for replicas in self.arrays(params) for array in replicas], factor)
+
     def _arrange(self) -> None:
-        trained = {i: param for i, param in enumerate(self._params) if param.grad_req != "null"}
-        adding = {index for index, param in trained.items() if param.grad_req == "add"}
-        pairs = bool(self._order and self._order.adds_whole) and adding == trained.keys()
-        groups, alone = [], dict(trained)
+        found = mxnet_private.gradient_lists(self.params)
+        if self._seen and all(now is seen for now, seen in zip(found, self._seen)):
+            return
+        self._seen = found
+        trained = {param: i for i, param in enumerate(self.params) if param.grad_req != "null"}
+        self._groups = []
         for bucket in self._buckets:
-            zero(bucket.arrays)  # What a frozen parameter leaves behind.
-            if members := [index for index in bucket.views if index in trained]:
-                groups.append((bucket.arrays, members))
-            for index in members:
-                mxnet_private.set_gradients(alone.pop(index), bucket.views[index])
-        groups += [(param.list_grad(), [index]) for index, param in alone.items()]
-        for at, context in enumerate(self._params[0].list_ctx()):
+            if members := [param for param in bucket.members() if param in trained]:
+                self._groups.append((bucket.arrays, members))
+                with autograd.pause():  # What was left behind would count in the norm.
+                    zero(view for p in bucket.views.keys() - members for view in bucket.cut(p))
+        joined = {param for _, members in self._groups for param in members}
+        self._groups += [(param.list_grad(), [param]) for param in trained if param not in joined]
+        self._variables = {
+            mxnet_private.variables_behind([weight])[0]: (param, weight.context)
+            for param in trained
+            for weight in param.list_data()
+        }
+        adding = {index for param, index in trained.items() if param.grad_req == "add"}
+        pairs = bool(self._order and self._order.adds_whole) and len(adding) == len(trained)
+        for at, context in enumerate(self.contexts):
             blocks = [
                 _Block(
                     arrays[at],
-                    {index: trained[index].list_grad()[at] for index in members},
-                    self._order is not None or not adding.issuperset(members),
+                    {trained[param]: param.list_grad()[at] for param in members},
+                    self._order is not None or any(param.grad_req != "add" for param in members),
                 )
-                for arrays, members in groups
+                for arrays, members in self._groups
             ]
-            weights = {index: param.list_data()[at] for index, param in trained.items()}
+            weights = {index: param.list_data()[at] for param, index in trained.items()}
             self.replicas[context] = Replica(weights, blocks, adding, pairs)
-
-
-def zero(arrays: Iterable[NDArray]) -> None:
-    """Multiplying by zero would keep a NaN."""
-    alike: dict[object, list[NDArray]] = {}
-    for array in arrays:
-        if array.stype == "default":
-            alike.setdefault((array.context, array.dtype), []).append(array)
-        else:
-            nd.zeros_like(array, out=array)
-    for dense in alike.values():
-        nd.reset_arrays(*dense, num_arrays=len(dense))
 
 
 def _add_to(totals: list[NDArray], parts: list[NDArray]) -> list[NDArray]:
