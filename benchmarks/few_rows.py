@@ -103,7 +103,8 @@ def baseline(means, train, test):
     (texts, labels), (test_texts, test_labels) = zip(*train), zip(*test)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return model.fit(means(texts), labels).score(means(test_texts), test_labels)
+        model.fit(means(texts), labels)
+    return np.mean(model.predict(means(test_texts)) == test_labels)
 
 
 def fine_tuned(name, train, test, seed, more):

@@ -1,0 +1,151 @@
+"""With a user's files and no flags: the probe, the chosen flags, and exports of the mean."""
+
+import json
+import shlex
+import signal
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from gluon_mp.encoders import finetuning
+from gluon_mp.encoders.defaults import spread_of
+from gluon_mp.encoders.source import open_stored
+from gluon_mp.training.saved_model import read_run
+
+from support import corpora
+from support.commands import events, finish, start
+from support.encoders import assert_same_logits, our_results, write_headed
+
+slow = pytest.mark.slow
+TEXTS = [[text] for text, _ in corpora.labelled(35, 0)]
+
+
+@pytest.fixture(autouse=True)
+def short_runs(monkeypatch):
+    monkeypatch.setattr(finetuning.FineTuningTask, "least_updates", 8)
+
+
+def line(run, task="bert", flags="", folder="run"):
+    """The usual line of that task, without its --lr."""
+    usual = run.lines[task].replace("--lr 0.01", "")
+    return f"{usual} --reports --save_dir {folder} {flags}"
+
+
+def flags_of(folder):
+    return tomllib.loads(Path(folder, "config.toml").read_text())
+
+
+def assert_same_model(found, expected):
+    assert events(found, "valid") == events(expected, "valid") != []
+    np.testing.assert_equal(*(load_file(f"{one}/model.safetensors") for one in (found, expected)))
+
+
+@pytest.mark.parametrize("task", ["bert", "tagger", pytest.param("squad", marks=slow)])
+def test_the_run_repeats_and_resumes_on_other_hardware(run, after_update, threads, task):
+    said = run(line(run, task, folder="whole")).err
+    chosen = flags_of("whole")
+    assert f"Chosen for this data and model: --lr {chosen['lr']}" in said
+    assert chosen["linear_probe"] and events("whole", "valid")[0]["update"] == 0
+    threads(2)
+    after_update(3, lambda: signal.raise_signal(signal.SIGTERM))
+    again = "--cpu_contexts 3 --config whole/config.toml --save_dir run"
+    run(f"{shlex.split(line(run, task))[0]} {again}", 143)
+    run(line(run, task, "--resume"))
+    assert_same_model("run", "whole")
+
+
+@slow
+def test_processes_fit_the_same_probe(run):
+    run(line(run, flags="--max_updates 4", folder="one"))
+    finish(start(line(run, flags="--max_updates 4 --processes 2")))
+    assert_same_model("run", "one")
+
+
+@pytest.mark.parametrize(
+    ("flags", "probes", "expected"),
+    [
+        ("--lr 0.002", True, {"lr": 0.002, "max_updates": 8}),
+        ("--epochs 1", True, {"epochs": 1, "max_updates": None}),
+        ("--lr 0.002 --epochs 1", False, {"lr": 0.002, "max_updates": None}),
+        ("--lr 0.002 --epochs 1 --linear_probe", True, {"lr": 0.002}),
+        ("--linear_probe false --batch_size 12", False, {"lr": 2.4e-4, "max_updates": None}),
+    ],
+)
+def test_a_flag_wins(run, flags, probes, expected):
+    run(line(run, flags=flags))
+    assert {name: flags_of("run").get(name) for name in expected} == expected
+    assert flags_of("run")["linear_probe"] == probes
+    assert ("mean_norm.weight" in open_stored("run").weights) == probes
+
+
+def test_a_kept_head_keeps_the_usual_defaults(run, reviews):
+    model = write_headed(Path("model"))
+    said = run(f"finetune_bert --train {reviews}/train.tsv --bert_model {model} --reports").err
+    chosen = flags_of("output_dir")
+    assert "is kept" in said and "max_updates" not in chosen
+    assert (chosen["lr"], chosen["epochs"], chosen["linear_probe"]) == (3e-5, 3, False)
+
+
+def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, reviews):
+    model = write_headed(Path("model"), head="words")
+    out = run(f"finetune_bert --train {reviews}/train.tsv --bert_model {model} --lr 0.02").out
+    defaults = read_run(Path("output_dir"))["settings"]["defaults"]
+    assert f"accuracy {defaults['estimate']['accuracy']:.4f}" in out
+    logits = np.array(our_results("output_dir", TEXTS)[1])
+    assert spread_of(logits) == pytest.approx(defaults["most_spread"], rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["multi", "score"])
+def test_the_probe_alone_fits_labels_that_the_features_hold(run, kind):
+    """The labels are linear in the frozen model's normalised means, which NumPy works out."""
+    model = write_headed(Path("model"), head="tags")
+    weights, texts = (
+        load_file("model/model.safetensors"),
+        sorted({t for t, _ in corpora.pairs(200, 0)}),
+    )
+    logits = our_results("model", [[text] for text in texts])[1]
+    scores = np.array([np.mean(row, axis=0) for row in logits]) - weights["classifier.bias"]
+    scores = (scores - np.median(scores, axis=0)) / scores.std(0)
+    labels = [
+        [name for name, score in zip("abc", row) if score > 0]
+        if kind == "multi"
+        else 50 + 9 * row[0]
+        for row in scores
+    ]
+    rows = [json.dumps({"text": text, "label": label}) for text, label in zip(texts, labels)]
+    Path("train.jsonl").write_text("\n".join(rows[::2]))
+    Path("valid.jsonl").write_text("\n".join(rows[1::2]))
+    files = f"--train train.jsonl --valid valid.jsonl --bert_model {model} --label_type {kind}"
+    run(f"finetune_bert {files} --linear_probe --max_updates 0 --reports")
+    found = json.loads(run("evaluate --model output_dir --input valid.jsonl").out)
+    assert found["micro_f1"] > 0.8 if kind == "multi" else found["rmse"] < 4
+
+
+def trained_on_the_mean(run, reviews, model_type):
+    model = write_headed(Path(model_type), model_type, "words")
+    flags = f"--bert_model {model} --linear_probe --max_updates 2 --lr 0.01 --reports"
+    run(f"finetune_bert --train {reviews}/train.tsv {flags} --save_dir {model_type}.run")
+    return f"{model_type}.run"
+
+
+@pytest.mark.parametrize("model_type", ["distilbert", pytest.param("bert", marks=slow)])
+def test_an_export_opens_without_its_added_layer_unless_that_was_trained(run, reviews, model_type):
+    folder = trained_on_the_mean(run, reviews, model_type)
+    run(f"export_bert --model {folder} --output out")
+    expected = our_results(folder, TEXTS)[1]
+    assert open_stored("out").weights.keys() == open_stored(folder).weights.keys()
+    assert_same_logits(our_results("out", TEXTS)[1], expected)
+    said = run(f"finetune_bert --train {reviews}/train.tsv --bert_model out --epochs 0").err
+    assert "is kept" in said
+    assert_same_logits(our_results("output_dir", TEXTS)[1], expected)
+
+    weights = load_file("out/model.safetensors")
+    query = next(
+        name for name in weights if ".2." in name and name.endswith(("query.bias", "q_lin.bias"))
+    )
+    save_file(weights | {query: weights[query] + 1}, "out/model.safetensors")
+    assert open_stored("out").card.shape.layers == 3
+    assert_same_logits(our_results("out", TEXTS)[1], expected, 1e-3)
