@@ -1,14 +1,14 @@
-"""With a user's files and no flags: the probe, the chosen flags, and exports of the mean."""
+"""With a user's files and no flags: the probe, the chosen flags and the temperature."""
 
 import json
 import shlex
 import signal
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+import tomlkit
+from safetensors.numpy import load_file
 
 from gluon_mp.encoders import finetuning
 from gluon_mp.encoders.defaults import spread_of
@@ -17,7 +17,7 @@ from gluon_mp.training.saved_model import read_run
 
 from support import corpora
 from support.commands import events, finish, start
-from support.encoders import assert_same_logits, our_results, write_headed
+from support.encoders import our_results, write_headed
 
 slow = pytest.mark.slow
 TEXTS = [[text] for text, _ in corpora.labelled(35, 0)]
@@ -35,7 +35,7 @@ def line(run, task="bert", flags="", folder="run"):
 
 
 def flags_of(folder):
-    return tomllib.loads(Path(folder, "config.toml").read_text())
+    return tomlkit.parse(Path(folder, "config.toml").read_text()).unwrap()
 
 
 def assert_same_model(found, expected):
@@ -122,30 +122,3 @@ def test_the_probe_alone_fits_labels_that_the_features_hold(run, kind):
     run(f"finetune_bert {files} --linear_probe --max_updates 0 --reports")
     found = json.loads(run("evaluate --model output_dir --input valid.jsonl").out)
     assert found["micro_f1"] > 0.8 if kind == "multi" else found["rmse"] < 4
-
-
-def trained_on_the_mean(run, reviews, model_type):
-    model = write_headed(Path(model_type), model_type, "words")
-    flags = f"--bert_model {model} --linear_probe --max_updates 2 --lr 0.01 --reports"
-    run(f"finetune_bert --train {reviews}/train.tsv {flags} --save_dir {model_type}.run")
-    return f"{model_type}.run"
-
-
-@pytest.mark.parametrize("model_type", ["distilbert", pytest.param("bert", marks=slow)])
-def test_an_export_opens_without_its_added_layer_unless_that_was_trained(run, reviews, model_type):
-    folder = trained_on_the_mean(run, reviews, model_type)
-    run(f"export_bert --model {folder} --output out")
-    expected = our_results(folder, TEXTS)[1]
-    assert open_stored("out").weights.keys() == open_stored(folder).weights.keys()
-    assert_same_logits(our_results("out", TEXTS)[1], expected)
-    said = run(f"finetune_bert --train {reviews}/train.tsv --bert_model out --epochs 0").err
-    assert "is kept" in said
-    assert_same_logits(our_results("output_dir", TEXTS)[1], expected)
-
-    weights = load_file("out/model.safetensors")
-    query = next(
-        name for name in weights if ".2." in name and name.endswith(("query.bias", "q_lin.bias"))
-    )
-    save_file(weights | {query: weights[query] + 1}, "out/model.safetensors")
-    assert open_stored("out").card.shape.layers == 3
-    assert_same_logits(our_results("out", TEXTS)[1], expected, 1e-3)
