@@ -57,12 +57,13 @@ def _attempt(train: Callable[..., Any], contexts: Any, rows: Sequence[int], wher
     try:
         return trace(lambda: train(contexts), rows)
     except Exception as error:
+        said = str(error).rpartition("MXNetError: ")[2].strip()  # After MXNet's own traceback.
         cure = (
             "Cut batches with gluon_mp.split_batch, and let a LossRescaler make the backward "
             "passes, so that a context with no rows adds zero."
         )
         raise ValueError(
-            f"The loop works on one context, and fails {where}: {error} {cure if rows else ''}"
+            f"The loop works on one context, and fails {where}. {cure if rows else ''}\n{said}"
         ) from error
 
 
@@ -145,17 +146,20 @@ def _likely(ratio: float, is_multiple: bool, contexts: int, has_batch_norm: bool
     if is_multiple and abs(ratio * contexts**0.5 - 1) < 0.01:
         return "A clip counts every replica in its norm. Use gluon_mp.clip_grad_global_norm."
     if is_multiple and abs(ratio * contexts - 1) < 0.01:
-        return "The loss or the step is divided by the number of contexts. Remove that division."
-    if ratio > 1.3:
         return (
-            "The loss is likely divided by its micro-batch's rows or tokens. Remove that division: "
-            "the rescaler divides by all real tokens of the update."
+            "The loss or the step is divided by the number of contexts, or each micro-batch counts "
+            "as one row. Pass one loss for each token, and call trainer.update(1)."
         )
-    return (
-        "The loss likely depends on the cut: it is a mean or a sum over its micro-batch, or it "
-        "compares rows with each other, which needs TrainStep(forward=...). Or else some rows "
-        "reach no context, or each micro-batch is clipped alone."
+    cause = (
+        "The loss is likely divided by its micro-batch's rows or tokens. Remove that division: the "
+        "rescaler divides by all real tokens of the update."
+        if ratio > 1.3
+        else "The loss is likely a mean or a sum over its micro-batch, or some rows reach no "
+        "context, or each micro-batch is clipped alone."
     )
+    if is_multiple:
+        return cause
+    return f"{cause} A loss that compares rows with each other needs TrainStep(forward=...)."
 
 
 def _norm(values: np.ndarray) -> float:
