@@ -54,7 +54,7 @@ def native_kernels():
 
 setup(
     name="gluon-mp",
-    version="0.3.0",
+    version="0.4.0",
     description="Data-parallel NLP training on MXNet, with the same result on any devices",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
@@ -102,6 +102,8 @@ setup(
             "clang-format~=23.1",
             "ctranslate2>=4.4,<5",
             "hypothesis",
+            "mkdocs>=1.6,<2",
+            "mkdocs-material>=9.5,<10",
             "mypy",
             "onnx>=1.14",
             "onnxruntime",
