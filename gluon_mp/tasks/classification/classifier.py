@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gluon_mp.base import portable
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model import Model
@@ -93,7 +94,7 @@ class Classifier:
         found = np.empty((len(texts), self.model.card.outputs), np.float32)
         for row in found[::-1]:
             row[:] = np.frombuffer(base64.b64decode(rows.pop()), np.float32)
-        return found
+        return portable.sigmoid(found) if self._activation == "Sigmoid" else found
 
     def answer(
         self, rows: Sequence[Texts], top_k: int | None, decision: Decision
