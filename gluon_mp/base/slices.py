@@ -4,6 +4,7 @@ Float addition depends on its order. The tree halves its leaves again and again,
 first. A device gets a whole branch, so the devices' sums are in turn the leaves of such a tree.
 """
 
+import bisect
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -15,6 +16,24 @@ def even_slices(rows: int, parts: int) -> list[slice]:
     size, larger = divmod(rows, parts)
     bounds = [part * size + min(part, larger) for part in range(parts + 1)]
     return [slice(start, stop) for start, stop in zip(bounds, bounds[1:])]
+
+
+def bounds_by_tokens(lengths: Sequence[int], parts: int) -> list[int]:
+    """Cuts ascending lengths into up to `parts`, so that the largest is smallest with its padding.
+
+    >>> bounds_by_tokens([2, 2, 3, 3, 7, 8, 9, 9], 3)
+    [0, 4, 6, 8]
+    """
+
+    def within(tokens: int) -> list[int]:
+        bounds = [len(lengths)]
+        while stop := bounds[-1]:
+            bounds.append(max(stop - tokens // lengths[stop - 1], 0))
+        return bounds[::-1]
+
+    limits = range(lengths[-1], lengths[-1] * len(lengths) + 1)
+    least = bisect.bisect_left(limits, True, key=lambda tokens: len(within(tokens)) <= parts + 1)
+    return within(limits[least])
 
 
 def branches(leaves: int, parts: int, start: int = 0) -> list[slice]:

@@ -19,6 +19,8 @@ from gluon_mp.training.state import Sums
 from gluon_mp.training.task import Interval
 
 FIRST_LOSS_SCALE = 128.0
+# For a loss over the whole update: up to this size it keeps its graphs, and spares a second pass.
+MOST_KEPT_TOKENS = 8192
 
 
 class UpdateTooLarge(Exception):
@@ -38,11 +40,19 @@ class Loop:
         mix = shares(task.sizes, task.splits.weights, flags.data.weighted_epoch == "smallest")
         self._plan = Plan(task.lengths, update, flags.run, mix)
         per_device = update.accumulate * flags.devices.pieces
-        self._micro_batches = MicroBatches(task, job, update.seed, per_device, update.shards)
+        self._micro_batches = MicroBatches(
+            task, job, update.seed, per_device, update.shards, task.items
+        )
+        keeps_graphs = (
+            task.update_loss is not None
+            and per_device == 1  # Nobody asked to save memory.
+            and max(map(task.tokens, self._plan.batches(0))) <= MOST_KEPT_TOKENS
+        )
         self._updater = self._micro_batches.updater(
             task.optimizer,
             max_norm=update.clip or None,
             loss_scale=FIRST_LOSS_SCALE if update.dtype == "float16" else None,
+            keeps_graphs=keeps_graphs,
         )
         self._manager = CheckpointManager(
             config, task, job, folder, self._updater, self._plan.updates

@@ -2,14 +2,14 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import mxnet as mx
 import numpy as np
 
-from gluon_mp.base.slices import branches
+from gluon_mp.base.slices import bounds_by_tokens, branches
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.sharding import cut_update
 from gluon_mp.core.update import Updater
@@ -18,7 +18,7 @@ from gluon_mp.ops.arrays import Array, namespace
 from gluon_mp.ops.dropout import Noise, noise_keys
 from gluon_mp.replicas.lanes import Lanes, make_lanes
 from gluon_mp.training.flags import DEFAULT_SHARDS
-from gluon_mp.training.task import Batch, Learner
+from gluon_mp.training.task import Batch, Items, Learner
 
 
 class MicroBatches:
@@ -28,12 +28,19 @@ class MicroBatches:
     """
 
     def __init__(
-        self, task: Learner, job: Job, seed: int, per_device: int, shards: int = DEFAULT_SHARDS
+        self,
+        task: Learner,
+        job: Job,
+        seed: int,
+        per_device: int,
+        shards: int = DEFAULT_SHARDS,
+        items: Items | None = None,
     ) -> None:
         self._task, self._job, self._seed, self._per_device = task, job, seed, per_device
         on_gpus = job.contexts[0].device_type == "gpu"
         needed, with_gpus = job.workers.total([len(job.contexts) * per_device, on_gpus])
         self._asked, self._shards = shards, None if with_gpus else max(shards, int(needed))
+        self._items, self._parts = items, self._shards or int(needed)
         self.lanes = self._make_lanes()
         self._graph = Graph(task.net, self._objective, self._weight, for_updates=True)
         self._thread = ThreadPoolExecutor(1, "collate")
@@ -60,7 +67,6 @@ class MicroBatches:
             lanes=self.lanes,
             kernels=self._job.kernels,
             after_backward=self._graph.hand_back,
-            keeps_graphs=self._per_device == 1,  # Nobody asked to save memory.
             **settings,
         )
 
@@ -116,9 +122,16 @@ class MicroBatches:
     def _collate(self, update: int, epoch: int, rows: np.ndarray) -> list[Batch]:
         job, batches = self._job, []
         count = len(job.contexts) * self._per_device
-        for own in cut_update(len(rows), job.workers, count, self._shards, in_order=True).values():
+        bounds: Sequence[int] = range(len(rows) + 1)
+        if self._items:
+            rows, lengths = self._items(rows, epoch)
+            bounds = bounds_by_tokens(lengths.tolist(), self._parts)
+        else:
+            lengths = self._task.lengths[rows]
+        parts = cut_update(len(bounds) - 1, job.workers, count, self._shards, in_order=True)
+        for own in (slice(bounds[part.start], bounds[part.stop]) for part in parts.values()):
             inputs, masks = self._task.collate(rows[own], epoch)
-            time = int(self._task.lengths[rows[own]].max()) + job.kernels.multiple - 1
+            time = int(lengths[own].max()) + job.kernels.multiple - 1
             starts, strides = noise_keys(self._seed, update, np.arange(len(rows))[own], time)
             batches.append(Batch(inputs | {"starts": starts, "strides": strides}, masks))
         return batches

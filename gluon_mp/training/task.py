@@ -21,6 +21,9 @@ from gluon_mp.training.splits import Splits
 
 # Files for the run folder, by name: their bytes, or a function that writes them.
 Files = dict[str, bytes | Callable[[Path], None]]
+# From an update's rows and its epoch: what `collate` takes in place of rows, and the lengths of
+# those, which ascend.
+Items = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
 
 
 class Batch(NamedTuple):
@@ -120,6 +123,7 @@ class Task(ABC):
     # For a loss over the whole update: `update_loss(rows, epoch, outputs)` gives its terms from
     # the objective's results for all micro-batches, joined. `collate` then returns no masks.
     update_loss: Callable[..., Any] | None = None
+    items: Items | None = None  # Such as the distinct texts of the rows, for that loss.
     scoring_account: Account  # What `score` has cut, or has not known.
     # What `review`, `epoch_files` and `best_files` may write, as names or regular expressions. A
     # user's file under such a name stops the run before it begins.
