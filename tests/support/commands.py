@@ -29,7 +29,7 @@ EXACT = "--optimizer sgd --lr 0.1"
 # For a Transformer of subwords that writes something.
 TAUGHT = "--subwords 60 --epochs 14 --lr 0.02 --dropout 0 --valid_interval 99 --num_averages 1"
 # The keys of `Commands.lines`. The promises are tested on each.
-TASKS = ["gnmt", "transformer", "bert", "pretrain", "tagger", "squad"]
+TASKS = ["gnmt", "transformer", "bert", "pretrain", "tagger", "squad", "embedder"]
 
 
 class Outcome(NamedTuple):
@@ -66,6 +66,8 @@ class Commands:
             f"--bert_model {model} --lr 0.01 --dev_batch_size 2 --max_len 8",
             "squad": f"finetune_squad --train {spans}/train.json --valid {spans}/valid.json "
             f"--bert_model {model} --lr 0.01 --dev_batch_size 2 --max_len 18",
+            "embedder": f"finetune_embedder --train {spans}/train.tsv --valid {spans}/valid.tsv "
+            f"--bert_model {model} --lr 0.01 --dev_batch_size 2",
         }
 
     def __call__(self, line, status=0):

@@ -1,4 +1,4 @@
-"""Small generated sets of tagged sentences and of questions, in the tiny model's words."""
+"""Small generated sets of tagged sentences, questions and searches, in the tiny model's words."""
 
 import json
 import random
@@ -47,8 +47,18 @@ def as_squad(records):
     return json.dumps({"version": "v2.0", "data": [article]})
 
 
+def searches(count, seed):
+    """A table of queries, each with a passage that repeats its words, and a hard negative."""
+    draw, lines = random.Random(seed), ["query\tpassage\tnegative"]
+    for _ in range(count):
+        query, more, negative = (draw.choices(_PLAIN, k=draw.randint(2, 5)) for _ in range(3))
+        lines.append("\t".join(map(" ".join, (query, more + query, negative))))
+    return "\n".join(lines) + "\n"
+
+
 def write_sets(folder):
     for seed, (split, count) in enumerate({"train": 27, "valid": 9}.items()):
         (folder / f"{split}.conll").write_text(as_conll(tagged(count, seed)))
         (folder / f"{split}.json").write_text(as_squad(questions(count, seed)))
+        (folder / f"{split}.tsv").write_text(searches(count, seed))
     return folder

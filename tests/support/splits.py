@@ -14,6 +14,8 @@ def write_rows(task, name, texts):
         content, end = "en\tvi\n" + "".join(f"{text}\t{text[::-1]}\n" for text in texts), "tsv"
     elif task == "bert":
         content, end = "text\tlabel\n" + "".join(f"{t}\t{len(t) % 2}\n" for t in texts), "tsv"
+    elif task == "embedder":
+        content, end = "query\tpassage\n" + "".join(f"{t}\tthe {t}\n" for t in texts), "tsv"
     elif task == "pretrain":
         content, end = "".join(f"{text}\n\n" for text in texts), "txt"
     else:
