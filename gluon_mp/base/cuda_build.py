@@ -36,7 +36,7 @@ def is_installed() -> bool:
 
 
 def driver() -> ctypes.CDLL | None:
-    """Loading it does not start CUDA, so the visible cards can still be chosen."""
+    """Loading it does not start CUDA, so the visible GPUs can still be chosen."""
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -68,7 +68,7 @@ def choose_defaults() -> None:
 
 
 def prepare_for(dtype: str) -> None:
-    """Call it before CUDA starts. MXNet itself asks for TF32 on every card that has it."""
+    """Call it before CUDA starts. MXNet itself asks for TF32 on every GPU that has it."""
     if not driver():
         return
     if dtype == "tf32":
@@ -82,7 +82,7 @@ def prepare_for(dtype: str) -> None:
 
 
 def _fusion_works() -> bool:
-    """NVRTC must know every card, and the driver must be new enough to read what NVRTC writes."""
+    """NVRTC must know every GPU, and the driver must be new enough to read what NVRTC writes."""
     major, minor, supported = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
     try:
         ctypes.CDLL("libnvrtc.so.11.2").nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))

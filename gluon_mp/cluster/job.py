@@ -116,7 +116,7 @@ def _work_and_exit(
     status, rank = 0, "?"
     os.environ[TIMEOUT_VARIABLE] = str(flags.timeout)
     try:
-        # An engine may start CUDA, and then it is too late to choose the visible cards.
+        # An engine may start CUDA, and then it is too late to choose the visible GPUs.
         contexts = choose_contexts(flags, *seat) if seat else None
         workers = connect(engine)
         rank = str(workers.rank)

@@ -19,6 +19,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import replacing
 from gluon_mp.data.flags import OutputFormat
 from gluon_mp.data.formulas import guarded
+from gluon_mp.data.labelled_text import class_files
 from gluon_mp.data.records import Json
 from gluon_mp.data.text import STANDARD_STREAM, ending
 
@@ -29,8 +30,9 @@ _ENDINGS = {".tsv": "tsv", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl",
 _NOT_WRITTEN = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 # The files by which a model opens or a run resumes, in our layout or in Transformers'.
 _OF_A_MODEL = re.compile(
-    r"(run|\w*config|tokenizer|special_tokens_map|added_tokens|modules)\.json|metrics\.jsonl|"
-    r"merges\.txt|(target_)?vocab\..*|.*\.(safetensors|bin|params|onnx|spm|model|vocab|index\.json)"
+    r"(run|\w*config\w*|tokenizer|special_tokens_map|added_tokens|modules)\.json|metrics\.jsonl|"
+    r"(config|resolved)\.toml|merges\.txt|(target_)?vocab\..*|model-symbol\.json|"
+    r".*\.(safetensors|bin|params|onnx|spm|model|vocab|index\.json)"
 )
 
 
@@ -95,13 +97,18 @@ def check_output(output: Path | None, source: Path | None, model: Path | None = 
     if not output.is_file():
         return
     with contextlib.suppress(OSError):  # A missing input gets its own message.
-        read = os.stat(0 if source is None or source == STANDARD_STREAM else source)
-        if os.path.samestat(read, output.stat()):
+        if any(os.path.samestat(os.stat(file), output.stat()) for file in _files_read(source)):
             raise UserError(f"--output {output} is the input. Choose another file.")
     if model and model.exists() and _OF_A_MODEL.fullmatch(output.name):
         folder = model if model.is_dir() else model.parent
         if output.parent.resolve().is_relative_to(folder.resolve()):
             raise UserError(f"--output {output} is a file of the model. Choose another file.")
+
+
+def _files_read(source: Path | None) -> Iterable[Path | int]:
+    if source is None or source == STANDARD_STREAM:
+        return [0]
+    return class_files(source) if source.is_dir() else [source]
 
 
 def chosen_format(path: Path | None, stated: OutputFormat | None) -> OutputFormat | None:

@@ -102,7 +102,7 @@ def _check_size(model: Pretrained, tokenizer: Tokenizer, words: int) -> None:
     elif tokens < min(words / 2, words - _MOST_UNUSED):
         raise UserError(
             f"{sizes} Its vocabulary file is cut short. Restore it, or "
-            " choose another model with --bert_model or --model."
+            "choose another model with --bert_model or --model."
         )
     elif tokens < words - _MOST_UNUSED:
         log.warning(f"{sizes} Is its vocabulary file cut short?")

@@ -32,6 +32,8 @@ from gluon_mp.training.task import Files, Task
 T = TypeVar("T")
 _ELSEWHERE = "Choose another --save_dir."
 _LOCK_FILE = ".lock"
+# Of ours, or of GluonNLP's.
+_OF_A_RUN = (RUN_FILE, METRICS_FILE, MODEL_FILE, "valid_best.params", "model_bert_*.params")
 # Other libraries' weights. Loaders would take a run's model.safetensors in their place.
 _OTHER_MODELS = (
     "model.safetensors.index.json",
@@ -192,6 +194,12 @@ class RunFolder:
                     f"{path} holds a model, in {model.name}, which the run's own would hide. "
                     + _ELSEWHERE
                 )
+            if not (path / RUN_FILE).exists() and _holds_run(path):
+                found = _first_of(path, _OF_A_RUN) or Checkpoints(path).paths()[0]
+                raise UserError(
+                    f"The run would replace {found}, and with no {RUN_FILE} there, nothing can be "
+                    f"resumed. {_ELSEWHERE}"
+                )
             if _holds_run(path) and not self._resume:
                 raise UserError(
                     f"{path} already holds a run. Add --resume to go on with it, or choose "
@@ -265,6 +273,4 @@ def beside_any_run(path: Path) -> Path:
 
 
 def _holds_run(path: Path) -> bool:
-    """Ours, or GluonNLP's."""
-    names = (RUN_FILE, METRICS_FILE, MODEL_FILE, "valid_best.params", "model_bert_*.params")
-    return bool(_first_of(path, names) or Checkpoints(path).paths())
+    return bool(_first_of(path, _OF_A_RUN) or Checkpoints(path).paths())

@@ -152,6 +152,10 @@ def events(folder, kind=None):
     return [event for event in found if kind in (None, event["event"])]
 
 
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+
+
 def checkpoints(folder):
     return sorted(Path(folder, "checkpoints").glob("*.safetensors"))
 

@@ -7,13 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support.commands import ROOT, TASKS, checkpoints, merged
+from support.commands import ROOT, TASKS, checkpoints, contents, merged
 
 MINE = b"The user's own.\n"
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
 
 
 def with_every_file(run, task):
@@ -26,13 +22,16 @@ def with_every_file(run, task):
 def assert_each_name_is_refused(run, line):
     run(merged(f"{line} --save_dir whole"))
     names = set(os.listdir("whole")) - {".lock", "config.toml"}
+    names |= {str(path.relative_to("whole")) for path in checkpoints("whole")}
     assert len(names) >= 8
-    for name in sorted(names):
-        Path(name, "out").mkdir(parents=True)
-        Path(name, "out", name).write_bytes(MINE)
-        before = contents(name)
-        said = run(merged(f"{line} --save_dir {name}/out"), 2).err
-        assert f"{name}/out" in said and contents(name) == before
+    for number, name in enumerate(sorted(names)):
+        (path := Path(f"out{number}", name)).parent.mkdir(parents=True)
+        path.write_bytes(MINE)
+        before = contents(f"out{number}")
+        for resume in ("", "--resume"):
+            said = run(merged(f"{line} --save_dir out{number} {resume}"), 2).err
+            assert name in said or "already holds a run" in said and name == "run.json"
+            assert contents(f"out{number}") == before
 
 
 @pytest.mark.parametrize(

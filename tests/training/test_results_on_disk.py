@@ -1,6 +1,7 @@
 """The outputs of `predict`, `translate` and the exports: whole or absent, and never an input."""
 
 import errno
+import itertools
 import os
 import pty
 import shutil
@@ -14,7 +15,7 @@ import pytest
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import new_folder
 
-from support.commands import TAUGHT, finish, start, wait_until
+from support.commands import TASKS, TAUGHT, contents, finish, start, wait_until
 
 USES = [("predict", "bert"), ("translate", "gnmt")]
 ESCAPE = "\x1b[31m\x07"
@@ -36,6 +37,50 @@ def test_an_output_is_no_input_model_or_workbook(run, command, task):
     finally:
         os.dup2(usual, 0)
     assert {path: path.read_bytes() for path in Path().rglob("*.*")} == before
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_no_command_replaces_a_file_that_it_reads(run, task):
+    shutil.copytree(run.reference(task), "run")
+    words = run.lines[task].split()
+    given = Path(words[words.index("--valid") + 1])
+    inputs = [shutil.copy(path, ".") for path in given.parent.glob(f"{given.name}*")]
+    lines = [f"{command} --input {given.name}" for command in ("evaluate", "predict")]
+    if task in ("gnmt", "transformer"):
+        inputs = ["valid.en", "valid.vi"]
+        both = "--input valid.en --references valid.vi"
+        lines = [lines[0], f"evaluate {both}", f"translate {both}"]
+    needed = ["run.json", "*.safetensors", "vocab.*", "tokenizer.json", "config.toml", "*.params"]
+    own = [path for pattern in needed for path in Path("run").rglob(pattern)]
+    before = contents(".")
+    for line, output in itertools.product(lines, [*inputs, *own]):
+        assert "Choose another file" in run(f"{line} --model run --output {output}", 2).err
+    assert contents(".") == before
+
+
+def test_an_output_is_no_text_of_a_folder_of_classes(run):
+    Path("texts/good").mkdir(parents=True)
+    Path("texts/good/1.txt").write_text("good film")
+    for command in ("predict", "evaluate"):
+        line = f"{command} --model {run.reference('bert')} --input texts --output texts"
+        assert "is the input" in run(f"{line}/good/1.txt", 2).err
+        run(f"{line}/beside.tsv")
+    assert Path("texts/good/1.txt").read_text() == "good film"
+
+
+@pytest.mark.parametrize(
+    ("command", "task", "flags"),
+    [("export_bert", "bert", ""), ("export_translator", "transformer", TAUGHT)],
+)
+def test_an_export_leaves_a_users_file_under_any_of_its_names(run, command, task, flags):
+    line = f"{command} --model {run.reference(task, flags)} --output"
+    run(f"{line} whole")
+    for name in os.listdir("whole"):
+        Path(name).mkdir()
+        Path(name, name).write_text("mine")
+        assert "not empty" in run(f"{line} {name}", 2).err
+        run(f"{line} {name}/{name}", 2)
+        assert contents(name) == {Path(name, name): b"mine"}
 
 
 @pytest.mark.parametrize("exists", [False, True])

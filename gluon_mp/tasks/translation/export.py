@@ -108,7 +108,7 @@ def _export(flags: Flags, folder: Path) -> None:
     for name, words in zip(SPM_FILES, sides):
         if isinstance(words, Subwords):
             (folder / name).write_bytes(words.data)
-    (folder / "README.md").write_text(_card(flags.format, model, sides), "utf-8")
+    (folder / "README.md").write_text(_readme(flags.format, model, sides), "utf-8")
 
 
 def _unlike_marian(shape: Architecture, sides: list[Vocabulary]) -> str | None:
@@ -121,7 +121,7 @@ def _unlike_marian(shape: Architecture, sides: list[Vocabulary]) -> str | None:
     return None
 
 
-def _card(kind: str, model: Trained, sides: list[Vocabulary]) -> str:
+def _readme(kind: str, model: Trained, sides: list[Vocabulary]) -> str:
     def plain(text: str) -> bool:  # Names come from users' files, and here would become code.
         return bool(re.fullmatch(r"[\w+-]+", text))
 

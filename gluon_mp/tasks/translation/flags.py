@@ -81,10 +81,12 @@ class ModelFlags:
 
     model_parameters: Annotated[Path, "name or folder"] | None = None
     """Adapt this model: a run folder or a weights file in one, a Marian model's folder or Hugging
-    Face id, or GluonNLP's .params. The rate, batch, length and metric get other defaults."""
+    Face id, or GluonNLP's .params. The learning rate, batch, length and metric get other
+    defaults."""
     full_lr_batches: int | None = None
-    """If an epoch has more batches, the rate is lower in proportion, down to a tenth. Default: 15
-    with --init_from and neither --lr nor --train_weights, so that the model forgets little."""
+    """If an epoch has more batches, the learning rate is lowered: by half at twice as many, and to
+    a tenth at most. Default: 15 with --init_from and neither --lr nor --train_weights, so that the
+    model forgets little."""
     label_smoothing: float = 0.1
     """The probability that training spreads over all words."""
 

@@ -43,7 +43,8 @@ class ModelFlags(shared.ModelFlags):
     num_bi_layers: int = 1
     """How many encoder layers are bidirectional."""
     lr_update_factor: float | None = None
-    """Multiply the rate by this after each epoch of the last third, in place of a linear fall."""
+    """Multiply the learning rate by this after each epoch of the last third, in place of a linear
+    decay."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,6 +9,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.data.flags import TableFlags
+from gluon_mp.data.output import check_output
 from gluon_mp.data.text import read_lines
 from gluon_mp.models.weights import set_weights
 from gluon_mp.tasks.translation.beam_search import (
@@ -145,4 +146,7 @@ def _pairs(flags: EvaluateFlags, trained: Sequence[str] | None) -> ParallelText:
             f"--input {flags.input} is one language. Give its translation as --references, or "
             f"leave out .{source} to read both files."
         )
-    return ParallelText.find(flags.input, (source, target), flags.encoding, flags)
+    text = ParallelText.find(flags.input, (source, target), flags.encoding, flags)
+    for path in text.paths:  # Only the languages say which files a prefix stands for.
+        check_output(flags.output, path)
+    return text

@@ -169,9 +169,9 @@ class TranslationTask(Task):
         ]
         if most := self._flags.model.full_lr_batches:
             notes.append(
-                f"Adapting at a rate of {self._flags.update.lr:g}, or less if an epoch has over "
-                f"{most} updates. To learn more and forget nothing, mix in general text with "
-                "--train_weights."
+                f"Adapting at a learning rate of {self._flags.update.lr:g}, or less if an epoch "
+                f"has over {most} updates. To learn more and forget nothing, mix in general text "
+                "with --train_weights."
             )
         buckets = dataclasses.asdict(self._flags.gluonnlp)
         if idle := [name for name, value in buckets.items() if value is not None]:
