@@ -14,7 +14,7 @@ from gluon_mp.base.slices import add_in_tree
 from gluon_mp.comm.mpi_start import start_mpi, started_by_us
 from gluon_mp.comm.workers import Workers
 
-_PIECE = 2**20  # Values. Larger sums leave the cache, and took three times as long.
+_BLOCK = 2**20  # Values. Larger sums leave the cache, and took three times as long.
 
 
 class MPI(Workers):
@@ -46,8 +46,8 @@ class MPI(Workers):
             host = array.copyto(self._pinned[name])
         flat = mxnet_private.host_view(host).reshape(-1)
         self._meet()
-        for start in range(0, flat.size, _PIECE):
-            self._world.Allreduce(self._library.IN_PLACE, flat[start : start + _PIECE])
+        for start in range(0, flat.size, _BLOCK):
+            self._world.Allreduce(self._library.IN_PLACE, flat[start : start + _BLOCK])
         if host is not array:
             host.copyto(array)
 
@@ -58,13 +58,13 @@ class MPI(Workers):
             return
         flat = mxnet_private.host_view(array).reshape(-1)
         self._meet()
-        for piece in np.split(flat, range(_PIECE, flat.size, _PIECE)):
-            own = np.resize(piece, (self.size, -(-piece.size // self.size)))
+        for block in np.split(flat, range(_BLOCK, flat.size, _BLOCK)):
+            own = np.resize(block, (self.size, -(-block.size // self.size)))
             parts = np.empty_like(own)
             self._world.Alltoall(own, parts)
             with np.errstate(all="ignore"):  # The norm tells of that.
                 self._world.Allgather(add_in_tree(list(parts), np.add), own)
-            piece[:] = own.reshape(-1)[: piece.size]
+            block[:] = own.reshape(-1)[: block.size]
 
     def broadcast(self, make: Callable[[], bytes]) -> bytes:
         data = make() if self.rank == 0 else b""

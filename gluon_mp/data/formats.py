@@ -24,7 +24,7 @@ from gluon_mp.data.keyed import first_records
 from gluon_mp.data.labelled_text import class_files, read_class_files, read_fasttext
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
-from gluon_mp.data.text import STANDARD_STREAM, ending, input_name, read_pieces, whole_lines
+from gluon_mp.data.text import STANDARD_STREAM, ending, input_name, read_fragments, whole_lines
 from gluon_mp.data.tmx_xliff import read_units
 
 
@@ -71,11 +71,11 @@ _UNDECIDED = re.compile(r"[\[\s]*(\{\s*)?")
 
 
 class File(NamedTuple):
-    """It is read once, since it may be a pipe: as pieces, as lines or as records."""
+    """It is read once, since it may be a pipe: as fragments, as lines or as records."""
 
     path: Path
     format: Format
-    pieces: Iterator[str]
+    fragments: Iterator[str]
     encoding: str
     left_out: Faults  # The rows that were turned down, of those read so far.
 
@@ -84,7 +84,7 @@ class File(NamedTuple):
         return input_name(self.path)
 
     def lines(self) -> Iterator[str]:
-        return whole_lines(self.pieces, self.name)
+        return whole_lines(self.fragments, self.name)
 
     def records(self, *, every: bool = False, warn: Warn | None = None) -> Iterator[Record]:
         """Without those that an annotator has turned down, unless `every` one is wanted."""
@@ -137,8 +137,8 @@ class File(NamedTuple):
             return read_fasttext(self.lines(), self.name)
         if self.format is FOLDER:
             return read_class_files(self.path, self.encoding)
-        first = next(self.pieces, "")
-        records = parse_records(itertools.chain([first], self.pieces), self.name)
+        first = next(self.fragments, "")
+        records = parse_records(itertools.chain([first], self.fragments), self.name)
         head, is_array = list(itertools.islice(records, 1)), first.lstrip().startswith("[{")
         may_hold = head and ending(self.path) not in (".jsonl", ".ndjson")
         rows = held_rows(head[0].fields, as_table) if may_hold and first.strip()[:1] != "[" else []
@@ -157,29 +157,29 @@ def open_file(
     path: Path, encoding: str, readable: Sequence[Format], stated: Format | None = None
 ) -> File:
     """By its ending. Where that says little, by how it starts. `-` is standard input."""
-    pieces = read_pieces(path, encoding)
+    fragments = read_fragments(path, encoding)
     if is_glob(path):
         raise UserError(f"{path} is no file. Only --train, --valid and --test take a glob.")
     if path != STANDARD_STREAM and path.is_dir():
         _check_folder(path, readable)
-        return File(path, FOLDER, pieces, encoding, Faults())
+        return File(path, FOLDER, fragments, encoding, Faults())
     found, cause = stated or by_ending(path), _refusal(path)
     if found in (TEXT, CONLL, TSV) and not (stated or cause):
         head: list[str] = []
-        for piece in itertools.islice(pieces, 100):
-            head.append(piece)
+        for fragment in itertools.islice(fragments, 100):
+            head.append(fragment)
             if not _UNDECIDED.fullmatch("".join(head)):
                 break
         # A cell of a TSV may be JSON.
         possible, start = [WEBANNO] if found is TSV else FORMATS, "".join(head)
         found = next((one for one in possible if one.start and re.match(one.start, start)), found)
-        pieces = itertools.chain(head, pieces)
+        fragments = itertools.chain(head, fragments)
     if cause or found not in readable:
         forms = ", ".join(one.name for one in readable)
         raise UserError(
             f"{input_name(path)} {cause or f'is {found.name}'}. This command reads {forms}."
         )
-    return File(path, found, pieces, encoding, Faults())
+    return File(path, found, fragments, encoding, Faults())
 
 
 def by_ending(path: Path) -> Format:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.records import Chosen, Record
-from gluon_mp.data.text import MAX_CHARACTERS, look_ahead, read_pieces
+from gluon_mp.data.text import MAX_CHARACTERS, look_ahead, read_fragments
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 
@@ -29,8 +29,8 @@ def class_files(folder: Path) -> dict[Path, str | None]:
 def read_class_files(folder: Path, encoding: str) -> Iterator[Record]:
     """A file is one text, and its path in the folder is its id."""
     for number, (path, label) in enumerate(class_files(folder).items(), 1):
-        pieces = look_ahead(read_pieces(path, encoding), MAX_CHARACTERS + 1, len)
-        if len(text := "".join(pieces)) > MAX_CHARACTERS:
+        fragments = look_ahead(read_fragments(path, encoding), MAX_CHARACTERS + 1, len)
+        if len(text := "".join(fragments)) > MAX_CHARACTERS:
             raise UserError(
                 f"{path} is longer than {MAX_CHARACTERS:,} characters, which is the limit of one "
                 "text. In a folder of classes, each file is one text."

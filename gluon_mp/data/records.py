@@ -168,9 +168,9 @@ def _pairs(value: Any) -> list[dict[str, Any]]:
     return []
 
 
-def parse_records(pieces: Iterable[str], name: str) -> Iterator[Record]:
+def parse_records(fragments: Iterable[str], name: str) -> Iterator[Record]:
     """Memory grows with the largest object, and not with the file."""
-    text = _Text(iter(pieces), name)
+    text = _Text(iter(fragments), name)
     while text.peek():
         if not text.skip("["):
             yield text.record()
@@ -189,8 +189,8 @@ def parse_records(pieces: Iterable[str], name: str) -> Iterator[Record]:
 class _Text:
     """A place in a text, which is read only as far as the next value needs."""
 
-    def __init__(self, pieces: Iterator[str], name: str) -> None:
-        self._pieces, self._name = pieces, name
+    def __init__(self, fragments: Iterator[str], name: str) -> None:
+        self._fragments, self._name = fragments, name
         self._text, self._at, self.line = "", 0, 1
 
     def peek(self) -> str:
@@ -248,17 +248,17 @@ class _Text:
             parts = list(self._through_the_value(parts[0]))
         else:
             is_first_line = "\n" not in parts[0]
-            for piece in self._pieces:
-                parts.append(piece)
-                added += len(piece)
-                if added > len(parts[0]) or is_first_line and piece.endswith("\n"):
+            for fragment in self._fragments:
+                parts.append(fragment)
+                added += len(fragment)
+                if added > len(parts[0]) or is_first_line and fragment.endswith("\n"):
                     break
         self._text, self._at = "".join(parts), 0
         return len(parts) > 1
 
     def _through_the_value(self, start: str) -> Iterator[str]:
         """Finds its end by brackets alone. Parsed, it would take many times its size."""
-        more = iter(lambda: "".join(look_ahead(self._pieces, 1024, len)), "")
+        more = iter(lambda: "".join(look_ahead(self._fragments, 1024, len)), "")
         depth = size = lines = string = quotes = 0
         escape = ""
         for block in itertools.chain([start], more):

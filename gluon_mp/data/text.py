@@ -14,7 +14,7 @@ from gluon_mp.base.errors import UserError
 
 T = TypeVar("T")
 MAX_CHARACTERS = 5_000_000
-PIECE = 2**16  # Characters.
+FRAGMENT = 2**16  # Characters.
 STANDARD_STREAM = Path("-")
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # NUL, or a byte that did not decode.
 
@@ -24,8 +24,8 @@ def read_lines(path: Path | None, encoding: str = "utf-8", checked: bool = True)
 
     If they are not `checked`, the caller must ask `is_text` of each.
     """
-    name, pieces = input_name(path), read_pieces(path, encoding, "\n", checked)
-    for number, line in enumerate(whole_lines(pieces, name, "\n")):
+    name, fragments = input_name(path), read_fragments(path, encoding, "\n", checked)
+    for number, line in enumerate(whole_lines(fragments, name, "\n")):
         if number == 0 and not line.endswith("\n") and "\r" in line.rstrip("\r"):
             raise UserError(
                 f"{name} has carriage returns and no newline. Save it with Unix or Windows line "
@@ -47,10 +47,10 @@ def ending(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
-def read_pieces(
+def read_fragments(
     path: Path | None, encoding: str, newline: str = "", checked: bool = True
 ) -> Iterator[str]:
-    """Lines with their endings. One may have any length, and a long one comes in several pieces."""
+    """Lines with their endings. One may have any length, and a long one comes in fragments."""
     name, number = input_name(path), 1
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
@@ -66,8 +66,8 @@ def read_pieces(
         binary = (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb")
     try:
         with io.TextIOWrapper(binary, encoding, "surrogateescape", newline) as file:
-            while line := file.readline(PIECE):
-                if len(line) == PIECE and line[-1] == "\r":  # Its newline belongs with it.
+            while line := file.readline(FRAGMENT):
+                if len(line) == FRAGMENT and line[-1] == "\r":  # Its newline belongs with it.
                     line += file.readline(1)
                 if checked and not is_text(line):
                     raise UserError(f"{name}, line {number} {advice}")
@@ -79,9 +79,9 @@ def read_pieces(
         raise UserError(f"{name} is not a whole gzip file: {error}.") from error
 
 
-def whole_lines(pieces: Iterator[str], name: str, ends: str = "\r\n") -> Iterator[str]:
-    for number, line in enumerate(pieces, 1):
-        while line[-1:] not in ends and (more := next(pieces, "")):
+def whole_lines(fragments: Iterator[str], name: str, ends: str = "\r\n") -> Iterator[str]:
+    for number, line in enumerate(fragments, 1):
+        while line[-1:] not in ends and (more := next(fragments, "")):
             if len(line := line + more) > MAX_CHARACTERS:
                 raise UserError(
                     f"{name}, line {number} is longer than {MAX_CHARACTERS:,} characters, which is "

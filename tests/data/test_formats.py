@@ -11,7 +11,7 @@ from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.formats import FORMATS, TABLES, open_file
 from gluon_mp.data.records import MAX_STRING, MAX_VALUE
-from gluon_mp.data.text import MAX_CHARACTERS, PIECE
+from gluon_mp.data.text import FRAGMENT, MAX_CHARACTERS
 from gluon_mp.tasks.answers.reading import MAX_CONTEXT, read_questions
 from gluon_mp.tasks.pretraining.documents import Documents
 from gluon_mp.tasks.tagging.reading import read_sentences
@@ -28,7 +28,7 @@ READERS = {
     "classes": lambda path: read(path, text_columns="text").texts[0][0],
     "tags": lambda path: " ".join(read_sentences(path, "utf-8", Choice()).rows[0].words),
     "answers": lambda path: read_questions(path, "utf-8", need_answers=True)[0].context,
-    "text": lambda path: "".join(x.text for x in Documents("", [path], "utf-8", None).pieces()),
+    "text": lambda path: "".join(x.text for x in Documents("", [path], "utf-8", None).fragments()),
     "pairs": lambda path: list(ParallelText((path,), ("text", "en")))[0][0],
 }
 
@@ -47,8 +47,8 @@ def test_a_form_that_is_not_in_the_table_is_refused_with_those_that_are(save, re
         reader(save("a.zip", "PK"))
 
 
-def test_a_line_ending_at_the_edge_of_a_piece_is_one_ending(save):
-    path = save("a.tsv", f"text\tlabel\r\n{'a' * (PIECE - 3)}\tx\r\nb\ty\r\n")
+def test_a_line_ending_at_the_edge_of_a_fragment_is_one_ending(save):
+    path = save("a.tsv", f"text\tlabel\r\n{'a' * (FRAGMENT - 3)}\tx\r\nb\ty\r\n")
     assert read(path).lines == [2, 3]
 
 

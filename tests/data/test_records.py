@@ -26,9 +26,9 @@ VALUES = st.recursive(
 def test_objects_are_read_wherever_the_text_is_cut(objects, form, size):
     as_lines = "\n".join(map(json.dumps, objects))
     text = as_lines if form == "lines" else json.dumps(objects, indent=form)
-    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    fragments = [text[at : at + size] for at in range(0, len(text), size)]
     expected = json.loads(json.dumps(objects), parse_float=str, parse_constant=str)
-    assert [record.fields for record in parse_records(pieces, "a")] == expected
+    assert [record.fields for record in parse_records(fragments, "a")] == expected
 
 
 def read_records(path):
@@ -63,20 +63,20 @@ def test_the_end_of_a_large_value_is_found_wherever_it_is_cut(values, size):
     objects = [{"a": "x" * 9, "b": [value] * 9} for value in values]
     text = json.dumps(objects)
     expected = json.loads(text, parse_float=str, parse_constant=str)
-    pieces = [text[at : at + size] for at in range(0, len(text), size)]
+    fragments = [text[at : at + size] for at in range(0, len(text), size)]
     with mock.patch("gluon_mp.data.records._LARGE", 4):
-        assert [record.fields for record in parse_records(pieces, "a")] == expected
+        assert [record.fields for record in parse_records(fragments, "a")] == expected
 
 
 @pytest.mark.parametrize(
-    ("start", "piece", "said"),
+    ("start", "fragment", "said"),
     [
         ('{"a": "', 'x\\"}', "string of over 20,000,000"),
         ('{"a": [', "[],0,", "value of over"),
         ('{"a": [', "\n", "value of over 10,000,000 lines"),
     ],
 )
-def test_a_value_without_an_end_is_refused(monkeypatch, start, piece, said):
+def test_a_value_without_an_end_is_refused(monkeypatch, start, fragment, said):
     monkeypatch.setattr("gluon_mp.data.records.MAX_VALUE", 25_000_000)
     with pytest.raises(UserError, match=f"line 1 has a JSON {said}"):
-        next(parse_records(itertools.chain([start], itertools.repeat(piece * 10_000)), "a"))
+        next(parse_records(itertools.chain([start], itertools.repeat(fragment * 10_000)), "a"))

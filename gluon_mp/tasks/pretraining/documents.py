@@ -14,20 +14,20 @@ from xml.sax.saxutils import unescape
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.formats import RECORDS, TEXT, WIKI, File, open_file
 from gluon_mp.data.globs import files_of, is_glob
-from gluon_mp.data.text import PIECE, excerpt
+from gluon_mp.data.text import FRAGMENT, excerpt
 
 HELD_SHARE, _LAST_LINES = 0.05, 10_000
 
 
 class Begins(enum.IntEnum):
-    """The largest unit that a piece of text begins."""
+    """The largest unit that a fragment of text begins."""
 
     NOTHING = 0
     LINE = 1
     DOCUMENT = 2
 
 
-class Piece(NamedTuple):
+class Fragment(NamedTuple):
     """A line, or a part of a very long one."""
 
     begins: Begins
@@ -45,28 +45,30 @@ class Documents:
 
     def split(self) -> tuple["Documents", "Documents"]:
         """For a text whose end only repeats: its last few distinct lines are held out."""
-        last = deque((_spelling(piece.text) for piece in self.pieces()), _LAST_LINES)
+        last = deque((_spelling(fragment.text) for fragment in self.fragments()), _LAST_LINES)
         lines = list(dict.fromkeys(last))
         if len(lines) < 2:
             raise UserError("--train only repeats one line, so none can be held out. Give --valid.")
         rest = replace(self, held=tuple(lines[-math.ceil(HELD_SHARE * len(lines)) :]))
         return rest, replace(rest, flag="The held-out part of --train", is_held=True)
 
-    def pieces(self) -> Iterator[Piece]:
+    def fragments(self) -> Iterator[Fragment]:
         held = set(self.held)
         for path in self.files:
-            pieces = self._read(self._open(path))
-            if (first := next(pieces, None)) is None:
+            fragments = self._read(self._open(path))
+            if (first := next(fragments, None)) is None:
                 raise UserError(f"{path} is empty: it has no text. Leave it out of {self.flag}.")
-            for piece in itertools.chain([first], pieces):  # A blank one still ends a document.
-                is_left_out = held and (_spelling(piece.text) in held) != self.is_held
-                yield piece._replace(text="") if is_left_out else piece
+            for fragment in itertools.chain(
+                [first], fragments
+            ):  # A blank one still ends a document.
+                is_left_out = held and (_spelling(fragment.text) in held) != self.is_held
+                yield fragment._replace(text="") if is_left_out else fragment
 
     def first_example(self) -> str:
         file = self._open(self.files[0])
         field = f"the field {self.text_field or 'text'}"
         kind = field if file.format in RECORDS else file.format.name
-        return f"First line of {file.name} ({kind}): {excerpt(next(self.pieces()).text.strip())}"
+        return f"First line of {file.name} ({kind}): {excerpt(next(self.fragments()).text.strip())}"
 
     def formats(self) -> list[str]:
         return [self._open(path).format.name for path in self.files]
@@ -74,19 +76,19 @@ class Documents:
     def _open(self, path: Path) -> File:
         return open_file(path, self.encoding, (TEXT, WIKI, *RECORDS))
 
-    def _read(self, file: File) -> Iterator[Piece]:
+    def _read(self, file: File) -> Iterator[Fragment]:
         if file.format is WIKI:
             for is_markup, lines in itertools.groupby(file.lines(), _is_doc_tag):
                 if not is_markup:
                     yield from _split(map(unescape, lines), after_blank=Begins.LINE)
             return
         if file.format is TEXT:
-            yield from _split(file.pieces, after_blank=Begins.DOCUMENT)
+            yield from _split(file.fragments, after_blank=Begins.DOCUMENT)
             return
         for record in file.records():
             cure = "Name a key that holds a string with --text_field."
             text = io.StringIO(record.require(self.text_field or "text", str | None, cure), None)
-            lines = map(text.readline, itertools.repeat(PIECE))
+            lines = map(text.readline, itertools.repeat(FRAGMENT))
             yield from _split(itertools.takewhile(bool, lines), after_blank=Begins.LINE)
 
 
@@ -120,8 +122,8 @@ def _is_doc_tag(line: str) -> bool:
     return line.startswith(("<doc id=", "</doc>"))
 
 
-def _split(lines: Iterable[str], after_blank: Begins) -> Iterator[Piece]:
-    """`lines` have their endings, and a long one comes in parts. Pieces end between words."""
+def _split(lines: Iterable[str], after_blank: Begins) -> Iterator[Fragment]:
+    """`lines` have their endings, and a long one comes in parts. Fragments end between words."""
     begins, rest, is_blank = Begins.DOCUMENT, "", True
     for part in itertools.chain(lines, ["\n"]):
         text, rest, ends_line = rest + part, "", part.endswith(("\n", "\r"))
@@ -130,7 +132,7 @@ def _split(lines: Iterable[str], after_blank: Begins) -> Iterator[Piece]:
         if text.strip():
             if begins:  # RoBERTa marks the start of a word by the space before it.
                 text = " " * (begins == Begins.LINE) + text.lstrip()
-            yield Piece(begins, text.rstrip() if ends_line else text)
+            yield Fragment(begins, text.rstrip() if ends_line else text)
             begins, is_blank = Begins.NOTHING, False
         if ends_line:
             begins, is_blank = max(begins, after_blank if is_blank else Begins.LINE), True

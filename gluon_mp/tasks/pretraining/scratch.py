@@ -49,7 +49,7 @@ def new_definition(flags: Flags, documents: Documents) -> Definition:
         tokens = _read_tokens(scratch.vocab, documents.encoding)
     else:
         log.info("Learning a vocabulary from --train.")
-        texts = even_sample(piece.text for piece in documents.pieces())
+        texts = even_sample(fragment.text for fragment in documents.fragments())
         tokens = learn_word_pieces(texts, scratch.vocab_size or 30_000, scratch.cased)
     config = {
         "model_type": "bert",

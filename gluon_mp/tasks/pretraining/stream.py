@@ -13,7 +13,7 @@ from gluon_mp.base.console import Progress
 from gluon_mp.data.cache import cached_folder, digest, file_digest
 from gluon_mp.data.corpus import mapped
 from gluon_mp.data.text import look_ahead
-from gluon_mp.tasks.pretraining.documents import Begins, Documents, Piece
+from gluon_mp.tasks.pretraining.documents import Begins, Documents, Fragment
 from gluon_mp.tasks.pretraining.masking import Vocabulary
 
 # The library takes some 250 bytes per character, and two batches are held at once.
@@ -49,7 +49,7 @@ def write_stream(documents: Documents, vocabulary: Vocabulary, folder: Path) -> 
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(Progress("Tokenising", "tokens"))
         files = [stack.enter_context((folder / name).open("wb")) for name in _FILES]
-        batches = _encoded(documents.pieces(), vocabulary.tokenizer.whole)
+        batches = _encoded(documents.fragments(), vocabulary.tokenizer.whole)
         for parts in _joined(batches, vocabulary.separator):
             arrays = [np.array(part, dtype) for part, dtype in zip(parts, _FILES.values())]
             for file, array in zip(files, arrays):
@@ -60,19 +60,19 @@ def write_stream(documents: Documents, vocabulary: Vocabulary, folder: Path) -> 
     (folder / "summary.json").write_text(json.dumps(summary | {"counts": counts.tolist()}))
 
 
-_Encoded = Iterable[tuple[Piece, tokenizers.Encoding]]
+_Encoded = Iterable[tuple[Fragment, tokenizers.Encoding]]
 
 
-def _encoded(pieces: Iterator[Piece], tokenizer: tokenizers.Tokenizer) -> Iterator[_Encoded]:
+def _encoded(fragments: Iterator[Fragment], tokenizer: tokenizers.Tokenizer) -> Iterator[_Encoded]:
     """The library works on all cores, while this thread reads on and writes."""
 
-    def encode(batch: list[Piece]) -> _Encoded:
-        texts = [piece.text for piece in batch]
+    def encode(batch: list[Fragment]) -> _Encoded:
+        texts = [fragment.text for fragment in batch]
         return zip(batch, tokenizer.encode_batch_fast(texts, add_special_tokens=False))
 
     with ThreadPoolExecutor(1, "tokenise") as thread:
         running = thread.submit(encode, [])
-        while batch := look_ahead(pieces, 2**16, lambda one: len(one.text), _BATCH_CHARACTERS):
+        while batch := look_ahead(fragments, 2**16, lambda one: len(one.text), _BATCH_CHARACTERS):
             earlier, running = running, thread.submit(encode, batch)
             yield earlier.result()
         yield running.result()
@@ -83,8 +83,8 @@ def _joined(batches: Iterable[_Encoded], separator: int) -> Iterator[tuple[list[
     written, begins = 0, Begins.DOCUMENT
     for batch in batches:
         ids, lines, documents = parts = list[int](), list[int](), list[int]()
-        for piece, encoding in batch:
-            begins = max(begins, piece.begins)
+        for fragment, encoding in batch:
+            begins = max(begins, fragment.begins)
             if not len(encoding):
                 continue
             if begins == Begins.DOCUMENT:

@@ -73,7 +73,7 @@ class SentenceFile:
         if file.format in (TEXT, TSV, CONLL) and form != "text":
             lines = file.lines()
             sample = first_lines(lines, self._live, form == "conll", known_tags)
-            file = file._replace(pieces=itertools.chain(sample, lines))
+            file = file._replace(fragments=itertools.chain(sample, lines))
             if not form:
                 found = format_of_lines(file, sample, flags, asked, keep, tagged, known_tags)
                 file = file._replace(format=found)
