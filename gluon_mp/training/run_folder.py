@@ -253,7 +253,8 @@ def _locking(folder: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if is_new and not Checkpoints(folder).folder.is_dir():
+            is_a_runs = Checkpoints(folder).folder.is_dir() and (folder / RUN_FILE).exists()
+            if is_new and not is_a_runs:
                 path.unlink(missing_ok=True)
 
 

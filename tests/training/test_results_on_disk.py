@@ -157,7 +157,7 @@ def test_escape_codes_are_text_on_a_terminal_and_raw_in_a_pipe(run, monkeypatch)
         run(f"{line} in.csv")
         run(f"{line} '{ESCAPE}.csv'", 2)
     shown = b""
-    while b"No such file" not in shown:
+    while b"Error" not in shown or not shown.endswith(b"\n"):
         shown += os.read(screen, 4096)
     os.close(screen)
     assert shown.count(rb"\x1b[31m\x07") >= 3 and b"\x1b[31m" not in shown
