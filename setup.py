@@ -94,7 +94,7 @@ setup(
     extras_require={
         "ctranslate2": ["ctranslate2>=4.4,<5"],
         "horovod": ["horovod==0.28.1"],
-        "onnx": ["onnx>=1.14"],
+        "onnx": ["onnx>=1.14", "onnxruntime>=1.17"],
         "tables": TABLES,
         "dev": [
             *TABLES,

@@ -1,6 +1,7 @@
 """Folders from which a model runs without gluon_mp."""
 
 import json
+import tempfile
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +30,7 @@ SYMBOL_FILE, ONNX_FILE = "model-symbol.json", "model.onnx"
 INPUTS = ("data0", "data1", "data2")  # Ids, token types and lengths, as in GluonNLP's exports.
 
 
-def export(stored: Stored, form: Form, folder: Path) -> None:
+def export(stored: Stored, form: Form, folder: Path, in_int8: bool = False) -> None:
     stored = stored.reading_first_token()
     card, weights = stored.headed(), stored.weights
     if form == "gluonnlp" and card.shape.buckets:
@@ -47,7 +48,7 @@ def export(stored: Stored, form: Form, folder: Path) -> None:
     elif form == "gluonnlp":
         _for_gluonnlp(card, weights, tokenizer, folder)
     elif form == "onnx":
-        _for_onnx(card, weights, folder)
+        _for_onnx(card, weights, folder, in_int8)
     else:
         _for_mxnet(card, weights, folder)
     for name, data in card.head.files(weights, card.shape, card.own, card.max_len).items():
@@ -76,12 +77,19 @@ def _for_gluonnlp(card: Card, ours: Tensors, tokenizer: tokenizers.Tokenizer, fo
     write_bytes(folder / VOCABULARY_FILE, vocabulary)
 
 
-def _for_onnx(card: Card, ours: Tensors, folder: Path) -> None:
+def _for_onnx(card: Card, ours: Tensors, folder: Path, in_int8: bool) -> None:
     try:
         from gluon_mp.interop.bert_onnx import write_onnx
+
+        if in_int8:
+            from gluon_mp.interop.onnx_runtime import quantize
     except ImportError as error:  # Installed alone, it may bring a NumPy that MXNet cannot use.
         raise UserError("ONNX needs `pip install '.[onnx]'` in gluon_mp's folder.") from error
-    write_onnx(folder / ONNX_FILE, ours, card.shape, card.head, card.own)
+    if not in_int8:
+        return write_onnx(folder / ONNX_FILE, ours, card.shape, card.head, card.own)
+    with tempfile.TemporaryDirectory(dir=folder) as aside:
+        write_onnx(Path(aside, ONNX_FILE), ours, card.shape, card.head, card.own)
+        return quantize(Path(aside, ONNX_FILE), folder / ONNX_FILE)
 
 
 def _for_mxnet(card: Card, ours: Tensors, folder: Path) -> None:

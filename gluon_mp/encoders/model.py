@@ -43,7 +43,7 @@ class Model:
         def logits(ids: Array, types: Array, lengths: Array) -> dict[str, Array]:
             return {"logits": net(ids, types, lengths)}
 
-        self._graph = Graph(net, logits)
+        self.graph: Callable[..., dict[str, Array]] = Graph(net, logits)
         self.account = Account()  # Of the rows since its last report.
         self._frame_ids, self._unknown_id = set(self.tokenizer.wrap([], [])[0]), None
         with contextlib.suppress(UserError):  # A vocabulary of bytes needs no such token.
@@ -87,7 +87,7 @@ class Model:
         self.count_unknown(ids, self.account)
 
         def compute(rows: np.ndarray, context: mx.Context) -> Computation:
-            found = self._graph(context, **encoder_inputs(ids, types, rows, multiple))["logits"]
+            found = self.graph(context, **encoder_inputs(ids, types, rows, multiple))["logits"]
             yield
             return [
                 keep(row, values[: lengths[row]] if values.ndim == 2 else values)
@@ -102,8 +102,3 @@ def encoder_inputs(
 ) -> dict[str, np.ndarray]:
     padded, lengths = ids.padded(rows, multiple)
     return {"ids": padded, "types": types.padded(rows, multiple)[0], "lengths": lengths}
-
-
-def log_softmax(logits: np.ndarray, axis: int) -> np.ndarray:
-    """On the host, in float64."""
-    return logits - np.logaddexp.reduce(logits, axis, float, keepdims=True)

@@ -121,7 +121,8 @@ def check_scored(name: str, questions: Sequence[Question], version_2: bool) -> N
 
 
 def errors_table(found: Sequence[Found]) -> bytes:
-    return as_tsv(COLUMNS, (row[2:] for row in scored_rows(found)))
+    rows = ([*row[2:], one.question.context] for row, one in zip(scored_rows(found), found))
+    return as_tsv([*COLUMNS, "context"], rows)
 
 
 def scored_rows(found: Sequence[Found]) -> Iterator[list[Any]]:
