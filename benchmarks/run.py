@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ from gluon_mp.base.environment import usable_cores
 from gluon_mp.ops.native import library
 
 import prepare
-from turns import CLOCK_VARIABLE, compete
+from turns import CLOCK_VARIABLE, compete, report
 
 HERE = Path(__file__).parent
 PAIRS_PER_TURN = 256
@@ -140,16 +139,7 @@ class Comparisons:
         return run
 
     def _report(self, title, unit, commands, most_rounds=sys.maxsize):
-        contenders = compete(commands, min(self._flags.rounds, most_rounds))
-        print(f"\n{title}\n\n| | {unit} | First row's ratio to it (range) | Peak MB |")
-        print("|---|---|---|---|")
-        first = next(iter(contenders.values()))
-        for name, contender in contenders.items():
-            ratios = first.ratios(contender)
-            ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
-            speed = f"{contender.speed:,.{0 if contender.speed > 100 else 1}f}"
-            cells = name, speed, "" if contender is first else ratio, f"{contender.peak:,.0f}"
-            print(f"| {' | '.join(cells)} |", flush=True)
+        report(title, unit, compete(commands, min(self._flags.rounds, most_rounds)))
 
 
 def _both_sides(part):

@@ -106,3 +106,15 @@ def compete(commands, rounds):
     for process in processes:
         process.close()
     return contenders
+
+
+def report(title, unit, contenders):
+    print(f"\n{title}\n\n| | {unit} | First row's ratio to it (range) | Peak MB |")
+    print("|---|---|---|---|")
+    first = next(iter(contenders.values()))
+    for name, contender in contenders.items():
+        ratios = first.ratios(contender)
+        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f}-{ratios[-1]:.2f})"
+        speed = f"{contender.speed:,.{0 if contender.speed > 100 else 1}f}"
+        cells = name, speed, "" if contender is first else ratio, f"{contender.peak:,.0f}"
+        print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,11 +1,12 @@
 """Contenders that answer with a trained model: with_a_model.py FUNCTION ROWS AT_ONCE MODEL [..]
 
 ROWS is a JSON file with the rows of each turn, and AT_ONCE how many of them a call gets. Each
-contender goes from text to text, and imports only its own library.
+contender starts from text, and imports only its own library. ONNX Runtime stops at the logits.
 """
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -30,6 +31,31 @@ def predict(name):
     import gluon_mp
 
     return gluon_mp.load(name).predict
+
+
+def pipe(*command):
+    """A command that stays open, and writes a line for each line that it reads."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    process = subprocess.Popen([sys.executable, "-m", "gluon_mp", *command], text=True, **pipes)
+
+    def answer(rows):
+        lines = rows if command[0] == "translate" else [json.dumps({"text": row}) for row in rows]
+        print(*lines, sep="\n", file=process.stdin, flush=True)
+        return [process.stdout.readline()[0] for _ in rows]
+
+    return answer
+
+
+def fresh(*command):
+    """A new process for each call, so that its start-up counts."""
+
+    def answer(rows):
+        line = [sys.executable, "-m", "gluon_mp", *command]
+        done = subprocess.run(line, input="\n".join(rows), text=True, capture_output=True)
+        done.check_returncode()
+        return done.stdout.splitlines()[-len(rows) :]
+
+    return answer
 
 
 def ctranslate2(folder, compute_type, threads):
@@ -75,7 +101,7 @@ def onnxruntime(folder):
                 "attention_mask": [row.attention_mask for row in batch],
                 "token_type_ids": [row.type_ids for row in batch],
             }
-            for place, logits in zip(places, session.run(None, inputs)[0].tolist()):
+            for place, logits in zip(places, session.run(None, inputs)[0]):
                 found[place] = logits
         return found
 
