@@ -95,7 +95,8 @@ def test_two_machines_of_unequal_size(machines, kvstore):
 
 @pytest.mark.parametrize("kvstore", ["mpi", "dist_sync"])
 def test_a_users_loop_on_two_machines(machines, kvstore):
-    for node in on_both(machines, f"launch -- {sys.executable} {PROGRAMS}/own_loop.py {kvstore}"):
+    program = f"{sys.executable} {PROGRAMS}/own_loop.py {kvstore} lives"
+    for node in on_both(machines, f"launch -- {program}"):
         finish(node)
     everyones = [Path(f"node{rank}/rank{rank}of2").read_text() for rank in (0, 1)]
     assert_one_contexts_updates(f"[{','.join(everyones)}]", workers=2, contexts=1)

@@ -27,9 +27,11 @@ from support.models import assert_close, cpus, plain_loop, sgd, tagger, weights
 def test_habits_on_processes(run, store):
     program = shlex.join([sys.executable, str(PROGRAMS / "habits.py"), store])
     run(f"launch --processes 2 -- {program}")
-    (found, refusal), other = (json.loads(Path(f"rank{rank}").read_text()) for rank in (0, 1))
-    assert other == [found, refusal] and "Every process passes the whole batch" in refusal
-    assert_close(found, habits.results("device", with_own_trainer=store == "object"))
+    (found, refusal, drawn), other = (json.loads(Path(f"rank{r}").read_text()) for r in (0, 1))
+    assert other[:2] == [found, refusal] and "Every process passes the whole batch" in refusal
+    assert drawn["batches"] == other[2]["batches"]
+    assert len({*drawn["forward"], *other[2]["forward"]}) == 5
+    assert_close(found, habits.results("device"))
     net, loss_fn = habits.two_terms(mx.cpu())
     plain_loop(net, loss_fn, habits.BATCHES, sgd(), 0.5)
     assert_close({name: found[f"two_losses/{name}"] for name in weights(net)}, weights(net))

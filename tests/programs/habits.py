@@ -4,6 +4,7 @@ The argument names the store, or is "object" for a dist_sync store that all habi
 `test_habits_on_processes` runs the same functions alone.
 """
 
+import itertools
 import json
 import os
 import sys
@@ -15,7 +16,7 @@ from mxnet import gluon
 
 from gluon_mp import LossRescaler, TrainStep, initialize, split_batch
 
-from support.models import cpus, sgd, tagged, tagger, weights
+from support.models import cpus, dual_encoder, pairs, sgd, tagged, tagger, trainer_of, weights
 
 RANK, WORKERS = (int(os.environ.get(f"GLUON_MP_{k}", v)) for k, v in (("RANK", 0), ("WORKERS", 1)))
 BATCHES = [tagged(rows, rows) for rows in (9, 1, 6)]  # With one row, a worker has none.
@@ -71,19 +72,55 @@ def unused_heads(store):
     return net
 
 
-def own_trainer(store):
-    """Here each process does pass its own rows."""
-    net, loss_fn = two_terms(cpus(1))
-    trainer = gluon.Trainer(net.collect_params(), sgd(), kvstore=store, update_on_kvstore=False)
-    rescaler = LossRescaler(trainer)
-    for batch in BATCHES:
-        for shard in split_batch([array[RANK::WORKERS] for array in batch], cpus(1)):
+def in_batch_negatives(store):
+    net, forward, loss_fn = dual_encoder(cpus(2))
+    step = TrainStep(net, sgd(), loss_fn, kvstore=store, forward=forward, accumulate=2)
+    for rows in (11, 1, 5):
+        step(*pairs(rows))
+    return net
+
+
+def own_trainers(store):
+    """Two nets that take turns. Here each process does pass its own rows."""
+    both, loops = gluon.nn.Sequential(), []
+    for net, loss_fn in (two_terms(cpus(1)), tagger(cpus(2))):
+        trainer = trainer_of(net, sgd())
+        loops.append((net, loss_fn, trainer, LossRescaler(trainer, kvstore=store)))
+        both.add(net)
+    for batch, (net, loss_fn, trainer, rescaler) in itertools.product(BATCHES, loops):
+        contexts = net[0].weight.list_ctx()
+        for shard in split_batch([array[RANK::WORKERS] for array in batch], contexts):
             with mx.autograd.record():
                 terms = loss_fn(*shard)
             rescaler.backward(terms)
         rescaler.allreduce_grads()
         trainer.step(1)
-    return net
+    return both
+
+
+def mapped(store):
+    net, loss_fn = tagger(cpus(1))
+    step, seen = TrainStep(net, sgd(), loss_fn, kvstore=store), []
+    found = step.map(lambda words: seen.append(len(words)) or net(words), BATCHES[0][0])
+    assert sum(seen) in (9 // WORKERS, -(-9 // WORKERS))
+    return found
+
+
+def noise(store):
+    """What a process draws in its forward passes, and what it draws for its batches."""
+    net, drawn = tagger(cpus(1))[0], {"forward": [], "batches": []}
+
+    def loss_fn(words):
+        if mx.autograd.is_recording():
+            drawn["forward"].append(mx.nd.random.uniform(ctx=words.context).asscalar().item())
+        return net(words).sum(axis=2), np.ones(words.shape)
+
+    step = TrainStep(net, sgd(), loss_fn, kvstore=store)
+    for rows in (4, 1, 4):
+        words = mx.nd.random.randint(0, 11, (rows, 3))
+        drawn["batches"].append(words.asnumpy().tolist())
+        step(words)
+    return drawn
 
 
 def own_rows(store):
@@ -95,13 +132,13 @@ def own_rows(store):
     return ""
 
 
-def results(store, with_own_trainer):
-    habits = [two_losses, counts_ahead, fixed_shards, unused_heads]
-    nets = {habit.__name__: habit(store) for habit in habits + [own_trainer] * with_own_trainer}
-    return {f"{h}/{k}": v.tolist() for h, net in nets.items() for k, v in weights(net).items()}
+def results(store):
+    habits = [two_losses, counts_ahead, fixed_shards, unused_heads, in_batch_negatives]
+    nets = {habit.__name__: habit(store) for habit in [*habits, own_trainers]}
+    found = {f"{h}/{k}": v.tolist() for h, net in nets.items() for k, v in weights(net).items()}
+    return found | {"mapped": mapped(store).tolist()}
 
 
 if __name__ == "__main__":
     store = mx.kv.create("dist_sync") if sys.argv[1] == "object" else sys.argv[1]
-    found = results(store, with_own_trainer=sys.argv[1] == "object")
-    Path(f"rank{RANK}").write_text(json.dumps([found, own_rows(store)]))
+    Path(f"rank{RANK}").write_text(json.dumps([results(store), own_rows(store), noise(store)]))

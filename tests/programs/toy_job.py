@@ -60,7 +60,8 @@ def in_order(job):
     step = TrainStep(net, sgd(), every_row(net), kvstore=job.new_store(), shards=7)
     for rows in range(1, 8):
         step(gradients := of_many_sizes(rows, 201))
-        right.append(np.array_equal(net.weight.list_grad()[-1].asnumpy()[0], halved_sum(gradients)))
+        mean = halved_sum(gradients) * np.float32(1 / rows)
+        right.append(np.array_equal(net.weight.list_grad()[-1].asnumpy()[0], mean))
     print(job.workers.gather(all(right)))
 
 
