@@ -25,7 +25,8 @@ def with_gluon_mp(task, data, start, seeds, more):
     else:
         flags = ["--train", data / "banking77/train.csv", "--valid", data / "banking77/test.csv"]
         metric = "accuracy"
-    flags += ["--bert_model", start, "--optimizer", "adamw", "--lr", RATES[task], *more]
+    flags += ["--bert_model", start, "--optimizer", "adamw", "--lr", RATES[task]]
+    flags += ["--epochs", EPOCHS, *more]  # With a whole recipe, the head starts at random.
     flags += ["--valid_interval", 1000000, "--reports"]  # Only the last model is scored.
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
