@@ -34,6 +34,10 @@ def _pretraining_data(paths: Any, given: Values) -> Values:
     return {"train": paths}
 
 
+def _tagging_data(paths: Any, given: Values) -> Values:
+    return {"train": paths, "lr": given.get("lr", 5e-5), "epochs": given.get("epochs", 4)}
+
+
 def _total_batch_size(total: int, given: Values) -> Values:
     steps = max(given.get("accumulate", 1), 1)
     if total < 1 or total % steps:
@@ -70,7 +74,10 @@ _ALIASES = {
     "finetune_embedder": _TRAINING,
     "finetune_tagger": {
         **_TRAINING,
-        **_names("train_path:train dev_path:valid test_path:test seq_len:max_len"),
+        "train_path": Rewrite(
+            Path, "--train, with GluonNLP's defaults of --lr and --epochs.", _tagging_data, depth=1
+        ),
+        **_names("dev_path:valid test_path:test seq_len:max_len"),
         **_names(
             "num_epochs:epochs learning_rate:lr dataset_name:bert_dataset dropout_prob:dropout"
         ),

@@ -28,6 +28,7 @@ class Defaults:
     lr_factor: float = 1.0  # Of the task's usual learning rate.
     least_updates: int = 0
     estimate: Metrics = field(default_factory=dict)  # The probe's, in cross-validation.
+    interval: str | None = None  # The estimate's, in words.
     spread: float = 0.0  # Of the probe's logits, if the model is to have a temperature.
 
     def for_flags(self, flags: Any, lengths: np.ndarray, validates: bool) -> Values:

@@ -12,7 +12,7 @@ from gluon_mp.encoders.probe import FOLDS, Loss, Targets, fit_probe
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.choice import choose_kernels
-from gluon_mp.training.task import Batch, Metrics
+from gluon_mp.training.task import Batch, Scored
 
 Collate = Callable[[np.ndarray, int], Batch]
 _ROWS_AT_ONCE = 32
@@ -32,12 +32,12 @@ class Probing(NamedTuple):
 
     loss: Loss
     labelled: Callable[[Batch], Labelled]
-    metrics: Callable[[np.ndarray, Targets], Metrics]  # From the logits.
+    score: Callable[[np.ndarray, Targets], Scored]  # From the logits.
     suits: bool = True  # This data, and so is the default.
 
 
 class Probed(NamedTuple):
-    estimate: Metrics
+    estimate: Scored
     unexplained: float
 
 
@@ -89,12 +89,12 @@ def start_from_probe(
     features, values, weights, row_of, text_of = map(np.concatenate, zip(*parts))
     targets, folds = Targets(values, weights, row_of), _folds(text_of, values)
     if not folds.any():  # There is one text, and so nothing to tell apart or to hold out.
-        return Probed({}, 1.0)
+        return Probed(Scored({}), 1.0)
     kernels = choose_kernels("auto" if model.job.kernels.exact else "plain", mx.cpu())
     probe = fit_probe(kernels, features, targets, folds, probing.loss)
     model.net.head.weight.set_data(mx.nd.array(probe.weight))
     model.net.head.bias.set_data(mx.nd.array(probe.bias))
-    return Probed(probing.metrics(probe.logits, targets.only(probe.held_out)), probe.unexplained)
+    return Probed(probing.score(probe.logits, targets.only(probe.held_out)), probe.unexplained)
 
 
 def _folds(text_of: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from gluon_mp.encoders.flags import HeadFlags
 from gluon_mp.encoders.start import Start
 from gluon_mp.models.bert import Architecture
 from gluon_mp.training.config import Command
+from gluon_mp.training.intervals import interval_in_words
 from gluon_mp.training.plan import shares
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.task import Description, Scored, Task, in_words
@@ -85,10 +86,11 @@ class FineTuningTask(Task):
         if not self._defaults.estimate:
             return None
         line = (
-            "The estimate is that of the linear probe, on training rows that it was not fitted to. "
-            "Fine-tuning usually adds to it."
+            "The estimate is that of the linear probe before fine-tuning, on training rows that it "
+            "was not fitted to. To score the model itself, give --test or run evaluate."
         )
-        return Scored(self._defaults.estimate, lines=[line])
+        lines = filter(None, [self._defaults.interval, line])
+        return Scored(self._defaults.estimate, lines=list(lines))
 
     def _load_corpus(self, tokenise: Tokenise, *settings: Any) -> None:
         """`settings` are what else the training rows' ids depend on."""
@@ -104,7 +106,7 @@ class FineTuningTask(Task):
         if self._resumed:
             found = self._resumed["settings"]["defaults"]
         else:
-            found = self._model.job.workers.decide(self._find_defaults)
+            found = self._model.job.workers.decide(lambda: self._find_defaults(score))
         self._defaults = Defaults(**found)
         chosen = self._defaults.for_flags(self._flags, self.lengths, bool(self.splits.valid))
         self.schedule = self._start.schedule_to(chosen.get("lr", self._flags.update.lr))
@@ -146,7 +148,7 @@ class FineTuningTask(Task):
             return not shape.buckets
         return bool(kept and kept.get("reads_mean"))
 
-    def _find_defaults(self) -> dict[str, Any]:
+    def _find_defaults(self, score: str) -> dict[str, Any]:
         """On the first worker, which alone has the weights yet."""
         units, rows = self.net.shape.units, len(self.lengths)
         if not (self._probing and (self._probes or self._fits_defaults)):
@@ -154,11 +156,13 @@ class FineTuningTask(Task):
         if not self._probes:
             return asdict(Defaults(lr_factor(units, rows, 1), self.least_updates))
         seed, weights = self._flags.update.seed, self._row_weights()
-        probed = start_from_probe(
+        estimate, unexplained = start_from_probe(
             self._model, self.collate, self._probing, self.lengths, weights, seed
         )
-        factor = lr_factor(units, rows, probed.unexplained)
-        return asdict(Defaults(factor, self.least_updates, probed.estimate, self._spread()))
+        metrics, factor = estimate.metrics, lr_factor(units, rows, unexplained)
+        judged = score if score in metrics else min(metrics, default="")
+        interval = estimate.by_row and interval_in_words(judged, estimate.by_row)
+        return asdict(Defaults(factor, self.least_updates, metrics, interval, self._spread()))
 
     def _row_weights(self) -> np.ndarray:
         """How often an epoch reads each training row, on average."""

@@ -94,11 +94,10 @@ class Evaluator:
         for weakness in task.review(rows, {}).weaknesses:
             log.warning(f"On its own training rows: {weakness}")
         if estimate := task.cross_validate():
-            for line in estimate.lines:
-                log.info(line)
             self._manager.record("cross_validation", estimate.metrics)
             print_result(f"Cross-validated estimate: {in_words(estimate.metrics)}")
-            self._show_intervals({"": estimate})
+            for line in estimate.lines:
+                log.info(line)
             return estimate.metrics
         if not task.splits.test:
             print_result(

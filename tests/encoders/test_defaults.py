@@ -81,6 +81,21 @@ def test_a_flag_wins(run, flags, probes, expected):
     assert ("mean_norm.weight" in open_stored("run").weights) == probes
 
 
+def test_gluonnlps_command_lines_keep_their_defaults(run, span_sets, tiny_bert):
+    rows = "".join(f"{text}\t{at % 2}\n" for at, (text,) in enumerate(TEXTS[:6]))
+    Path("glue/SST-2").mkdir(parents=True)
+    for part in ("train", "dev"):
+        Path(f"glue/SST-2/{part}.tsv").write_text(f"sentence\tlabel\n{rows}")
+    for folder, given, expected in [
+        ("a", "finetune_bert --task_name SST --data_dir glue", (3e-5, 3)),
+        ("b", f"finetune_tagger --train-path {span_sets}/valid.conll", (5e-5, 4)),
+    ]:
+        said = run(f"{given} --bert_model {tiny_bert} --reports --save_dir {folder}").err
+        chosen = flags_of(folder)
+        assert (chosen["lr"], chosen["epochs"]) == expected and "max_updates" not in chosen
+        assert not chosen["linear_probe"] and "Chosen" not in said
+
+
 def test_a_kept_head_keeps_the_usual_defaults(run, reviews):
     model = write_headed(Path("model"))
     said = run(f"finetune_bert --train {reviews}/train.tsv --bert_model {model} --reports").err

@@ -26,6 +26,7 @@ from gluon_mp.tasks.answers.demo import demonstration
 from gluon_mp.tasks.answers.flags import DataFlags, Flags
 from gluon_mp.tasks.answers.reading import Question, is_usable, read_questions, report_offsets
 from gluon_mp.tasks.answers.rows import NOWHERE, Windowing
+from gluon_mp.training.intervals import summed
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import Reader, SplitRule, Splits, read_splits
 from gluon_mp.training.task import Batch, Metrics, Review, Scored
@@ -92,7 +93,7 @@ class AnswersTask(FineTuningTask):
         start = Start(flags, job, folder)
         start.open(SPANS)
         suits = sum(map(len, self.splits.train)) < FEW_ROWS
-        probing = Probing(place_loss, _labelled, _probe_metrics, suits)
+        probing = Probing(place_loss, _labelled, _score_probe, suits)
         super().__init__(flags, start, folder, own, probing)
         self._answerer = Answerer(self._model, windowing, choosing)
         self._load_corpus(self._tokenise, own["windowing"])
@@ -154,11 +155,13 @@ def _labelled(batch: Batch) -> Labelled:
     return Labelled(real, (steps[:, None] == batch.inputs["targets"][:, None])[real].astype(float))
 
 
-def _probe_metrics(logits: np.ndarray, targets: Targets) -> Metrics:
+def _score_probe(logits: np.ndarray, targets: Targets) -> Scored:
     """The share of windows whose likeliest start and end are both right."""
     found, true = (np.split(part, targets.firsts[1:]) for part in (logits, targets.values))
-    right = [(one.argmax(0) == other.argmax(0)).all() for one, other in zip(found, true)]
-    return {"window_accuracy": float(np.mean(right))}
+    rows = [[(one.argmax(0) == other.argmax(0)).all(), 1] for one, other in zip(found, true)]
+    name = "window_accuracy"
+    by_row = summed(rows, lambda sums: {name: float(sums[0] / sums[1])}, "windows", [name])
+    return Scored(by_row.metrics(), by_row=by_row)
 
 
 def _check(splits: Splits, name: str, data: DataFlags, version_2: bool) -> list[str]:

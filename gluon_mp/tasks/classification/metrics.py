@@ -217,14 +217,14 @@ class Scoring:
         shown = [name for name in metrics if name not in hidden]
         return ", ".join(f"{words.get(name, name)} {metrics[name]:.4f}" for name in shown)
 
-    def note(self) -> str:
-        best = "lowest" if self.lower_is_better else "highest"
-        note = f"The best model has the {best} validation {self.chosen}; see --metric."
-        if self._labels.kind != "class":
-            return note
-        if not self._positive:
-            return f"{note} f1 is the mean over the classes."
-        return f"{note} {positive_note(self._positive)}"
+    def notes(self, validates: bool) -> Iterator[str]:
+        if validates:
+            best = "lowest" if self.lower_is_better else "highest"
+            yield f"The best model has the {best} validation {self.chosen}; see --metric."
+        if self._positive:
+            yield positive_note(self._positive)
+        elif self._labels.kind == "class":
+            yield "f1 is the mean over the classes."
 
 
 def positive_note(name: str) -> str:

@@ -95,14 +95,10 @@ class ClassificationTask(FineTuningTask):
 
     def score(self, rows: Examples) -> Scored:
         labels, outputs = self._labels, self._outputs(rows)
+        scored = self._scored(outputs, labels.targets(rows)) if rows.labels else Scored({})
         if self._glue:
-            scored = Scored({}, lambda: glue.submission(labels.classes, outputs))
-        else:
-            scored = Scored({}, lambda: review.predictions_file(rows, labels, outputs))
-        if not rows.labels:
-            return scored
-        given = outputs, labels.targets(rows), self._classifier.decision
-        return scored._replace(metrics=score(*given), by_row=row_scores(*given))
+            return scored._replace(predictions=lambda: glue.submission(labels.classes, outputs))
+        return scored._replace(predictions=lambda: review.predictions_file(rows, labels, outputs))
 
     def review(self, valid: Examples, metrics: Metrics) -> Review:
         cure = review.advice(self._labels, has_weights=self._weights is not None)
@@ -131,6 +127,10 @@ class ClassificationTask(FineTuningTask):
         start = "Test" if part == "test" else f"Best model, of epoch {epoch + 1}. Validation"
         return f"{start}: {self._scoring.in_words(metrics)}"
 
+    def _scored(self, outputs: np.ndarray, targets: np.ndarray) -> Scored:
+        given = outputs, targets, self._classifier.decision
+        return Scored(score(*given), by_row=row_scores(*given))
+
     def _describe_probe(self, columns: Columns) -> Probing:
         labels, outputs = self._labels, len(self._labels.classes or [None])
         is_single = labels.kind == "class"
@@ -141,12 +141,12 @@ class ClassificationTask(FineTuningTask):
             values, weights = (part.reshape(len(targets), -1) for part in (values, weights))
             return Labelled(np.ones((len(targets), 1), bool), values.astype(float), weights)
 
-        def metrics(logits: np.ndarray, targets: Targets) -> Metrics:
-            return self._classifier.score(self._scale.apply(logits), self._targets[targets.rows])
+        def scored(logits: np.ndarray, targets: Targets) -> Scored:
+            return self._scored(self._scale.apply(logits), self._targets[targets.rows])
 
         loss = softmax_loss if is_single else sigmoid_loss if labels.multi else squared_loss
         many_pairs = len(columns.texts) > 1 and len(self._targets) >= FEW_ROWS
-        return Probing(loss, labelled, metrics, outputs <= MOST_PROBED_OUTPUTS and not many_pairs)
+        return Probing(loss, labelled, scored, outputs <= MOST_PROBED_OUTPUTS and not many_pairs)
 
     def _spread(self) -> float:
         if self._labels.kind != "class":
@@ -203,7 +203,7 @@ class ClassificationTask(FineTuningTask):
             notes.append(losses.weights_note(labels, self._weights))
         if self._scale != Scale():
             notes.append(self._scale.note())
-        notes.append(self._scoring.note())
+        notes += self._scoring.notes(validates=bool(self.splits.valid))
         notes += [
             examples.summary() for examples in self.splits.every_set if examples.path != whole.path
         ]

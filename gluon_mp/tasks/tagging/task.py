@@ -95,7 +95,7 @@ class TaggingTask(FineTuningTask):
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         tags, own = reader.tags, {"columns": reader.choice._asdict()}
         suits = len(tags) <= MOST_PROBED_OUTPUTS
-        probing = Probing(softmax_loss, self._labelled, self._probe_metrics, suits)
+        probing = Probing(softmax_loss, self._labelled, self._score_probe, suits)
         super().__init__(flags, start, folder, own, probing)
         self._tagger = Tagger(self._model)
         self._load_corpus(self._tokenise, tags)
@@ -142,12 +142,12 @@ class TaggingTask(FineTuningTask):
         tags = batch.inputs["tags"][words]
         return Labelled(words, (tags[:, None] == np.arange(len(self._tagger.tags))).astype(float))
 
-    def _probe_metrics(self, logits: np.ndarray, targets: Targets) -> Metrics:
+    def _score_probe(self, logits: np.ndarray, targets: Targets) -> Scored:
         tally, tags = TagTally(self._tagger.by_entity), np.array(self._tagger.tags, object)
         both = np.stack([tags[targets.values.argmax(1)], tags[logits.argmax(1)]])
         for true, found in np.split(both, targets.firsts[1:], axis=1):
             tally.add(list(true), list(found))
-        return tally.metrics()
+        return Scored(tally.metrics(), by_row=tally.row_scores())
 
     def _tokenise(self, train: Sentences, account: Account) -> Iterator[tuple[Ids, Ids]]:
         """Ids, and for each token its tag's number plus 1, or else 0."""
@@ -166,10 +166,10 @@ class TaggingTask(FineTuningTask):
         first, counts = train.rows[0], train.tag_counts()
         shown = " ".join(f"{word}/{tag}" for word, tag in zip(first.words, first.tags))
         meaning = (
-            "They mark entities, so f1 counts whole entities, and chooses the best model."
+            "They mark entities, so f1 counts whole entities, and is the main score."
             if self._tagger.by_entity
-            else "They are no B- and I- tags of entities, so accuracy chooses the best model, and "
-            "f1 is the mean over the tags."
+            else "They are no B- and I- tags of entities, so accuracy is the main score, and f1 is "
+            "the mean over the tags."
         )
         return [
             *(part.summary() for part in self.splits.every_set),
