@@ -61,7 +61,7 @@ class Loop:
             self._manager.state,
             Evaluator(task, job, folder, self._manager),
         )
-        plan = self._plan.describe(job, per_device) + self._micro_batches.describe()
+        plan = self._plan.describe(job, per_device, not task.items) + self._micro_batches.describe()
         for line in [*plan, *task.description.notes, f"Run folder: {folder.path}"]:
             log.info(line)
         task.splits.account.report("Training data")

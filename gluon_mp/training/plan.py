@@ -51,11 +51,12 @@ class Plan:
         epoch, batch = (cursor.epoch + 1, 0) if self.ends_epoch(cursor) else cursor
         return self.batches(epoch)[batch], Cursor(epoch, batch + 1)
 
-    def describe(self, job: Job, per_device: int) -> list[str]:
+    def describe(self, job: Job, per_device: int, pads_rows: bool) -> list[str]:
         batches = self.batches(0)
         some = [self._lengths[rows] for rows in batches[:2000]]
         padded = sum(int(lengths.max(axis=0).sum()) * len(lengths) for lengths in some)
         padding = 1 - sum(int(lengths.sum()) for lengths in some) / padded
+        padded_share = f"; padding: {padding:.1%}" if pads_rows else ""
         devices = job.count_devices()
         rows = max(map(len, batches))
         pieces = f", in {per_device} pieces" if per_device > 1 else ""
@@ -64,7 +65,7 @@ class Plan:
             f"Devices: {job.describe()}",
             f"Rows per update: up to {rows:,}; per device: {-(-rows // devices):,}{pieces}",
             f"Training rows: {len(self._lengths):,}; updates per epoch: {len(batches):,}; "
-            f"updates in all: {self.updates:,}; padding: {padding:.1%}",
+            f"updates in all: {self.updates:,}{padded_share}",
         ]
         if self._mix:
             parts = (f"{n:,} (it has {size:,})" for size, n in self._mix)

@@ -24,11 +24,11 @@ def read(save):
     ("content", "flags", "texts", "label"),
     [
         (f"{Q}\t{P}\n{MORE}\n", {}, (Q, P), None),
-        (f"{Q}\t{P}\t{N}\n{MORE}\tNot at all, no.\n", {}, (Q, P, N), None),
+        (f"{Q}\t{P}\t{N}\n{MORE}\tNot at all, no.\n", {"text_columns": "0,1,2"}, (Q, P, N), None),
         (f"{Q}\t{P}\t3,5\n{MORE}\t1\n", {}, (Q, P), 3.5),
         (f"{Q}\t7\nwhy is that\t7\nis it so\t2\n", {}, (Q,), "7"),
         (f"FAQ\n\nid\tContext\ttitle\tQuestion\n1\t{P}\tAda\t{Q}\n", {}, (Q, P), None),
-        (f"question\tanswer\tcategory\tvotes\n{Q}\t{P}\tbooks\t4\n", {}, (Q, P), None),
+        (f"question\tanswer\tcategory\n{Q}\t{P}\tbooks\n", {}, (Q, P), None),
         (f"anchor\tpositive\tnegative_1\tnegative_2\n{Q}\t{P}\t\t{N}\n", {}, (Q, P, N), None),
         (f"passage\tsearch\n{P}\t{Q}\n", {}, (Q, P), None),
         (f"query\tdoc\tlabel\n{Q}\t{P}\tFalse\n", {"text_columns": "query,doc"}, (Q, P), 0),
@@ -55,6 +55,9 @@ def test_each_passage_of_a_list_is_a_row_and_incomplete_rows_are_counted(read):
     ("content", "cure"),
     [
         (f"question\tcontext\tanswer\n{Q}\t{P}\tAda\n", "context or answer.*--text_columns"),
+        (f"{Q}\t{P}\tCC-BY 2.0\n{MORE}\tCC-BY 2.0\n", "0 or 1 or 2.*--text_columns"),
+        (f"query\tpassage\trating\n{Q}\t{P}\t0\n", "--label_column rating"),
+        (f"sentence1\tsentence2\tgold_label\n{Q}\t{P}\tneutral\n", "--label_column gold_label"),
         (f"title\tbody\tsummary\n{Q}\t{P}\t{N}\n", "--text_columns"),
         (f"{Q}\tbooks\nwhy is that\tbooks\n", "--label_column 1"),
         (f"question\tsentence\tlabel\n{Q}\t{P}\tentailment\n", "line 2.*--label_column none"),

@@ -154,7 +154,21 @@ def test_a_run_keeps_its_models_modules_and_its_own_prompts(run):
     valid = run.lines["embedder"].split("--valid ")[1].split()[0]
     found = json.loads(run(f"evaluate --model run --input {valid}").out)
     assert found["loss"] in [event["loss"] for event in events("run", "valid")]
+    plain = f"evaluate --input {valid} --model"
+    assert json.loads(run(f"{plain} {start} {prompts}").out)["loss"] == events("run")[0]["loss"]
     assert "'red ' for a query" in run(f"predict --model run --input {valid} --text_columns 0").err
+
+
+def test_each_held_out_text_has_another_of_its_class(run, model):
+    rows = [(text, at // 2) for at, text in enumerate(distinct_texts(60, 0))]
+    table = write_rows(Path("train.jsonl"), ["text", "label"], rows)
+    run(f"finetune_embedder --train {table} --bert_model {model} --max_updates 0 --reports")
+    assert len(Path("output_dir/valid_errors.tsv").read_text().splitlines()) == 1 + 6
+
+
+def test_an_update_of_one_pair_is_refused(run, save):
+    table = save("rows.csv", "query,passage\ncat,dog\nred,blue\n")
+    assert "--accumulate" in run.train("embedder", f"--train {table} --batch_size 1", 2).err
 
 
 def test_a_classifier_may_start_from_an_embedder_whose_modules_we_lack(run):

@@ -8,7 +8,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.data.formats import TABLES, open_file
 from gluon_mp.data.headers import is_number
-from gluon_mp.data.sample import column_name, is_position
+from gluon_mp.data.sample import column_name, is_position, words_of
 from gluon_mp.data.table import Table
 from gluon_mp.tasks.embedding.flags import ColumnFlags
 
@@ -67,6 +67,10 @@ def find_layout(table: Table, flags: ColumnFlags) -> Layout:
     return Layout(texts, label)
 
 
+def unread_columns(table: Table, layout: Layout) -> list[int]:
+    return [at for at in _data_columns(table) if at not in (*layout.texts, layout.label)]
+
+
 def text_to_embed(table: Table, flags: TableFlags) -> int:
     if len(flags.texts) > 1:
         raise UserError("An embedding is of one text, so --text_columns takes one column.")
@@ -107,12 +111,21 @@ def _named_texts(table: Table) -> list[int]:
 
 
 def _find_label(table: Table, texts: list[int]) -> int | None:
-    """By its name. Only where no name tells the columns, a column of numbers is the label."""
+    """By its name, or else the only column of numbers, unless names have told the texts."""
     others = [at for at in _data_columns(table) if at not in texts]
     is_single = len(texts) == 1 or not texts and len(others) == 2
     named = [at for at in _named(table, _CLASSES if is_single else _SCORES) if at not in texts]
     numbers = [at for at in others if all(map(is_number, filter(None, table.column(at))))]
-    found = named or (numbers if not (texts and table.header) else [])
+    if texts and table.header and not named:
+        like = [at for at in others if {"label", "score"} & set(words_of(table.header[at]))]
+        if len(texts) == 2 and (like or numbers):  # Its low scores would be learnt as matches.
+            name = table.name_of((like or numbers)[0])
+            raise UserError(
+                f"Column {name} of {table.name} may say how well each pair matches. If so, give "
+                f"--label_column {name}. If every pair is a match, give --label_column {NO_LABEL}."
+            )
+        return None
+    found = named or numbers
     if len(found) > 1:
         raise table.choice("label", found, "--label_column")
     return found[0] if found else None
@@ -121,7 +134,7 @@ def _find_label(table: Table, texts: list[int]) -> int | None:
 def _other_texts(table: Table, label: int | None) -> list[int]:
     """In their order, which must be all that there is to know."""
     texts = [at for at in _data_columns(table) if at != label]
-    if table.header and len(texts) > 2:
+    if len(texts) > 2:
         raise table.choice("texts", texts, _FLAGS)
     for at in texts if len(texts) > 1 else ():
         cells = list(filter(None, table.column(at)))

@@ -18,17 +18,21 @@ class ColumnFlags(TableFlags):
 
 
 @dataclass(frozen=True)
-class DataFlags(ColumnFlags, SplitFlags):
+class PromptFlags:
+    query_prompt: str | None = None
+    """Put before each query, as in 'query: ', or before every text if the rows have scores or
+    classes. Default: the model's."""
+    passage_prompt: str | None = None
+    """Put before each passage and hard negative. Default: the model's."""
+
+
+@dataclass(frozen=True)
+class DataFlags(PromptFlags, ColumnFlags, SplitFlags):
     """Tables of queries with their passages, of pairs with a score, or of texts with a class. With
     no data, a demonstration runs."""
 
     max_len: int | None = None
     """Tokens per text. Longer texts are truncated, and counted. Default: the model's."""
-    query_prompt: str | None = None
-    """Put before each query, as in 'query: ', or before every text if the rows have scores or
-    classes. The model keeps it. Default: the model's."""
-    passage_prompt: str | None = None
-    """Put before each passage and hard negative. Default: the model's."""
 
     def __post_init__(self) -> None:
         at_least(self, 6, "max_len")

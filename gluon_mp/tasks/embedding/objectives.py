@@ -16,6 +16,7 @@ from gluon_mp.models.bert_heads import unit_length
 from gluon_mp.ops.kernels import PLAIN, Kernels
 from gluon_mp.ops.native.operators import NATIVE
 from gluon_mp.tasks.embedding import losses, metrics
+from gluon_mp.tasks.embedding.flags import PromptFlags
 from gluon_mp.tasks.embedding.metrics import Measured
 from gluon_mp.tasks.embedding.reading import Examples, Kind
 from gluon_mp.tasks.embedding.vectors import Text, TextEncoder
@@ -184,6 +185,20 @@ class Similarity(Objective):
     def _cosines(self, rows: Rows, vectors_of: VectorsOf) -> NDArray:
         firsts, seconds = map(vectors_of, np.array(rows).T)
         return mx.nd.sum(firsts * seconds, axis=1)
+
+
+def with_prompts(modules: Modules, flags: PromptFlags, examples: Examples) -> Modules:
+    has_passages = examples.kind is Kind.PAIRS
+    if flags.passage_prompt is not None and not has_passages:
+        raise UserError(
+            f"{examples.name} has {examples.kind.value}, and so no use for --passage_prompt. "
+            "--query_prompt goes before every text."
+        )
+    given = {"query": flags.query_prompt, "document": flags.passage_prompt}
+    prompts = modules.prompts | {name: text for name, text in given.items() if text is not None}
+    if flags.query_prompt is not None and not has_passages:
+        modules = modules._replace(default_prompt_name="query")
+    return modules._replace(prompts=prompts)
 
 
 def objective_for(examples: Examples, modules: Modules, kernels: Kernels) -> Objective:

@@ -8,6 +8,8 @@ from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.cache import digest
@@ -17,7 +19,13 @@ from gluon_mp.data.sample import Row
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt
 from gluon_mp.tasks.embedding import demo
-from gluon_mp.tasks.embedding.columns import NO_LABEL, Layout, find_layout, open_table
+from gluon_mp.tasks.embedding.columns import (
+    NO_LABEL,
+    Layout,
+    find_layout,
+    open_table,
+    unread_columns,
+)
 from gluon_mp.tasks.embedding.flags import ColumnFlags, DataFlags
 from gluon_mp.training.splits import Reader
 
@@ -83,6 +91,8 @@ def read_examples(
     columns = f" ({table.header_note}). Texts: {_listed(table, texts)}"
     if label is not None:
         columns += f". Label: {_listed(table, [label])}"
+    if unread := unread_columns(table, layout):
+        columns += f". Not read: {excerpt(_listed(table, unread), 200)}"
     return Examples(table.name, kind, list(itertools.chain(*found)), columns)
 
 
@@ -155,6 +165,20 @@ class ExampleReader(Reader):
 
     def keys(self, rows: Examples) -> list[tuple[str, ...]]:
         return [row.texts if rows.kind is Kind.SCORES else row.texts[:1] for row in rows.rows]
+
+    def draw(self, firsts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Texts with a class are held out in twos, so that each has one of its class to find."""
+        if self.whole.kind is not Kind.CLASSES:
+            return super().draw(firsts, random)
+        waiting: dict[object, int] = {}
+        twos = []
+        for row in random.permutation(firsts):
+            label = self.whole.rows[row].label
+            if label in waiting:
+                twos.append((waiting.pop(label), row))
+            else:
+                waiting[label] = row
+        return random.permutation(np.array(twos, int))[: max(2, len(firsts) // 20)].ravel()
 
     def without(self, rows: Examples, numbers: set[int]) -> Examples:
         return replace(rows, rows=super().without(rows.rows, numbers))

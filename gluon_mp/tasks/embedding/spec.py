@@ -18,8 +18,8 @@ from gluon_mp.encoders.flags import LengthFlags
 from gluon_mp.encoders.model import Model
 from gluon_mp.interop.embedding_head import EMBEDDING
 from gluon_mp.tasks.embedding.columns import open_table, text_to_embed
-from gluon_mp.tasks.embedding.flags import ColumnFlags, Flags
-from gluon_mp.tasks.embedding.objectives import objective_for
+from gluon_mp.tasks.embedding.flags import ColumnFlags, Flags, PromptFlags
+from gluon_mp.tasks.embedding.objectives import objective_for, with_prompts
 from gluon_mp.tasks.embedding.output import json_lines, write_npy
 from gluon_mp.tasks.embedding.reading import read_examples
 from gluon_mp.tasks.embedding.task import EmbeddingTask
@@ -38,7 +38,7 @@ class PredictFlags(TableFlags, KeepFlags, LengthFlags, predictor.PredictFlags):
 
 
 @dataclass(frozen=True)
-class EvaluateFlags(ColumnFlags, LengthFlags, predictor.EvaluateFlags):
+class EvaluateFlags(PromptFlags, ColumnFlags, LengthFlags, predictor.EvaluateFlags):
     pass
 
 
@@ -93,7 +93,8 @@ class Predictor:
             flags = replace(flags, **{k: own.get(k) for k in ("text_columns", "label_column")})
         examples = read_examples(flags.input, flags, flags.encoding, self.account, insists=insists)
         log.info(examples.summary())
-        objective = objective_for(examples, self._encoder.modules, self._model.job.kernels)
+        modules = with_prompts(self._encoder.modules, flags, examples)
+        objective = objective_for(examples, modules, self._model.job.kernels)
         by_row, header, rows = objective.score(self._encoder)
         numbered = ([index, *row] for index, row in enumerate(rows))
         return predictor.Evaluation(
@@ -123,7 +124,7 @@ def _is_npy(flags: PredictFlags) -> bool:
     return said == ".npy"
 
 
-_DEMO = {"batch_size": 30, "lr": 2e-4, "epochs": 6, "log_interval": 3}
+_DEMO = {"batch_size": 30, "lr": 2e-4, "epochs": 3, "log_interval": 3}
 _DEMO_DATA = "a small sample of model-written questions and answers"
 _TRAIN = finetuning("finetune_embedder", Flags, EmbeddingTask, _DEMO, _DEMO_DATA)
 EMBEDDINGS = TaskSpec([_TRAIN], with_heads([EMBEDDING], Predictor), EvaluateFlags, PredictFlags)

@@ -22,10 +22,10 @@ from gluon_mp.encoders.start import Start
 from gluon_mp.interop.embedding_head import EMBEDDING
 from gluon_mp.interop.sentence_modules import Modules
 from gluon_mp.models.bert_heads import unit_length
-from gluon_mp.tasks.embedding.flags import DataFlags, Flags
+from gluon_mp.tasks.embedding.flags import Flags
 from gluon_mp.tasks.embedding.losses import take
-from gluon_mp.tasks.embedding.objectives import Objective, Rows, objective_for
-from gluon_mp.tasks.embedding.reading import ExampleReader, Examples, Kind
+from gluon_mp.tasks.embedding.objectives import Objective, Rows, objective_for, with_prompts
+from gluon_mp.tasks.embedding.reading import ExampleReader, Examples
 from gluon_mp.tasks.embedding.vectors import TextEncoder
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.splits import SplitRule, read_splits
@@ -45,8 +45,14 @@ class EmbeddingTask(FineTuningTask):
         self.splits.account.add(reader.account)
         start, train = Start(flags, job, folder), reader.joined(self.splits.train, "--train")
         start.open(EMBEDDING)
-        modules = _with_prompts(Modules.of(start.earlier), flags.data, train.kind)
+        modules = with_prompts(Modules.of(start.earlier), flags.data, train)
+        modules = modules._replace(similarity_fn_name="cosine")
         self._objective = objective_for(train, modules, job.kernels)
+        if flags.update.rows == 1 and max(map(len, self._objective.rows)) < 3:
+            raise UserError(
+                "A row is compared with the other rows of its update, so --batch_size 1 would "
+                "learn nothing. To save memory, give --accumulate too."
+            )
         scored = self.splits.every_set[len(self.splits.train) :]
         self._scored = {id(rows): objective_for(rows, modules, job.kernels) for rows in scored}
         columns = {"text_columns": flags.data.text_columns, "label_column": flags.data.label_column}
@@ -121,15 +127,3 @@ class EmbeddingTask(FineTuningTask):
             *(examples.summary() for examples in scored),
         ]
         return replace(self._description(chooser.metric, notes), scores_start=True)
-
-
-def _with_prompts(modules: Modules, data: DataFlags, kind: Kind) -> Modules:
-    if data.passage_prompt is not None and kind is not Kind.PAIRS:
-        raise UserError(
-            f"--train has {kind.value}, and so no passages. --query_prompt goes before every text."
-        )
-    given = {"query": data.query_prompt, "document": data.passage_prompt}
-    prompts = modules.prompts | {name: text for name, text in given.items() if text is not None}
-    if data.query_prompt is not None and kind is not Kind.PAIRS:
-        modules = modules._replace(default_prompt_name="query")
-    return modules._replace(prompts=prompts, similarity_fn_name="cosine")
