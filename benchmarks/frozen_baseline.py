@@ -74,7 +74,7 @@ def labels_of(rows):
 
 def classes(frozen, train, test):
     model = logistic(frozen.means(train), labels_of(train))
-    return model.score(frozen.means(test), labels_of(test))
+    return np.mean(model.predict(frozen.means(test)) == labels_of(test))
 
 
 def labels(frozen, train, test):

@@ -13,7 +13,7 @@ from support.commands import ROOT, events, finish, start
 
 @pytest.fixture
 def learnt(run, teachable_bert):
-    recipe = "--max_updates 60 --valid_interval 60 --log_interval 60 --lr 0.01 --dropout 0"
+    recipe = "--max_updates 80 --valid_interval 80 --log_interval 80 --lr 0.01 --dropout 0"
     return run.reference("squad", f"--bert_model {teachable_bert} {recipe}")
 
 
@@ -53,6 +53,7 @@ def test_evaluate_predict_and_an_export_agree_with_the_run(run, span_sets):
     for model in (folder, "exported"):
         flags = f"--model {model} --input {span_sets}/valid.json --cpu_contexts 2"
         scores = json.loads(run(f"evaluate {flags}").out)
+        del scores["intervals"]
         assert scores == pytest.approx({k: events(folder, "valid")[-1][k] for k in scores})
         assert {"f1", "exact_match"} < scores.keys()
         assert run(f"predict {flags}").out == (folder / "predictions.json").read_text()

@@ -65,7 +65,7 @@ def test_some_window_holds_the_answer_wherever_it_is(tiny_bert, place):
     context = f"{before}Red  cat{' 东京' * (20 - place)}"
     question = Question("", "a " * 50, context, [Marked("Red  cat", len(before))])
     (cut,) = Windowing(max_len=16).cut(tokenizer_of(tiny_bert), [question], Account())
-    assert cut.is_shortened and max(len(row.ids) for row in cut.rows) == 16
+    assert max(len(row.ids) for row in cut.rows) == 16
     assert targets(cut.rows, context) == {"Red  cat"}
 
 

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from gluon_mp.interop.hub import hub_name
 from gluon_mp.tasks.classification.columns import Columns
 from gluon_mp.tasks.classification.data import TableReader
+from gluon_mp.tasks.classification.decision import Decision
 from gluon_mp.tasks.classification.examples import Examples
 from gluon_mp.tasks.classification.flags import DataFlags
 from gluon_mp.tasks.classification.metrics import score
@@ -61,7 +62,7 @@ def test_each_row_is_scored_once_and_in_order(run, rows, accuracy):
 
 
 def test_metrics_by_their_definitions():
-    found = score(np.eye(2)[[1, 1, 0, 1]], np.array([1, 1, 1, 0]))
+    found = score(np.eye(2)[[1, 1, 0, 1]], np.array([1, 1, 1, 0]), Decision(positive=1))
     assert (found["accuracy"], found["f1"], found["mcc"]) == pytest.approx((0.5, 2 / 3, -1 / 3))
     found = score(np.array([[1.0], [2], [4]]), np.array([1.0, 3, 2]))
     assert found == pytest.approx(

@@ -106,7 +106,7 @@ def test_a_model_that_always_says_the_majority_is_called_out(run, save):
         "$fraud^$ (4), ok (36)",
         "accuracy 0.9000, F1 of '$fraud^$' 0.0000, MCC 0.0000, macro F1 0.4737",
         "predicts one class, 'ok'",
-        "does not beat always predicting the majority class, 'ok' (0.9000)",
+        "does not beat always predicting '$fraud^$' (0.1818)",
     ):
         assert said in outcome.err
     assert "Test metrics" not in outcome.out

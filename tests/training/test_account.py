@@ -63,7 +63,7 @@ def test_a_vocabulary_that_lacks_most_tokens_stops_the_run(run, save):
 
 @pytest.mark.parametrize("task", ["gnmt", "bert", "pretrain", "tagger", "squad"])
 def test_unknown_tokens_stop_a_run_and_are_counted_by_evaluate(run, task):
-    file = write_rows(task, "a", [f"cat {'Ω ' * count}Ω" for count in (4, 5)])
+    file = write_rows(task, "a", ["cat" + " Ω" * 5, "blue" + " Ω" * 6])
     model = write_headed(Path("model"), classes=["0", "1"]) if task == "bert" else None
     whole = "--max_len 18" * (task != "gnmt")  # Windows would count some tokens twice.
     said = run(f"evaluate --model {model or run.reference(task)} --input {file} {whole}").err
