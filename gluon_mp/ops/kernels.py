@@ -31,7 +31,6 @@ class Kernels(NamedTuple):
     exact: bool = False  # The bits depend on no threads, and a gradient is whole when it is added.
     # For float32 arrays. Their plain forms are in core/, which must serve any arrays.
     adam: Operator | None = None
-    sum_of_squares: Operator | None = None
 
     @property
     def multiple(self) -> int:

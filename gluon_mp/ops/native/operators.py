@@ -192,7 +192,6 @@ NATIVE = PLAIN._replace(
     best_words=best_words,
     self_attention=None,
     adam=adam,
-    sum_of_squares=sum_of_squares,
 )
 # These round both factors of each product with a weight. Sums, and all else, stay in float32.
 _ROUNDING: dict[str, Any] = {
