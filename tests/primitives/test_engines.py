@@ -14,6 +14,7 @@ from programs import habits
 from gluon_mp import TrainStep
 from gluon_mp.cluster.pmi import mpich_library
 from gluon_mp.comm import workers
+from gluon_mp.comm.engines import connect
 from gluon_mp.comm.kvstores import create_store
 
 from support.commands import PROGRAMS, finish, start
@@ -54,6 +55,7 @@ def test_workers_add_their_shards_in_one_tree(tmp_path, engine, processes):
 
 def test_a_pmix_launcher_without_its_mpi_gets_the_cure(monkeypatch):
     monkeypatch.setattr("os.environ", {"PMIX_RANK": "0"})
+    connect.cache_clear()  # Another test may have made this process a job of one.
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     with pytest.raises(ValueError, match="Load the launcher's own MPI"):
         create_store("mpi", cpus(1))
@@ -77,7 +79,9 @@ def mpiexec():
 
 
 @pytest.mark.parametrize(("build", "exchanges"), [(tagger, 1), (habits.two_terms, 2)])
-def test_an_update_makes_few_exchanges_beside_the_gradients(build, exchanges):
+def test_an_update_makes_few_exchanges_beside_the_gradients(monkeypatch, build, exchanges):
+    monkeypatch.setattr("gluon_mp.core.rescaler.separate_ranks", lambda _: None)  # It would last.
+
     class Twins(workers.Workers):
         size, made = 2, 0
 
