@@ -1,8 +1,10 @@
 """A table's first rows under its header, by which its columns are found and judged."""
 
+import itertools
 import re
 import statistics
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -41,6 +43,9 @@ class Sample:
     def __post_init__(self) -> None:
         self.widths = list(map(Row.used_width, self.sample))
         self.width = len(self.header) or statistics.median_high(self.widths or [0])
+        self._positions = defaultdict[str, list[int]](list)
+        for at, name in enumerate(self.header):
+            self._positions[column_name(name)].append(at)
 
     @property
     def named_width(self) -> int:
@@ -101,12 +106,16 @@ class Sample:
             cells = cells[1:]  # It may yet prove to be a header.
         return not any(cells) or len(cells) >= at_least and are_ids(cells)
 
+    def data_columns(self, at_least: int = 3) -> list[int]:
+        """Those that hold no ids."""
+        return [at for at in range(self.named_width) if not self.holds_ids(at, at_least)]
+
     def _named(self, name: str) -> list[int]:
         """An inner key, such as that of translation.de, may go without its object's."""
-        wanted, names = column_name(name), list(map(column_name, self.header))
-        found = [at for at, own in enumerate(names) if own == wanted]
-        found = found or [at for at, own in enumerate(names) if own.endswith(f".{wanted}")]
-        return found if wanted else []
+        if not (wanted := column_name(name)):
+            return []
+        inner = (places for own, places in self._positions.items() if own.endswith(f".{wanted}"))
+        return self._positions.get(wanted) or sorted(itertools.chain(*inner))
 
 
 def is_position(name: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from gluon_mp.base.errors import UserError
+from gluon_mp.data.account import Account
 from gluon_mp.data.cache import digest, file_digest
 from gluon_mp.data.flags import TableFlags
 from gluon_mp.tasks.translation.parallel import ParallelText
@@ -150,7 +151,7 @@ def test_the_digest_of_a_released_run_holds_for_its_reading(save, top, flags, is
     text = text_of(path := save("a.tsv", top + COLUMNS), **flags)
     assert list(text)
     digests = {"train": digest([digest([file_digest(path), ("en", "vi"), "utf-8", []])])}
-    splits = Splits([text], {}, {}, {"train": "today's"})
+    splits = Splits([text], {}, {}, {"train": "today's"}, Account())
     upgrade_digest({"settings": {"data": digests}, "may_lack_layout": True}, splits)
     assert (digests == splits.digests) == is_as_before
 

@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save_file
 
 from gluon_mp.encoders.source import open_stored, read_definition
 from gluon_mp.encoders.tokenizer import Tokenizer
+from gluon_mp.interop.heads import SINGLE_LABEL
 
 from support.commands import checkpoints, events
 from support.encoders import write_definition, write_headed, write_json
@@ -179,7 +180,8 @@ def cached(tmp_path, monkeypatch):
 
 
 def test_a_cached_model_in_shards_loads_offline(cached, tiny_bert):
-    assert_close(open_stored("some/model").weights, open_stored(str(tiny_bert)).weights, 0)
+    found = open_stored("some/model", SINGLE_LABEL)
+    assert_close(found.weights, open_stored(str(tiny_bert)).weights, 0)
 
 
 @pytest.mark.parametrize(

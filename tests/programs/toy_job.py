@@ -15,6 +15,7 @@ from gluon_mp.base.errors import RunStopped, UserError
 from gluon_mp.cluster.flags import DeviceFlags
 from gluon_mp.cluster.job import run_job
 from gluon_mp.config.given import parse
+from gluon_mp.data.account import Account
 from gluon_mp.training.config import Command, Config
 from gluon_mp.training.flags import RunFlags, SplitFlags, UpdateFlags
 from gluon_mp.training.inference import infer
@@ -90,8 +91,8 @@ class ScriptedTask(Task):
         self.job, self.optimizer, self.lengths = job, sgd(), np.ones(4, int)
         self.net, _ = tagger(job.contexts)
         self.description = Description({}, {}, {}, [], "accuracy")
-        self.splits, self.sizes = Splits([], {"": None}, {}, {"test": ""}), [4]
-        self.epoch = -1
+        self.splits, self.sizes = Splits([], {"": None}, {}, {"test": ""}, Account()), [4]
+        self.epoch, self.scoring_account = -1, Account()
         self.tokens, self.schedule = len, lambda _: 0.1
 
     def collate(self, rows, epoch):
@@ -117,7 +118,7 @@ def patience(job):
     with RunFolder("toy", Path("run"), job.workers, resume=False) as folder:
         flags = Flags(update=UpdateFlags(batch_size=4), run=RunFlags(epochs=5, early_stop=1))
         loop = Loop(
-            Config(Command("toy", Flags, list, ScriptedTask, ""), flags, "", {}), job, folder
+            Config(Command("toy", Flags, list, ScriptedTask, ""), flags, "", {}, []), job, folder
         )
         loop.train(lambda: False)
         print(f"rank {job.workers.rank} keeps epoch {loop.conclude().update - 1}", flush=True)

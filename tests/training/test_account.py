@@ -1,6 +1,7 @@
 """What is left out, cut, unknown or seen twice is counted, and a run that loses most stops."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -61,16 +62,17 @@ def test_a_vocabulary_that_lacks_most_tokens_stops_the_run(run, save):
     assert "12 of 16 source tokens (75%) are unknown" in said and "--src_vocab" in said
 
 
-@pytest.mark.parametrize("task", ["gnmt", "bert", "pretrain", "tagger", "squad"])
+@pytest.mark.parametrize("task", ["gnmt", "bert", "pretrain", "tagger", "squad", "embedder"])
 def test_unknown_tokens_stop_a_run_and_are_counted_by_evaluate(run, task):
     file = write_rows(task, "a", ["cat" + " Ω" * 5, "blue" + " Ω" * 6])
     model = write_headed(Path("model"), classes=["0", "1"]) if task == "bert" else None
     whole = "--max_len 18" * (task != "gnmt")  # Windows would count some tokens twice.
     said = run(f"evaluate --model {model or run.reference(task)} --input {file} {whole}").err
-    assert f"Warning: {file}: 11 of " in said and "are unknown" in said
+    count = 22 if task == "embedder" else 11  # Its passage repeats its query.
+    assert f"Warning: {file}: {count} of " in said and "are unknown" in said
     if whole:  # GNMT would learn a vocabulary.
         said = train_on(run, task, f"--train {file} --valid {file}", whole, 2).err
-        assert "Most of the data would be lost. Training data: 11 of " in said
+        assert f"Most of the data would be lost. Training data: {count} of " in said
 
 
 def test_evaluate_counts_long_rows_and_long_questions(run, save):
@@ -90,6 +92,18 @@ def test_unread_columns_are_named_and_texts_with_two_labels_counted(run, save):
     assert "Warning: Training data: 1 of 3 distinct texts (33%) come again with other" in said
     for command in ("predict", "evaluate"):
         assert "not read: span." in run(f"{command} --model run --input a.csv").err
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "rows"),
+    [
+        ("embedder", "a.csv", "text,label\nred cat,x\nred cat,y\ndog,x\ncat,y\n"),
+        ("tagger", "a.conll", "cat B-X\n\ncat O\n\ndog B-X\n\nred O\n"),
+    ],
+)
+def test_other_tasks_count_a_text_with_two_labels_too(run, save, task, name, rows):
+    said = train_on(run, task, f"--train {save(name, rows)} --valid {name}", "--max_updates 0").err
+    assert re.search(r"1 of 3 distinct \w+ \(33%\) come again with other labels", said)
 
 
 def test_a_model_from_elsewhere_reads_a_query_with_its_passage(run, save):

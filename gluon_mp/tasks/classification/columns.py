@@ -73,7 +73,7 @@ def training_layout(table: Table, label_column: str | None, multi: bool) -> Layo
     labels = asked_labels(table, label_column) or _usual_label(table, texts, multi)
     labels = labels or _likely_labels(table, texts, multi)
     questions = _questions(table)
-    data = [at for at in _data_columns(table) if at not in questions]
+    data = [at for at in table.data_columns() if at not in questions]
     if not texts:
         texts = [at for at in data if at not in labels]
         if len(texts) == 2 and any(_repeats_words(table, at) for at in texts):
@@ -144,7 +144,7 @@ def _likely_labels(table: Table, texts: list[int], multi: bool) -> list[int]:
     indicators = _indicators(table)
     if multi and len(indicators) > 1:
         return indicators
-    data = _data_columns(table)
+    data = table.data_columns()
     ends = [at for at in data[-1:] + data[:1] if at not in texts]
     if ends and len(data) > 1 and table.named_width in (2, 3) and len(indicators) < 2:
         label = min(ends, key=lambda at: sum(map(len, table.column(at))))
@@ -169,17 +169,13 @@ def _indicators(table: Table) -> list[int]:
     return [at for at in range(table.named_width) if is_indicator(table.column(at))]
 
 
-def _data_columns(table: Table, at_least: int = 3) -> list[int]:
-    return [at for at in range(table.named_width) if not table.holds_ids(at, at_least)]
-
-
 def _repeats_words(table: Table, position: int) -> bool:
     return len(set(table.column(position))) < min(20, len(table.sample) / 4)
 
 
 def unread_texts(table: Table, read: Collection[int]) -> list[str]:
     """The names of the other columns that hold words."""
-    others = (at for at in _data_columns(table) if at not in read)
+    others = (at for at in table.data_columns() if at not in read)
     return [table.name_of(at) for at in others if any(map(_WORD.search, table.column(at)))]
 
 
@@ -198,7 +194,7 @@ def find_texts(table: Table, trained: Columns, asked: Sequence[str]) -> list[int
     if named := _by_name(table, trained.texts, trained):
         return named
     labels = table.find_all(_USUAL_LABELS) + _questions(table)
-    data = [at for at in _data_columns(table, at_least=1) if at not in labels]
+    data = [at for at in table.data_columns(at_least=1) if at not in labels]
     only_column = table.width == 1 and not labels and not any(map(is_id_name, table.header))
     if only_column and count <= 1 or table.width == count == len(data):
         return list(range(table.width))  # There is room only for the texts, whatever their names.
@@ -224,7 +220,7 @@ def find_label_columns(table: Table, trained: Columns, texts: list[int]) -> list
     if not found and len(trained.labels) < 2:
         found = _usual_label(table, texts, multi=False)
     if not found and not trained.labels:  # The model does not say, but there may be no choice.
-        others = [at for at in _data_columns(table) if at not in texts]
+        others = [at for at in table.data_columns() if at not in texts]
         found = others if len(others) == 1 else []
     if not found:
         found = _by_place(table, trained.labels, trained)

@@ -68,7 +68,7 @@ def find_layout(table: Table, flags: ColumnFlags) -> Layout:
 
 
 def unread_columns(table: Table, layout: Layout) -> list[int]:
-    return [at for at in _data_columns(table) if at not in (*layout.texts, layout.label)]
+    return [at for at in table.data_columns() if at not in (*layout.texts, layout.label)]
 
 
 def text_to_embed(table: Table, flags: TableFlags) -> int:
@@ -78,7 +78,7 @@ def text_to_embed(table: Table, flags: TableFlags) -> int:
         return table.require(flags.texts[0], "--text_columns")
     if table.width == 1:
         return 0
-    found = _named(table, [*_QUERIES, *_PASSAGES, *_TEXTS]) or _data_columns(table)
+    found = _named(table, [*_QUERIES, *_PASSAGES, *_TEXTS]) or table.data_columns()
     if len(found) != 1:
         cure = "--text_columns" + ", or --separator tab if each line is one text" * (
             not table.header
@@ -89,10 +89,6 @@ def text_to_embed(table: Table, flags: TableFlags) -> int:
 
 def _named(table: Table, names: list[str]) -> list[int]:
     return [at for at, name in enumerate(table.header) if column_name(name) in names]
-
-
-def _data_columns(table: Table) -> list[int]:
-    return [at for at in range(table.named_width) if not table.holds_ids(at)]
 
 
 def _named_texts(table: Table) -> list[int]:
@@ -112,7 +108,7 @@ def _named_texts(table: Table) -> list[int]:
 
 def _find_label(table: Table, texts: list[int]) -> int | None:
     """By its name, or else the only column of numbers, unless names have told the texts."""
-    others = [at for at in _data_columns(table) if at not in texts]
+    others = [at for at in table.data_columns() if at not in texts]
     is_single = len(texts) == 1 or not texts and len(others) == 2
     named = [at for at in _named(table, _CLASSES if is_single else _SCORES) if at not in texts]
     numbers = [at for at in others if all(map(is_number, filter(None, table.column(at))))]
@@ -133,7 +129,7 @@ def _find_label(table: Table, texts: list[int]) -> int | None:
 
 def _other_texts(table: Table, label: int | None) -> list[int]:
     """In their order, which must be all that there is to know."""
-    texts = [at for at in _data_columns(table) if at != label]
+    texts = [at for at in table.data_columns() if at != label]
     if len(texts) > 2:
         raise table.choice("texts", texts, _FLAGS)
     for at in texts if len(texts) > 1 else ():

@@ -180,6 +180,9 @@ class ExampleReader(Reader):
                 waiting[label] = row
         return random.permutation(np.array(twos, int))[: max(2, len(firsts) // 20)].ravel()
 
+    def answers(self, rows: Examples) -> list[float | str | None]:
+        return [row.label for row in rows.rows]
+
     def without(self, rows: Examples, numbers: set[int]) -> Examples:
         return replace(rows, rows=super().without(rows.rows, numbers))
 
