@@ -107,7 +107,7 @@ def _advice_if_out_of_memory(config: Config, shards: Shards | None) -> Iterator[
 
 
 def _update_too_large(
-    config: Config, shards: Shards | None, number: int, rows: int, at_once: int = 1
+    config: Config, shards: Shards | None, number: int, rows: int, at_once: int
 ) -> RunStopped:
     """A full GPU's run starts again by itself. A host that is full needs its owner."""
     start = f"A device ran out of memory in update {number}"

@@ -24,7 +24,7 @@ MOST_KEPT_TOKENS = 8192
 
 
 class UpdateTooLarge(Exception):
-    """Its arguments are the update's number and the rows of its largest micro-batch."""
+    """Its arguments are the update's number, its largest micro-batch's rows, and the lanes."""
 
 
 class Loop:
@@ -110,7 +110,8 @@ class Loop:
             )
         except Exception as error:
             if is_out_of_memory(error):
-                raise UpdateTooLarge(number + 1, self._micro_batches.most_rows) from error
+                most_rows, at_once = self._micro_batches.most_rows, len(self._micro_batches.lanes)
+                raise UpdateTooLarge(number + 1, most_rows, at_once) from error
             raise
         state.cursor = cursor
 

@@ -148,7 +148,8 @@ def test_the_plan_plain_progress_and_curves(run, monkeypatch):
     assert "Devices: cpu(0), cpu(1), cpu(2)\nRows per update: up to 8; per device: 3\n" in err
     assert re.search(r"updates per epoch: 5; updates in all: 5; padding: \d+\.\d%", err)
     assert re.search(r"Training: 2 of 5 updates, loss [\d.]+, [\d,]+ tokens/s, [\d:]+ left", err)
-    assert "Translating: " in err and "\r" not in err and "Warning" not in err
+    assert "Translating: " in err and "\r" not in err
+    assert not re.search("Warning: (?!Validation data)", err)  # One of its sentences is a repeat.
     assert re.fullmatch(r"Best model valid .*\n", out)
     pixels = matplotlib.image.imread("run/curves.png")[..., :3]
     coloured = np.ptp(pixels, axis=2) > 0.3
