@@ -80,6 +80,7 @@ def test_translate_and_predict_dispatch(run, standin):
         command = USES.get(run.lines[task].split()[0], "predict")
         rows = re.search(r"--valid (\S+)", run.lines[task])[1] + ".en" * (command == "translate")
         flags = f"--input {rows} --batch_size 2 --dtype {dtype} {FOUR}"
+        flags += " --text_columns query" * (task == "embedder")
         lines[task, dtype] = f"{command} --model {run.reference(task, EXACT)} {flags}"
     for (task, dtype), (found, log) in dispatch(lines, standin).items():
         assert_well_formed(log, dtype, task)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 import gluon_mp
 
@@ -83,11 +84,14 @@ def test_models_come_in_and_go_out(run, tiny_bert):
     scored = write_rows(Path("scored.jsonl"), ["sentence1", "sentence2", "score"], rows)
     run.train("bert", f"--train {scored} --valid {scored} --bert_model squashed --save_dir tuned")
     rerankers = ["squashed", "tuned"]
+    rows = zip(distinct_texts(8, 0), distinct_texts(8, 1), [0, 1] * 4)
+    judged = write_rows(Path("judged.jsonl"), ["query", "passage", "label"], rows)
+    run.train("bert", f"--train {judged} --valid {judged} --save_dir binary")
 
-    for name in embedders + rerankers:
+    for name in [*embedders, *rerankers, "binary"]:
         run(f"export_bert --model {name} --output {name}.out")
     requests = {f"{name}.out": {"do": "encode", "texts": TEXTS} for name in embedders}
-    requests |= {f"{name}.out": {"do": "rerank", "pairs": PAIRS} for name in rerankers}
+    requests |= {f"{name}.out": {"do": "rerank", "pairs": PAIRS} for name in [*rerankers, "binary"]}
 
     # One update, which no duplicate is left out of, is the library's too.
     write_embedder(Path("pairs"))
@@ -111,6 +115,8 @@ def test_models_come_in_and_go_out(run, tiny_bert):
     for name in rerankers:
         assert scores_of(name) == pytest.approx(theirs[f"{name}.out"], abs=1e-5)
         assert scores_of(f"{name}.out") == pytest.approx(scores_of(name), abs=1e-5)
+    ours = [dict(top) for top in gluon_mp.load("binary").predict(PAIRS, top_k=2)]
+    assert [top["1"] for top in ours] == pytest.approx(softmax(theirs["binary.out"], 1)[:, 1], 1e-5)
     for name in steps:
         loss, vectors = theirs[name]
         assert events(f"{name}.run", "train")[0]["loss"] == pytest.approx(loss, rel=1e-5)

@@ -25,10 +25,12 @@ def first_ranks(cosines: np.ndarray, relevant: np.ndarray) -> np.ndarray:
 
     >>> first_ranks(np.array([0.1, 0.9, 0.5, 0.5]), np.array([True, False, True, False])).tolist()
     [3, 4]
+    >>> first_ranks(np.full(3, np.nan), np.array([True, False, False])).tolist()
+    [3]
     """
     best = np.sort(cosines[relevant])[::-1][:_TOP]
-    others = cosines[~relevant & (cosines >= best[-1])]
-    return 1 + np.arange(len(best)) + (others >= best[:, None]).sum(axis=1)
+    others = cosines[~relevant & ~(cosines < best[-1])]  # NaN is a tie.
+    return 1 + np.arange(len(best)) + (~(others < best[:, None])).sum(axis=1)
 
 
 def of_ranks(ranks: np.ndarray, relevant: int, counts_any_hit: bool) -> list[float]:
