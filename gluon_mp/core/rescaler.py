@@ -285,9 +285,9 @@ class LossRescaler:
         if totals.tokens and totals.unused and not self._allow_unused:
             names = ", ".join(self.gradients.params[index].name for index in sorted(totals.unused))
             raise RuntimeError(
-                f"No shard of this update used {names}. Freeze what the loss does not depend on, "
-                'with grad_req = "null". For heads that take turns, pass allow_unused=True. Create '
-                "the rescaler before you record the first forward pass."
+                f"No micro-batch of this update used {names}. Freeze what the loss does not depend "
+                'on, with grad_req = "null". For heads that take turns, pass allow_unused=True. '
+                "Create the rescaler before you record the first forward pass."
             )
         for trainer in self._trainers if self._is_users else ():
             refusals.check_step_counts(trainer)

@@ -113,7 +113,7 @@ class FineTuningTask(Task):
         notes = [f"Model: {self._start.origin}", *notes, *self._defaults_notes(chosen)]
         if self._round_to:
             notes.append(
-                "No effect, as each piece of a batch is padded only to its longest row: --round_to"
+                "No effect, as each micro-batch is padded only to its longest row: --round_to"
             )
         start, model = self._start, self._model.card.record()
         return Description(

@@ -18,7 +18,7 @@ class ModelFlags:
     bert_dataset: Free[str | None] = None
     """The corpus of a GluonNLP name, such as book_corpus_wiki_en_cased."""
     warmup_ratio: float = 0.1
-    """The share of the updates in which the rate rises. It then falls to 0."""
+    """The warm-up: the share of the updates in which the learning rate rises, before it falls."""
     epsilon: float = 1e-6
     """Adam's."""
     weight_decay: float = 0.01
@@ -86,7 +86,7 @@ class GluonNLPFlags(ParamsFlags):
     num_heads: int | None = None
     """The attention heads of a .params file whose size is not that of a model with a name."""
     round_to: Free[int | None] = None
-    """No effect: each piece of a batch is as long as its longest row."""
+    """No effect: each micro-batch is as long as its longest row."""
 
     def __post_init__(self) -> None:
         at_least(self, 1, "num_heads")

@@ -95,7 +95,7 @@ class UpdateFlags:
         return self.max_tokens and self.max_tokens * self.accumulate
 
     def sizes(self) -> dict[str, Any]:
-        """As settings. How an update is cut into pieces does not decide the result."""
+        """As settings. How an update is cut does not decide the result."""
         return {"batch_size x --accumulate": self.rows, "max_tokens x --accumulate": self.tokens}
 
 

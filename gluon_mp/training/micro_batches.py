@@ -74,9 +74,12 @@ class MicroBatches:
         if self._shards is None:
             return []
         shards, devices = self._shards, self._job.count_devices()
-        line = f"Shards per update: {shards}"
+        line = f"Micro-batches per update (--shards): {shards}"
         if shards > self._asked:
-            line += f", as the hardware flags need. Other runs equal it with --shards {shards}."
+            line += (
+                ", as the device flags need. To reproduce this run on other hardware, pass "
+                f"--shards {shards}."
+            )
         elif len({own.stop - own.start for own in branches(shards, devices)}) > 1:
             line += f". Some devices get more than others; --shards {devices} would be faster."
         return [line]

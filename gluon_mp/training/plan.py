@@ -59,17 +59,17 @@ class Plan:
         padded_share = f"; padding: {padding:.1%}" if pads_rows else ""
         devices = job.count_devices()
         rows = max(map(len, batches))
-        pieces = f", in {per_device} pieces" if per_device > 1 else ""
+        parts = f", in {per_device} micro-batches" if per_device > 1 else ""
         lines = [
             f"Kernels: {job.kernels.name}",
             f"Devices: {job.describe()}",
-            f"Rows per update: up to {rows:,}; per device: {-(-rows // devices):,}{pieces}",
+            f"Rows per update: up to {rows:,}; per device: {-(-rows // devices):,}{parts}",
             f"Training rows: {len(self._lengths):,}; updates per epoch: {len(batches):,}; "
             f"updates in all: {self.updates:,}{padded_share}",
         ]
         if self._mix:
-            parts = (f"{n:,} (it has {size:,})" for size, n in self._mix)
-            lines.append(f"Rows per epoch from each --train: {', '.join(parts)}")
+            shares = (f"{n:,} (it has {size:,})" for size, n in self._mix)
+            lines.append(f"Rows per epoch from each --train: {', '.join(shares)}")
         if self._sampler.discarded:
             lines.append(f"Left out of each epoch: {self._sampler.discarded} rows (last_batch)")
         return lines

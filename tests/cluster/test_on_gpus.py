@@ -199,6 +199,6 @@ def test_a_run_that_is_too_large_goes_on_in_more_pieces(run, standin, devices, r
     line = run.line("bert", flags)
     said = finish(start(line, env=standin | {"STANDIN_GB": "0.25", "STANDIN_LOG": "log"})).err
     pieces = re.findall(r"out of memory in update 1.* Starting again .* --pieces (\d+)", said)
-    assert pieces == ["2", "4", "8"][: len(pieces)] and f"in {pieces[-1]} pieces" in said
+    assert pieces == ["2", "4", "8"][: len(pieces)] and f"in {pieces[-1]} micro-batches" in said
     assert [event["update"] for event in events("run", "train")] == [1, 2]
     assert {card for _, card in machine.read_log("log")["open"]} <= {2, 3}

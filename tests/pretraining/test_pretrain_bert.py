@@ -48,7 +48,7 @@ def test_the_plan_shows_the_first_example_and_the_log_whether_it_learns(run, sav
     assert re.search(r"as the model sees it: \[CLS\] (red|.* blue)", err)
     assert re.search(r"Update 1/3\] mlm_loss=\S+ by_frequency=2.48", err)  # log(12)
     assert re.search(r"Filled in.*\n .*\[\S+\|\w+\]", err)
-    assert re.fullmatch(r"Best model: masked-word loss .* \(by word frequency .*\n", out)
+    assert re.fullmatch(r"Best model: masked LM loss .* \(by word frequency .*\n", out)
 
 
 def test_validation_has_fixed_masks_and_the_baseline_counts_training_words(run, save, corpus):

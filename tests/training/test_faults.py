@@ -75,7 +75,7 @@ def test_the_advice_on_running_out_of_memory_gives_the_same_run(run, on_second_d
     said = run.train("gnmt", flags, status=1).err
     advice = re.search(r"memory in update 3, with 2 rows at a time\. .*\ngluon-mp (.*)", said)[1]
     assert advice.endswith("--pieces 4 --resume") and "not the same bits" in said
-    assert "Shards per update: 8" in run(advice).err
+    assert "(--shards): 8" in run(advice).err
     assert_same_run("run", "whole")
 
 

@@ -232,7 +232,7 @@ def test_a_resume_keeps_the_runs_shards(run, after_update, first):
     run.train("gnmt", first, 143)
     run.train("gnmt", "--resume")
     assert_same_run("run", run.reference("gnmt", "--shards 8"), 0)
-    assert "Shards per update: 4" in run.train("gnmt", "--resume --shards 4").err
+    assert "(--shards): 4" in run.train("gnmt", "--resume --shards 4").err
 
 
 @pytest.mark.parametrize("task", ["gnmt", "transformer", "bert"])

@@ -37,7 +37,7 @@ def test_a_run_that_moves_to_other_hardware(run, threads, after_update, task):
 
 def test_hardware_that_needs_more_shards_says_which_runs_it_equals(run):
     said = run.train("gnmt", "--cpu_contexts 3 --pieces 2").err
-    assert "Other runs equal it with --shards 6." in said
+    assert "on other hardware, pass --shards 6." in said
     assert_same_bits("run", run.reference("gnmt", "--shards 6"))
     with pytest.raises(AssertionError):
         assert_same_bits("run", run.reference("gnmt"))

@@ -43,7 +43,7 @@ class ObjectiveFlags:
     """What the model has to guess. A resume needs the same values."""
 
     objective: Literal["mlm", "mlm+nsp"] = "mlm"
-    """Masked words in packed rows, or BERT's masked words and next-sentence pairs."""
+    """A masked LM on packed rows, or BERT's masked LM with next-sentence prediction."""
     masked_lm_prob: float = 0.15
     """The share of the tokens that is to be guessed."""
     max_predictions_per_seq: int | None = None

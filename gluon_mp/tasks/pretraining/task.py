@@ -136,7 +136,7 @@ def _example_form(flags: Flags) -> ExampleForm:
 
 def _in_words(metrics: Metrics) -> str:
     words = (
-        f"masked-word loss {metrics.get('mlm_loss', metrics['loss']):.4f} (by word frequency "
+        f"masked LM loss {metrics.get('mlm_loss', metrics['loss']):.4f} (by word frequency "
         f"{metrics['baseline_loss']:.4f}), accuracy {metrics['mlm_accuracy']:.1%} "
         f"({metrics['baseline_accuracy']:.1%})"
     )

@@ -47,7 +47,7 @@ class ModelFlags(shared.ModelFlags):
     norm: Literal["pre", "post"] = "pre"
     """Whether LayerNorm comes before each sublayer, or after it as in the paper."""
     warmup_steps: int | None = None
-    """Updates until the peak rate. Default: 400, or a quarter of a short run."""
+    """Updates until the peak learning rate. Default: 400, or a quarter of a short run."""
     weight_decay: float | None = None
     """Default: 0.2 with adamw, else 0."""
 
@@ -163,6 +163,6 @@ def _other_meanings(flags: Flags) -> Iterator[str]:
     if update.lr >= 0.1 and "adam" in update.optimizer.lower():
         peak = update.lr / math.sqrt(model.num_units * (model.warmup_steps or WARMUP_UPDATES))
         yield (
-            f"--lr is the peak rate here, and {update.lr:g} is too high for Adam. GluonNLP's was a "
-            f"factor: that one is --lr {peak:.2g}."
+            f"--lr is the peak learning rate here, and {update.lr:g} is too high for Adam. "
+            f"GluonNLP's was a factor: that one is --lr {peak:.2g}."
         )
