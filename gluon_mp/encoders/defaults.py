@@ -29,7 +29,7 @@ class Defaults:
     least_updates: int = 0
     estimate: Metrics = field(default_factory=dict)  # The probe's, in cross-validation.
     interval: str | None = None  # The estimate's, in words.
-    spread: float = 0.0  # Of the probe's logits, if the model is to have a temperature.
+    spread: float = 0.0  # The trusted part of the probe's, if the model is to have a temperature.
 
     def for_flags(self, flags: Any, lengths: np.ndarray, validates: bool) -> Values:
         """The values of those flags that were left open."""
@@ -63,6 +63,17 @@ def spread_of(logits: np.ndarray) -> float:
     """How far they tell rows apart, without what all rows or all classes share."""
     centred = logits - logits.mean(0, float)
     return float((centred - centred.mean(1, keepdims=True)).std())
+
+
+def trust(gain: float) -> float:
+    """The share of a probe's confidence to keep, if it beat a constant by this many nats in all.
+
+    On a dozen rows, one of the penalties often gains a nat or two by luck.
+
+    >>> trust(0.0), trust(2.0), trust(296.0)
+    (0.25, 0.5, 0.99)
+    """
+    return (gain + 1) / (gain + 4)
 
 
 def temperature(growth: float, rows: int) -> float:

@@ -39,6 +39,7 @@ class Probing(NamedTuple):
 class Probed(NamedTuple):
     estimate: Scored
     unexplained: float
+    gain: float
 
 
 def sample(sizes: np.ndarray, most: int, seed: int) -> np.ndarray:
@@ -89,12 +90,13 @@ def start_from_probe(
     features, values, weights, row_of, text_of = map(np.concatenate, zip(*parts))
     targets, folds = Targets(values, weights, row_of), _folds(text_of, values)
     if not folds.any():  # There is one text, and so nothing to tell apart or to hold out.
-        return Probed(Scored({}), 1.0)
+        return Probed(Scored({}), 1.0, 0.0)
     kernels = choose_kernels("auto" if model.job.kernels.exact else "plain", mx.cpu())
     probe = fit_probe(kernels, features, targets, folds, probing.loss)
     model.net.head.weight.set_data(mx.nd.array(probe.weight))
     model.net.head.bias.set_data(mx.nd.array(probe.bias))
-    return Probed(probing.score(probe.logits, targets.only(probe.held_out)), probe.unexplained)
+    estimate = probing.score(probe.logits, targets.only(probe.held_out))
+    return Probed(estimate, probe.unexplained, probe.gain)
 
 
 def _folds(text_of: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from gluon_mp.config.given import as_words
 from gluon_mp.config.schema import Values
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Tokenise, cached_corpus
-from gluon_mp.encoders.defaults import Defaults, lr_factor
+from gluon_mp.encoders.defaults import Defaults, lr_factor, trust
 from gluon_mp.encoders.features import Collate, Probing, start_from_probe
 from gluon_mp.encoders.flags import HeadFlags
 from gluon_mp.encoders.start import Start
@@ -156,13 +156,14 @@ class FineTuningTask(Task):
         if not self._probes:
             return asdict(Defaults(lr_factor(units, rows, 1), self.least_updates))
         seed, weights = self._flags.update.seed, self._row_weights()
-        estimate, unexplained = start_from_probe(
+        estimate, unexplained, gain = start_from_probe(
             self._model, self.collate, self._probing, self.lengths, weights, seed
         )
         metrics, factor = estimate.metrics, lr_factor(units, rows, unexplained)
         judged = score if score in metrics else min(metrics, default="")
         interval = estimate.by_row and interval_in_words(judged, estimate.by_row)
-        return asdict(Defaults(factor, self.least_updates, metrics, interval, self._spread()))
+        spread = self._spread() * trust(gain)
+        return asdict(Defaults(factor, self.least_updates, metrics, interval, spread))
 
     def _row_weights(self) -> np.ndarray:
         """How often an epoch reads each training row, on average."""

@@ -17,6 +17,7 @@ from gluon_mp.ops.kernels import Kernels
 FOLDS = 5
 _ENOUGH_HELD_OUT = 1000  # Rows. Further folds would cost time, and change nothing.
 _PENALTIES = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)  # For features of length 1.
+_CLEARLY_WORSE = 1.05  # The loss may rise a little, and fall again where the signal is faint.
 _BIAS_FEATURE = 4.0  # So the bias is all but free, and yet finite for a class that a fold lacks.
 _MOST_STEPS, _MEMORY, _TOLERANCE = 100, 10, 1e-4  # Of L-BFGS.
 
@@ -77,12 +78,13 @@ class Probe(NamedTuple):
     held_out: np.ndarray  # The numbers of some vectors, or of all.
     logits: np.ndarray  # Theirs, each from a fit that did not see its row.
     unexplained: float  # Their loss, as a share of that of a head with only a bias.
+    gain: float  # The difference of those two losses, each summed over the rows.
 
 
 def fit_probe(
     kernels: Kernels, features: np.ndarray, targets: Targets, folds: np.ndarray, loss: Loss
 ) -> Probe:
-    """`folds` has each vector's. The penalty falls while that helps, and needs two folds."""
+    """`folds` has each vector's. To choose a penalty, there must be two folds or more."""
     mean = features.mean(0, float)
     centred = features - mean.astype(np.float32)
     length = np.sqrt(np.square(centred).sum(1).mean(dtype=float)) or 1.0
@@ -103,17 +105,17 @@ def fit_probe(
         ]
         logits = np.concatenate([whole.logits(own)[part] for part, own in zip(held, weights)])
         error = _dot(loss(logits, unseen)[0], unseen.weights)
-        if trials and error >= trials[-1][0]:
-            break
         trials.append((error, penalty, logits, np.mean(weights, axis=0)))
-    error, penalty, logits, start = trials[-1]
+        if error > _CLEARLY_WORSE * min(trial[0] for trial in trials):
+            break
+    error, penalty, logits, start = min(trials, key=lambda trial: trial[0])
     constant = _Regression(kernels, inputs[held_out, -1:], unseen, loss)
     base = constant.logits(constant.fit(_PENALTIES[-1], np.zeros((len(start), 1))))
-    unexplained = error / max(_dot(loss(base, unseen)[0], unseen.weights), error, 1e-30)
+    blind = max(_dot(loss(base, unseen)[0], unseen.weights), error, 1e-30)
     fitted = whole.fit(penalty, start)
     weight = fitted[:, :-1] / length
     bias = fitted[:, -1] * _BIAS_FEATURE - (weight * mean).sum(1)
-    return Probe(weight, bias, penalty, held_out, logits, unexplained)
+    return Probe(weight, bias, penalty, held_out, logits, error / blind, blind - error)
 
 
 class _Regression:

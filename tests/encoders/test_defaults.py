@@ -1,6 +1,7 @@
 """With a user's files and no flags: the probe, the chosen flags and the temperature."""
 
 import json
+import re
 import shlex
 import signal
 from pathlib import Path
@@ -11,12 +12,12 @@ import tomlkit
 from safetensors.numpy import load_file
 
 from gluon_mp.encoders import finetuning
-from gluon_mp.encoders.defaults import spread_of
+from gluon_mp.encoders.defaults import spread_of, temperature
 from gluon_mp.encoders.source import open_stored
 from gluon_mp.training.saved_model import read_run
 
 from support import corpora
-from support.commands import events, finish, start
+from support.commands import checkpoints, events, finish, start
 from support.encoders import our_results, write_headed
 
 slow = pytest.mark.slow
@@ -106,11 +107,17 @@ def test_a_kept_head_keeps_the_usual_defaults(run, reviews):
 
 def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, reviews):
     model = write_headed(Path("model"), head="words")
-    out = run(f"finetune_bert --train {reviews}/train.tsv --bert_model {model} --lr 0.02").out
+    flags = f"--train {reviews}/train.tsv --bert_model {model} --lr 0.02 --reports"
+    out, err = run(f"finetune_bert {flags}")
     defaults = read_run(Path("output_dir"))["settings"]["defaults"]
     assert f"accuracy {defaults['estimate']['accuracy']:.4f}" in out
-    logits = np.array(our_results("output_dir", TEXTS)[1])
-    assert spread_of(logits) == pytest.approx(defaults["most_spread"], rel=1e-3)
+    assert "95% interval of its accuracy, on 35 rows" in err and "best model" not in err
+    (trained,) = checkpoints("output_dir")
+    (raw,) = (x for name, x in load_file(trained).items() if re.search(r"^p.*head.weight$", name))
+    divisor = raw / load_file("output_dir/model.safetensors")["head.weight"]
+    logits = np.array(our_results("output_dir", TEXTS)[1]) * divisor.mean()
+    expected = temperature(spread_of(logits) / defaults["spread"], 35)
+    assert expected > 1.1 and divisor == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["multi", "score"])

@@ -36,7 +36,13 @@ def logistic(penalty):
     return LogisticRegression(C=1 / penalty, fit_intercept=False, tol=1e-8, max_iter=1000)
 
 
-def test_weighted_classes_and_their_held_out_logits():
+@pytest.fixture
+def to_the_end(monkeypatch):
+    """The solver usually stops once the loss falls by under a ten-thousandth in a step."""
+    monkeypatch.setattr(probe, "_TOLERANCE", 1e-7)
+
+
+def test_weighted_classes_and_their_held_out_logits(to_the_end):
     features, scores = problem()
     labels, inputs = scores.argmax(1), as_it_reads(features)
     weights = np.array([1.0, 3.0, 0.5])[labels]
@@ -50,7 +56,7 @@ def test_weighted_classes_and_their_held_out_logits():
     np.testing.assert_allclose(held_out, without.decision_function(inputs[~seen]), atol=0.03)
 
 
-def test_several_labels_and_scores():
+def test_several_labels_and_scores(to_the_end):
     features, scores = problem()
     inputs, found = as_it_reads(features), fit(features, scores > 1, probe.sigmoid_loss)
     for logits, labels in zip((features @ found.weight.T + found.bias).T, scores.T > 1):
