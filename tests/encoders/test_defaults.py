@@ -1,7 +1,6 @@
 """With a user's files and no flags: the probe, the chosen flags and the temperature."""
 
 import json
-import re
 import shlex
 import signal
 from pathlib import Path
@@ -105,15 +104,16 @@ def test_a_kept_head_keeps_the_usual_defaults(run, reviews):
     assert (chosen["lr"], chosen["epochs"], chosen["linear_probe"]) == (3e-5, 3, False)
 
 
-def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, reviews):
+def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, reviews, monkeypatch):
+    monkeypatch.setattr(finetuning, "trust", lambda gain: 0.25)
     model = write_headed(Path("model"), head="words")
-    flags = f"--train {reviews}/train.tsv --bert_model {model} --lr 0.02 --reports"
+    flags = f"--train {reviews}/train.tsv --bert_model {model} --lr 0.001 --reports"
     out, err = run(f"finetune_bert {flags}")
     defaults = read_run(Path("output_dir"))["settings"]["defaults"]
     assert f"accuracy {defaults['estimate']['accuracy']:.4f}" in out
     assert "95% interval of its accuracy, on 35 rows" in err and "best model" not in err
     (trained,) = checkpoints("output_dir")
-    (raw,) = (x for name, x in load_file(trained).items() if re.search(r"^p.*head.weight$", name))
+    raw = load_file(trained)["weights/head.weight"]
     divisor = raw / load_file("output_dir/model.safetensors")["head.weight"]
     logits = np.array(our_results("output_dir", TEXTS)[1]) * divisor.mean()
     expected = temperature(spread_of(logits) / defaults["spread"], 35)
