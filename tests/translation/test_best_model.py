@@ -67,7 +67,7 @@ def test_an_average_is_kept_if_it_validates_better(run, scores, which, of_averag
 
 def test_a_longer_run_goes_on_from_the_trained_weights_and_must_beat_the_average(run, scores):
     constant = f"{EVERY_UPDATE} --recipe gluonnlp --lr_update_factor 1"
-    scores(bleu=[1, 2, 9, 5, 5, *[0] * 4])
+    scores(bleu=[1, 2, 9, 9, 5, 5, 9, *[0] * 4])  # A resume scores the kept model again.
     run.train("gnmt", f"{constant} --max_updates 2")
     run.train("gnmt", f"{constant} --max_updates 2 --resume")  # It has nothing left to do.
     run.train("gnmt", f"{constant} --max_updates 3 --resume")
@@ -164,7 +164,7 @@ def test_only_a_better_score_restarts_early_stopping(run, scores):
 
 
 def test_a_damaged_checkpoint_is_left_out_of_the_average(run, scores, after_update):
-    scores(bleu=[1, 1, 1, 1, 1, 9])
+    scores(bleu=[1, 1, 1, 1, 1, 9, 9])
     after_update(5, lambda: Path("run/checkpoints/update-00000003.safetensors").write_bytes(b"x"))
     said = run.train("gnmt", "--valid_interval 1 --num_averages 3").err
     assert "Warning: run/checkpoints/update-00000003" in said

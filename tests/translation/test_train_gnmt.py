@@ -62,7 +62,8 @@ def test_translation_keeps_lines_and_needs_only_the_folder(run, tmp_path, monkey
 def test_blank_and_long_pairs_are_left_out_and_counted(run):
     write_pairs(Path("mine"), [*pairs(9, 0), ("cat", " "), ("", "DOG"), ("cat " * 9, "CAT")])
     plan = run.train("gnmt", "--train mine --src_max_len 8 --last_batch discard").err
-    assert "with a blank side: 2" in plan and "over --src_max_len or --tgt_max_len: 1" in plan
+    assert "2 of 12 pairs (16%) have a blank side" in plan
+    assert "1 of 12 pairs (8.3%) are too long, and are left out" in plan
     assert "Training rows: 9;" in plan and "Left out of each epoch: 1 rows" in plan
 
 
