@@ -38,8 +38,9 @@ def numbers_and_words(line):
 
 
 def assert_same_output(run, stored):
+    """Earlier releases' `evaluate` gave no intervals."""
     found, expected = (
-        [numbers_and_words(line) for line in text.splitlines()]
+        [numbers_and_words(re.sub(', "intervals": .*', "}", line)) for line in text.splitlines()]
         for text in (run(stored["use"]).out, stored["output"])
     )
     assert found == [pytest.approx(line, abs=1e-5) for line in expected]
