@@ -126,7 +126,8 @@ def mean_of_tokens(tokens: Array, lengths: Array) -> Array:
     """From float32 (rows, time, units) to (rows, units), without the padding."""
     F = namespace(tokens)
     counts = F.stop_gradient(F.cast(lengths, "float32"))
-    total = F.sum(F.SequenceMask(tokens, counts, True, axis=1), axis=1)
+    # The padding goes first. MXNet's sum is compensated, so zeros at its end could change it.
+    total = F.sum(F.reverse(F.SequenceMask(tokens, counts, True, axis=1), axis=1), axis=1)
     return F.broadcast_div(total, F.expand_dims(counts, 1))
 
 
