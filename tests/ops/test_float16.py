@@ -10,14 +10,16 @@ from gluon_mp.ops.kernels import HALF, PLAIN
 from support.operators import CASES, Draw, evaluate
 
 ACTIVATIONS = {"inputs", "values", "residual", "queries", "keys", "hidden", "cell", "attended"}
-ACTIVATIONS |= {"own_key", "own_value"}
+ACTIVATIONS |= {"own_key", "own_value", "tokens"}
 
 
 def in_half(function, arrays, monkeypatch):
     emulate(monkeypatch.setattr, monkeypatch.setenv)
 
+    names = ACTIVATIONS | ({"bias"} if "queries" in arrays else set())  # That one is an embedding.
+
     def rounded(ops, **given):
-        given |= {name: mx.sym.cast(given[name], "float16") for name in ACTIVATIONS & given.keys()}
+        given |= {name: mx.sym.cast(given[name], "float16") for name in names & given.keys()}
         return [mx.sym.cast(output, "float32") for output in function(ops, **given)]
 
     rounded.has_gradient = getattr(function, "has_gradient", True)
