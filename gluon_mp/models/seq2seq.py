@@ -108,7 +108,7 @@ class Stepper:
 
     def _decode(self, choices: int, words: Array, **arrays: Array) -> Arrays:
         hidden, later = self._net.decode(words, _grouped(arrays), NO_NOISE)
-        log_p, ids = self._net.output.best(namespace(words).reshape(hidden, shape=(-3, 0)), choices)
+        log_p, ids = self._net.output.best(hidden, choices)
         if self._net.reads_past:  # As one array, so that one call appends them all.
             self._past_names, later = list(later), {"past": mx.sym.stack(*later.values())}
         return {"log_p": log_p, "ids": ids, **later}

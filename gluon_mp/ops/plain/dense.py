@@ -69,8 +69,12 @@ def output_loss(
 def best_words(
     precision: Precision, hidden: Array, weight: Array, bias: Array, *, words: int, count: int
 ) -> tuple[Array, Array]:
-    """The float32 log-probabilities and int32 ids of each token's likeliest words, best first."""
+    """The float32 log-probabilities and int32 ids of each token's likeliest words, best first.
+
+    The tokens are (tokens, units), or in a search (rows, 1, units).
+    """
     F = namespace(hidden)
+    hidden = F.flatten(hidden)
     log_p = F.log_softmax(precision.widen(dense(precision, hidden, weight, bias, outputs=words)))
     best, ids = F.topk(log_p, k=count, ret_typ="both", dtype="int32")
     return best, ids

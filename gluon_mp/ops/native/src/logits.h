@@ -9,9 +9,9 @@
 
 // Returns the number of tokens.
 inline Size check_output_layer(const Call& call) {
-  Size tokens = call.length("hidden", 0), units = call.length("hidden", 1);
+  Size tokens = call.length("hidden", 0), units = call.length("hidden", -1);
   Size words = call.setting("words");
-  call.expect("hidden", {tokens, units});
+  if (call["hidden"].rows != tokens) call.expect("hidden", {tokens, units});
   call.expect("weight", {words, units});
   call.expect("bias", {words});
   return tokens;

@@ -6,7 +6,7 @@
 class Mask {
  public:
   // For the first `channels` of values that are (rows, time, ...).
-  static void check(const Call& call, const std::string& values, Size channels) {
+  static void check(const Call& call, Name values, Size channels) {
     if (!call.has("bank")) return;
     call.expect(values, {call.length(values, 0), call.length(values, 1), call.length(values, 2)});
     Size time = std::max(call.length(values, 1), call.length("starts", 1));
@@ -14,7 +14,7 @@ class Mask {
     call.expect("bank", {call.length("bank", 0), std::max(channels, call.length("bank", 1))});
   }
 
-  Mask(const Call& call, const std::string& values)
+  Mask(const Call& call, Name values)
       : starts_(call["starts"]), strides_(call["strides"]), bank_(call["bank"]) {
     if (!bank_) return;
     time_ = call.length(values, 1);

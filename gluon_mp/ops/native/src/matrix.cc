@@ -23,6 +23,8 @@ Block block_of(Thread thread, Size rows, Size columns) {
 // A product is made in blocks. These bound the room that it needs, and keep the panels that all
 // rows are multiplied by in the second-level cache.
 constexpr Size kBlockRows = 768, kBlockColumns = 3072, kBlockSteps = 512, kCachedCells = 1 << 16;
+// A block is fetched during the one before it, so a short product needs short blocks.
+constexpr Size kFewRows = 96, kCellsForFewRows = 1 << 12;
 
 // Calls `use` with even parts of at most `most`, which is a multiple of `step`.
 template <typename Use>
@@ -54,10 +56,13 @@ Factor cells_of(Factor factor, Range steps, Range columns, Precision precision, 
 }
 
 // Tile after tile, with the factors and the scale of `first`. `begun` has whole lines.
-// If it has panels `ahead`, the tiles fetch as many of those as they read themselves.
+// If it has panels `ahead`, the tiles fetch as many of those as they read themselves, at an even
+// pace: a few rows take as long over their weights as memory does.
 void sweep(TileKernel kernel, Tile first, Size strip_size, Matrix begun, Target result) {
   Tile tile = first;
-  Size fetched = 0, wanted = first.ahead ? whole_lines(result.columns) / kLine : 0;
+  Size wanted = first.ahead ? whole_lines(result.columns) / kLine : 0, fetched = 0, part = 0;
+  Size parts = std::max<Size>(1, (result.rows + kTileRows - 1) / kTileRows / kernel.panels);
+  tile.ahead_step = (kLine * sizeof(float) + parts - 1) / parts;
   tile.begun_row = begun.stride;
   for (Size row = 0; row < result.rows; row += kTileRows, tile.left += strip_size) {
     tile.rows = std::min(kTileRows, result.rows - row);
@@ -65,7 +70,9 @@ void sweep(TileKernel kernel, Tile first, Size strip_size, Matrix begun, Target 
       Size columns = std::min(kernel.panels * kLine, result.columns - column);
       tile.panels = whole_lines(columns) / kLine;
       tile.right = first.right + column / kLine * first.right_panel;
-      tile.ahead = fetched < wanted ? first.ahead + fetched++ * first.right_panel : tile.right;
+      tile.ahead = fetched < wanted ? first.ahead + fetched * first.right_panel : tile.right;
+      tile.ahead += part * tile.steps * tile.ahead_step / sizeof(float);
+      if (++part == parts) part = 0, ++fetched;
       tile.begun = begun ? begun[row] + column : nullptr;
       alignas(64) float edge[kTileRows][4 * kLine];  // For a tile that is wider than the result.
       bool fits = columns % kLine == 0;
@@ -106,7 +113,8 @@ void multiply_block(Factor left, Take take, Target result, Block block, Precisio
       tile.left = packed, tile.left_row = 1, tile.left_step = kTileRows;
       strip_size = kTileRows * steps.size();
     }
-    Size step = kernel.panels * kLine, cached = (kCachedCells / steps.size() / step + 1) * step;
+    Size cells = rows > kFewRows ? kCachedCells : kCellsForFewRows, step = kernel.panels * kLine;
+    Size cached = (cells / steps.size() / step + 1) * step;
     in_parts(block.columns, cached, step, [&](Range columns) {
       take(steps, columns, tile);
       auto part = [&](Matrix all) {

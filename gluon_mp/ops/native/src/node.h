@@ -21,7 +21,7 @@ struct Node {
 
   const Kind* kind;
   Names inputs, outputs;
-  std::map<std::string, double> settings;
+  std::map<std::string, double, std::less<>> settings;
   // The arrays of a sequence are numbered: its inputs, then each step's outputs. These are the
   // numbers of a sequence's outputs, or of a step's inputs.
   std::vector<Size> places;

@@ -13,6 +13,8 @@ std::string text(const Shape& shape) {
   return "(" + sizes + ")";
 }
 
+std::string text(Name name) { return std::string(name); }
+
 }  // namespace
 
 Size Array::size() const {
@@ -29,9 +31,9 @@ Size total_size(const std::vector<Array>& arrays) {
   return total;
 }
 
-double Call::setting(const std::string& name) const {
+double Call::setting(Name name) const {
   auto found = node.settings.find(name);
-  if (found == node.settings.end()) fail("The setting " + name + " is missing.");
+  if (found == node.settings.end()) fail("The setting " + text(name) + " is missing.");
   return found->second;
 }
 
@@ -39,19 +41,20 @@ Precision Call::precision() const {
   return node.settings.count("bfloat16") ? Precision::kBfloat16 : Precision::kFloat32;
 }
 
-const Array* Call::find(const std::string& name) const {
+const Array* Call::find(Name name) const {
   for (const Array& array : arrays) {
     if (array.name == name) return &array;
   }
   return nullptr;
 }
 
-const Array& Call::get(const std::string& name) const {
-  if (!has(name)) fail("The array " + name + " is missing.");
-  return *find(name);
+const Array& Call::get(Name name) const {
+  const Array* array = find(name);
+  if (!array) fail("The array " + text(name) + " is missing.");
+  return *array;
 }
 
-std::vector<Array> Call::all(const std::string& name) const {
+std::vector<Array> Call::all(Name name) const {
   std::vector<Array> found;
   for (const Array& array : arrays) {
     if (array.name == name) found.push_back(array);
@@ -59,46 +62,48 @@ std::vector<Array> Call::all(const std::string& name) const {
   return found;
 }
 
-Size Call::length(const std::string& name, int axis) const {
+Size Call::length(Name name, int axis) const {
   const Shape& sizes = shape(name);
-  if (axis >= int(sizes.size())) fail(name + " has too few axes: " + text(sizes) + ".");
+  if (axis >= int(sizes.size())) fail(text(name) + " has too few axes: " + text(sizes) + ".");
   return axis < 0 ? sizes.back() : sizes[axis];
 }
 
-Matrix Call::operator[](const std::string& name) const {
-  return has(name) ? get(name).matrix() : Matrix{};
+Matrix Call::operator[](Name name) const {
+  const Array* array = find(name);
+  return array ? array->matrix() : Matrix{};
 }
 
-const int32_t* Call::integers(const std::string& name, Size least, Size most) const {
+const int32_t* Call::integers(Name name, Size least, Size most) const {
   if (!has(name)) return nullptr;
   const auto* values = static_cast<const int32_t*>(get(name).data);
   for (Size i : Range{0, get(name).size()}) {
     if (values[i] < least || values[i] > most) {
-      fail(name + " must be from " + std::to_string(least) + " to " + std::to_string(most) +
+      fail(text(name) + " must be from " + std::to_string(least) + " to " + std::to_string(most) +
            ", but one is " + std::to_string(values[i]) + ".");
     }
   }
   return values;
 }
 
-void Call::expect(const std::string& name, const Shape& wanted) const {
+void Call::expect(Name name, const Shape& wanted) const {
   if (shape(name) != wanted) {
-    fail("The shape of " + name + " must be " + text(wanted) + ", not " + text(shape(name)) + ".");
+    fail("The shape of " + text(name) + " must be " + text(wanted) + ", not " + text(shape(name)) +
+         ".");
   }
 }
 
-void Call::expect_if_given(const std::string& name, const Shape& wanted) const {
+void Call::expect_if_given(Name name, const Shape& wanted) const {
   if (has(name)) expect(name, wanted);
 }
 
-void Call::gives(const std::string& name, const Shape& shape) { arrays.push_back({name, shape}); }
+void Call::gives(Name name, const Shape& shape) { arrays.push_back({text(name), shape}); }
 
-Target Call::target(const std::string& name) const {
-  const Array* array = find("d " + name);
+Target Call::target(Name name) const {
+  const Array* array = find("d " + text(name));
   return array ? Target{array->matrix(), array->add} : Target{};
 }
 
-Matrix Call::gradient(const std::string& name) {
+Matrix Call::gradient(Name name) {
   if (!has(name)) return {};
   Target real = target(name);
   if (real && !real.add) return real;

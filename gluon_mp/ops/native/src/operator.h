@@ -6,11 +6,13 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "matrix.h"
 
 using Shape = std::vector<Size>;
+using Name = std::string_view;  // A string would be allocated for each look-up.
 using Names = std::vector<std::string>;
 
 struct Array {
@@ -35,31 +37,31 @@ struct Call {
   std::vector<Array> arrays;  // Inputs and outputs, and in backward their gradients, as "d NAME".
   bool recording = false;     // Whether backward may follow.
 
-  double setting(const std::string& name) const;
+  double setting(Name name) const;
   Precision precision() const;  // Of the products with weights.
-  bool has(const std::string& name) const { return find(name); }
-  const Shape& shape(const std::string& name) const { return get(name).shape; }
-  Size length(const std::string& name, int axis) const;
+  bool has(Name name) const { return find(name); }
+  const Shape& shape(Name name) const { return get(name).shape; }
+  Size length(Name name, int axis) const;
   // Empty, if the array was not given.
-  Matrix operator[](const std::string& name) const;
-  std::vector<Array> all(const std::string& name) const;
+  Matrix operator[](Name name) const;
+  std::vector<Array> all(Name name) const;
   // The values of an int32 array, if given, which must all be from `least` to `most`.
-  const int32_t* integers(const std::string& name, Size least, Size most) const;
-  const Array& get(const std::string& name) const;
+  const int32_t* integers(Name name, Size least, Size most) const;
+  const Array& get(Name name) const;
 
-  void expect(const std::string& name, const Shape& shape) const;
-  void expect_if_given(const std::string& name, const Shape& shape) const;
-  void gives(const std::string& name, const Shape& shape);
+  void expect(Name name, const Shape& shape) const;
+  void expect_if_given(Name name, const Shape& shape) const;
+  void gives(Name name, const Shape& shape);
 
   // Where to write an input's gradient, also if nobody wants it.
-  Matrix gradient(const std::string& name);
+  Matrix gradient(Name name);
   // The same for a product, which can add by itself, and is skipped if nobody wants it.
-  Target target(const std::string& name) const;
+  Target target(Name name) const;
   // Adds what `gradient` had to put aside.
   void finish();
 
  private:
-  const Array* find(const std::string& name) const;
+  const Array* find(Name name) const;
   std::vector<std::pair<Buffer, Target>> aside_;
 };
 

@@ -6,6 +6,12 @@
 
 namespace {
 
+Size array_count(const Node& sequence) {
+  Size count = sequence.inputs.size();
+  for (const Node& step : sequence.steps) count += step.outputs.size();
+  return count;
+}
+
 // The call of a step, whose outputs have shapes and no data. They are also appended to `arrays`.
 Call call_of(const Node& step, std::vector<Array>& arrays) {
   Call call(step);
@@ -22,6 +28,8 @@ Call call_of(const Node& step, std::vector<Array>& arrays) {
 // Memory for arrays between steps. What one has left is still in the cache for the next.
 class Pool {
  public:
+  explicit Pool(Size places) : lent_(places) {}
+
   void* lend(Size place, Size floats) {
     auto fits = [=](const Buffer& buffer) { return buffer.matrix().size() == floats; };
     auto found = std::find_if(free_.rbegin(), free_.rend(), fits);
@@ -31,17 +39,17 @@ class Pool {
   }
 
   void take_back(Size place) {
-    if (auto entry = lent_.extract(place)) free_.push_back(std::move(entry.mapped()));
+    if (lent_[place]) free_.push_back(std::move(lent_[place]));
   }
 
  private:
-  std::map<Size, Buffer> lent_;
-  std::vector<Buffer> free_;
+  std::vector<Buffer> lent_, free_;
 };
 
 class Sequence : public Operator {
   void shapes(Call& call) const override {
     std::vector<Array> arrays = call.arrays;
+    arrays.reserve(array_count(call.node));
     for (const Node& step : call.node.steps) call_of(step, arrays);
     for (Size place : call.node.places) call.gives(arrays.at(place).name, arrays[place].shape);
   }
@@ -50,13 +58,12 @@ class Sequence : public Operator {
     const Node& node = call.node;
     auto outputs = call.arrays.begin() + node.inputs.size();
     std::vector<Array> arrays(call.arrays.begin(), outputs);
-    std::map<Size, const Node*> last_readers;
+    std::vector<const Node*> last_readers(array_count(node));
     for (const Node& step : node.steps) {
-      for (Size place : step.places) {
-        if (place >= Size(arrays.size())) last_readers[place] = &step;
-      }
+      for (Size place : step.places) last_readers.at(place) = &step;
     }
-    Pool pool;
+    arrays.reserve(last_readers.size());
+    Pool pool(last_readers.size());
     for (const Node& step : node.steps) {
       Size place = arrays.size();
       Call own = call_of(step, arrays);

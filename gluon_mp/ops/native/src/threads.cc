@@ -8,7 +8,7 @@
 
 namespace {
 
-constexpr Size kWorthAThread = 1 << 16;
+constexpr Size kWorthAThread = 1 << 15;
 // Many CPUs take a hundred times as long over numbers below 1e-38, so those count as zero.
 constexpr unsigned kFlushDenormals = 0x8040;
 

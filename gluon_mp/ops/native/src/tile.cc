@@ -24,9 +24,9 @@ void compute(const Tile& given) {
     }
   }
   const float *left = tile.left, *right = tile.right, *end = right + tile.steps * kLine;
-  const Size ahead = tile.ahead - right;
-  for (; right != end; left += tile.left_step, right += kLine) {
-    __builtin_prefetch(right + ahead, 0, 2);
+  auto* ahead = reinterpret_cast<const char*>(tile.ahead);
+  for (; right != end; left += tile.left_step, right += kLine, ahead += tile.ahead_step) {
+    __builtin_prefetch(ahead, 0, 2);
     UNROLLED(int half = 0; half < Cpu::kHalves; ++half) {
       UNROLLED(int row = 0; row < kRows; ++row) {
         Floats own;

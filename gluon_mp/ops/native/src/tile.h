@@ -15,7 +15,8 @@ struct Tile {
   Size left_row, left_step;  // Strides, as are all the sizes below.
   const float* right;        // Panel after panel, each (steps, kLine).
   Size right_panel;
-  const float* ahead;  // A panel that a later tile reads, and that this one brings into the cache.
+  const float* ahead;  // What a later tile reads, and this one brings into the cache.
+  Size ahead_step;     // In bytes.
   const float* begun;  // The sums over earlier steps, if there were any.
   Size begun_row;
   float* result;
