@@ -59,6 +59,15 @@ def host_view(array: NDArray) -> np.ndarray:
     return np.ctypeslib.as_array(pointer, array.shape)
 
 
+def on_cpu(values: np.ndarray, dtype: np.dtype, context: Context) -> NDArray:
+    """A copy. `nd.array` takes ten times as long, as it waits its turn with cpu(0)'s worker."""
+    allocate, pointer = ndarray.ndarray._new_alloc_handle, ctypes.c_void_p()
+    array = NDArray(allocate(values.shape, context, False, dtype))
+    base.check_call(base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
+    ctypes.memmove(pointer, np.ascontiguousarray(values, dtype).ctypes, values.nbytes)
+    return array
+
+
 class _Storage(ctypes.Structure):
     """`Storage::Handle` in the wheel's storage.h. An NDArray begins with a pointer to one."""
 

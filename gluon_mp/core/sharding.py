@@ -9,6 +9,7 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
+from gluon_mp.base.mxnet_private import on_cpu
 from gluon_mp.base.slices import branches, even_slices
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.refusals import check_array_mode
@@ -175,8 +176,11 @@ def to_context(array: Any, context: mx.Context) -> NDArray:
     if isinstance(array, NDArray):
         return array.as_in_context(context)
     array = np.asarray(array)
-    # By name, because NumPy has two classes of int64 and MXNet knows one.
-    return mx.nd.array(array, ctx=context, dtype=np.dtype(array.dtype.name))
+    # By its kind and size, because NumPy has two classes of int64 and MXNet knows one.
+    dtype = np.dtype(f"{array.dtype.kind}{array.itemsize}")
+    if context.device_type == "cpu" and array.ndim and array.size:
+        return on_cpu(array, dtype, context)
+    return mx.nd.array(array, ctx=context, dtype=dtype)
 
 
 def as_contexts(contexts: mx.Context | Sequence[mx.Context]) -> list[mx.Context]:

@@ -14,7 +14,8 @@ from gluon_mp.base.console import Progress
 from gluon_mp.data.text import STANDARD_STREAM, look_ahead
 
 T = TypeVar("T")
-_PAUSE_SECONDS = 0.02  # After which the writer is taken to be waiting.
+# After this the writer is taken to be waiting. If it is not, more arrives during the next batch.
+_PAUSE_SECONDS = 0.001
 _END = object()
 
 

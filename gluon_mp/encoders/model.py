@@ -17,7 +17,8 @@ from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.tokenizer import Encoded, Tokenizer
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
-from gluon_mp.training.inference import Computation, infer
+from gluon_mp.replicas.lanes import shared_weight
+from gluon_mp.training.inference import Computation, infer_with_encoder
 
 UNKNOWN = Fate(
     "tokens",
@@ -43,7 +44,7 @@ class Model:
         def logits(ids: Array, types: Array, lengths: Array) -> dict[str, Array]:
             return {"logits": net(ids, types, lengths)}
 
-        self.graph: Callable[..., dict[str, Array]] = Graph(net, logits)
+        self.graph: Callable[..., dict[str, Array]] = Graph(net, logits, shared_weight)
         self.account = Account()  # Of the rows since its last report.
         self._frame_ids, self._unknown_id = set(self.tokenizer.wrap([], [])[0]), None
         with contextlib.suppress(UserError):  # A vocabulary of bytes needs no such token.
@@ -94,7 +95,7 @@ class Model:
                 for row, values in zip(rows.tolist(), found.asnumpy())
             ]
 
-        return infer(self.job, lengths, self.batch_size, compute, label)
+        return infer_with_encoder(self.job, lengths, self.batch_size, compute, label)
 
 
 def encoder_inputs(

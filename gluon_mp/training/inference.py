@@ -18,6 +18,7 @@ Computation = Generator[None, None, list[Any]]
 Compute = Callable[[np.ndarray, mx.Context], Computation]
 _Results = Iterator[tuple[list[int], list[Any]]]  # Each batch's rows, and their values.
 _MAX_TOKENS = 16384  # So that a few very long rows do not exhaust a device.
+_TOKENS_IN_A_LANE = 768
 
 
 def infer(
@@ -27,6 +28,7 @@ def infer(
     compute: Compute,
     label: str | None,  # Of the progress bar. None is for a caller that has its own.
     in_lanes: bool = False,  # Whether `compute` can run on those, through `shared_weight`.
+    max_tokens: int = _MAX_TOKENS,
 ) -> list[Any]:
     """Each row's value, in order, on every worker.
 
@@ -34,7 +36,7 @@ def infer(
     """
     if not len(lengths):
         return []
-    limit = max(_MAX_TOKENS, int(lengths.max()))
+    limit = max(max_tokens, int(lengths.max()))
     batches = BucketSampler(lengths, batch_size, max_tokens=limit, shuffle=False).batches(0)
     own = batches[job.workers.rank :: job.workers.size]
     may_split = in_lanes and job.kernels.exact and len(job.contexts) == 1
@@ -50,6 +52,14 @@ def infer(
             progress.advance(len(rows))
     values = dict(pair for part in job.workers.gather(done) for pair in part)
     return [values[row] for row in range(len(lengths))]
+
+
+def infer_with_encoder(
+    job: Job, lengths: np.ndarray, batch_size: int, compute: Compute, label: str | None
+) -> list[Any]:
+    """On a CPU, small batches are as fast. They have less padding, and fill the lanes evenly."""
+    most = _TOKENS_IN_A_LANE if job.kernels.exact else _MAX_TOKENS
+    return infer(job, lengths, batch_size, compute, label, True, most)
 
 
 def _in_turns(batches: list[list[int]], contexts: list[mx.Context], compute: Compute) -> _Results:

@@ -15,7 +15,7 @@ from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.replicas.lanes import shared_weight
-from gluon_mp.training.inference import Computation, infer
+from gluon_mp.training.inference import Computation, infer_with_encoder
 
 _CHUNK = 8192  # Texts. Enough to find batches of one length among them.
 
@@ -65,4 +65,4 @@ class TextEncoder:
             values = vectors.asnumpy()
             return list(values) if job.workers.size == 1 else values.tolist()  # Workers send JSON.
 
-        return infer(job, ids.lengths, model.batch_size, compute, None, in_lanes=True)
+        return infer_with_encoder(job, ids.lengths, model.batch_size, compute, None)
