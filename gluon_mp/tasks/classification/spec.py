@@ -32,6 +32,7 @@ from gluon_mp.tasks.spec import TaskSpec, with_heads
 from gluon_mp.training import predictor
 
 _CHUNK = 2048  # Rows. Enough to find batches of one length among them.
+_MOST_LOGITS = 2**21  # Of a chunk, which so has fewer rows if there are thousands of labels.
 
 
 @dataclass(frozen=True)
@@ -161,7 +162,8 @@ def _predict_table(classifier: Classifier, flags: PredictFlags) -> None:
     def results() -> Iterator[list[Any]]:
         rows, indices = table.rows(texts, optional=kept), itertools.count()
         progress = Progress("Predicting", "rows")
-        for chunk in in_chunks(rows, flags.input, _CHUNK, Row.characters, progress):
+        size = min(_CHUNK, _MOST_LOGITS // classifier.model.card.outputs)
+        for chunk in in_chunks(rows, flags.input, size, Row.characters, progress):
             inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
             for row, answer in zip(chunk, classifier.answer(inputs, flags.top_k, decision)):
                 cells = cells_of(answer) if answer else [None] * len(names)
