@@ -24,6 +24,8 @@ WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
 LATER = [f"{task}-{version}" for task in TASKS if task != "embedder" for version in (2, 3)]
 # These validate on copies of training rows, and one of them started from another run.
 WITH_REPEATS = [f"{task}-2-repeats" for task in ("gnmt", "bert", "pretrain")]
+# These hold rows out by their --seed. Those that fine-tune have their release's learning rate.
+WITH_DEFAULTS = [f"{task}-3-defaults" for task in ("gnmt", "bert", "pretrain", "tagger", "squad")]
 
 
 def unpack(name):
@@ -46,7 +48,7 @@ def assert_same_output(run, stored):
     assert found == [pytest.approx(line, abs=1e-5) for line in expected]
 
 
-@pytest.mark.parametrize("name", WITHOUT_DROPOUT + LATER + WITH_REPEATS)
+@pytest.mark.parametrize("name", WITHOUT_DROPOUT + LATER + WITH_REPEATS + WITH_DEFAULTS)
 def test_a_run_gives_its_output_and_follows_its_curve(run, name):
     stored = unpack(name)
     assert_same_output(run, stored)
