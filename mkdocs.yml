@@ -23,7 +23,8 @@ plugins:
       separator: '[\s\-,:!=\[\]()"`/]+|\.(?!\d)' # So that "lr" finds --lr, and "map" finds step.map.
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      pygments_lang_class: true
   - pymdownx.superfences
   - toc:
       permalink: true
