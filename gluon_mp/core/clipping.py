@@ -37,7 +37,7 @@ def clip_grad_global_norm(
         gradients.deferred_factor * global_norm(grads[0] for grads in gradients.arrays(own))
         for gradients, own in reduced.items()
     ]
-    norm = math.sqrt(sum(part * part for part in norms))
+    norm = math.sqrt(math.fsum(part * part for part in norms))
     factor = max_norm / norm if norm > max_norm else 1.0
     if not math.isfinite(norm):
         factor = 0.0

@@ -1,6 +1,8 @@
 """The losses and counts of one update, added up over micro-batches and workers."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -21,7 +23,7 @@ class Totals(NamedTuple):
 
     @property
     def loss(self) -> float:
-        return sum((mean for mean, _ in self.means.values()), 0.0)
+        return _in_a_row(mean for mean, _ in self.means.values())
 
     @property
     def tokens(self) -> float:
@@ -76,7 +78,7 @@ class Tally:
         for name, count in counts.items():
             # Sorted, so that it does not matter who had which micro-batch.
             sums = sorted(part for report in reports for part in report["sums"].get(name, ()))
-            means[name] = sum(sums) / (count or 1), count
+            means[name] = _in_a_row(sums) / (count or 1), count
         unused = [set(report["unused"]) for report in reports if report["passes"]]
         return Totals(
             means,
@@ -117,3 +119,8 @@ def _are_close(expected: Counts, found: Counts) -> bool:
     return expected.keys() == found.keys() and all(
         math.isclose(expected[name], found[name], rel_tol=1e-5) for name in found
     )
+
+
+def _in_a_row(numbers: Iterable[float]) -> float:
+    """`sum` rounds otherwise from Python 3.12 on, and `math.fsum` raises for some infinities."""
+    return functools.reduce(operator.add, numbers, 0.0)

@@ -178,7 +178,10 @@ def draw(net: Transformer, seed: int) -> Tensors:
             weights[name] = np.full(shape, name.endswith("weight"), np.float32)
         else:
             variance = 0.4 / units if name.startswith(("encoder.", "decoder.")) else 1 / units
-            weights[name] = random.normal(0, math.sqrt(variance), shape).astype(np.float32)
+            values = random.standard_normal(shape, np.float32)
+            # The tail comes from the C library's logarithm, whose last bit depends on its version.
+            values = np.where(np.abs(values) > 3.65, values.round(2), values)
+            weights[name] = values * math.sqrt(variance)
     return weights
 
 

@@ -19,7 +19,7 @@ def global_norm(arrays: Iterable[NDArray]) -> float:
         for values in (array if array.stype == "default" else array.data for array in arrays):
             if values.size:
                 alike.setdefault((values.context, values.dtype), []).append(values)
-        return math.sqrt(sum(map(_sum_of_squares, alike.values())))
+        return math.sqrt(math.fsum(map(_sum_of_squares, alike.values())))
 
 
 def _sum_of_squares(arrays: Sequence[NDArray]) -> float:

@@ -95,7 +95,7 @@ def shares(sizes: Sequence[int], weights: Sequence[float], once: bool) -> list[t
         return []
     if not all(sizes):
         raise UserError(f"--train number {np.argmin(sizes) + 1} has no row left to train on.")
-    parts = np.array(weights) / sum(weights)
+    parts = np.array(weights) / np.sum(weights)
     total = min(sizes / parts) if once else sum(sizes)
     return list(zip(sizes, np.diff(np.round(parts.cumsum() * total), prepend=0).astype(int)))
 
