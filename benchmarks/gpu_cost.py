@@ -35,6 +35,9 @@ def main():
     parser.add_argument("data", type=Path, help="the folder with multi30k/raw")
     pairs = shlex.quote(str(parser.parse_args().data.resolve() / "multi30k/raw"))
     standin = os.environ | machine.variables()
+    # On two cores the same work takes up to half again as much CPU time, by whether they share a
+    # cache, as the threads hand each other the GIL and MXNet's queue hundreds of times an update.
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 
     print("| Work | Type | GB | Launches | Syncs | Host, ms |")
     print("|---" * 6 + "|")
@@ -43,8 +46,10 @@ def main():
         show("GluonNLP's" if stock else trial.model, dtype, trial, trial.environment(standin))
     for model, dtype in itertools.product(("GNMT", "Transformer"), TYPES):
         line = f"train_{model.lower()} --train {pairs}/train --valid {pairs}/val --src_lang de"
-        line += f" --tgt_lang en --gpus 0 --dtype {dtype}"
-        show(model, dtype, line, standin | machine.UNPOOLED)
+        line += f" --tgt_lang en --dtype {dtype}"
+        show(model, dtype, f"{line} --gpus 0", standin | machine.UNPOOLED)
+        if (model, dtype) == ("GNMT", "float32"):
+            show("GNMT on four cards", dtype, f"{line} --gpus 0,1,2,3", standin | machine.UNPOOLED)
 
 
 if __name__ == "__main__":
