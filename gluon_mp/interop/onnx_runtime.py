@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime.quantization import quantize_dynamic
 
@@ -13,11 +14,15 @@ from gluon_mp.base.environment import usable_cores
 
 
 def quantize(source: Path, target: Path) -> None:
-    """Weights become int8. Activations are quantized as the model runs, a batch at a time."""
+    """The encoder's weights become int8. Activations are quantized as each batch runs."""
+    # These cost little, and a pooler may pass on small differences around a large value.
+    layers = {"pooler.weight", "head.weight"}
+    nodes = onnx.load(source, load_external_data=False).graph.node
+    kept = [node.name for node in nodes if layers.intersection(node.input)]
     logging.disable(logging.WARNING)  # It advises preparing the graph, which ours does not need.
     try:
         # With all 8 bits, sums of two products overflow on CPUs without VNNI.
-        quantize_dynamic(source, target, per_channel=True, reduce_range=True)
+        quantize_dynamic(source, target, per_channel=True, reduce_range=True, nodes_to_exclude=kept)
     finally:
         logging.disable(logging.NOTSET)
 

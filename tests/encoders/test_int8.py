@@ -32,15 +32,30 @@ def reported(said):
 
 
 @pytest.mark.parametrize("head", ["classes", *(slow(h) for h in HEADS if h != "classes")])
-def test_every_matrix_is_in_int8_and_the_logits_stay_close(run, head):
+def test_the_encoders_matrices_are_in_int8_and_the_logits_stay_close(run, head):
     said = run(f"{EXPORT} {write_headed(Path('model'), 'bert', head)}")
     assert (said.out, said.err) == ("Wrote out\n", "")
     assert all(path.is_file() for path in Path("out").iterdir())
-    matrices = [w for w in onnx.load("out/model.onnx").graph.initializer if len(w.dims) == 2]
+    weights = onnx.load("out/model.onnx").graph.initializer
+    matrices = [w for w in weights if len(w.dims) == 2 and w.name.startswith("encoder.")]
     assert {w.data_type for w in matrices} == {onnx.TensorProto.INT8, onnx.TensorProto.UINT8}
     (expected,) = our_results("model", [["the red dog sleeps"]])[1]
     error = abs(exported_logits(["the red dog sleeps"])[0] - expected).max()
     assert 0 < error < 0.1 * max(1, abs(np.array(expected)).max())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model_type", ["bert", "distilbert"])
+def test_a_classifier_that_reads_the_mean(run, reviews, model_type):
+    model, texts = (
+        write_headed(Path("model"), model_type, "words"),
+        ["a good film", "not very good"],
+    )
+    flags = f"--bert_model {model} --linear_probe --max_updates 1 --reports --save_dir run"
+    run(f"finetune_bert --train {reviews}/train.tsv {flags}")
+    run(f"{EXPORT} run")
+    expected = np.array(our_results("run", [[text] for text in texts])[1])
+    assert abs(exported_logits(texts) - expected).max() < 0.25 * abs(expected).max()
 
 
 @pytest.mark.parametrize("sign", [1, -1])
