@@ -11,10 +11,11 @@ from pathlib import Path
 
 from gluon_mp.data.text import read_lines
 
+import with_a_model
 from turns import compete, report
 from workload import SCORER
 
-CONTENDERS = Path(__file__).with_name("with_a_model.py")
+CONTENDERS = with_a_model.__file__
 BEAM = "--beam_size", 4
 
 
@@ -26,8 +27,9 @@ class Comparisons:
         self._exported = functools.cache(self._export)
 
     def translate(self):
-        run, lines = self._flags.transformer, self._german()
+        run = self._flags.transformer
         theirs = "ctranslate2", self._exported("export_translator", run)
+        lines = _translated_alike(self._german(), run, theirs[1])
         ours = {"gluon_mp": ("translate", run)}
         together = {"CTranslate2": (*theirs, "float32", "together")}
         one = ours | {"Through a pipe": ("pipe", "translate", "--model", run, *BEAM)} | together
@@ -85,7 +87,7 @@ class Comparisons:
 
     def _questions(self):
         """Those whose paragraph fits one window."""
-        (path,) = (self._flags.data / "xquad").glob("*en*.json")
+        path = self._flags.data / "xquad/xquad.en.json"
         paragraphs = [p for one in json.loads(path.read_bytes())["data"] for p in one["paragraphs"]]
         pairs = [(each["question"], p["context"]) for p in paragraphs for each in p["qas"]]
         return [pair for pair in pairs if len(pair[1]) < 1000]
@@ -114,6 +116,13 @@ class Comparisons:
             for name, (function, *arguments) in contenders.items()
         }
         report(title, "Rows/s", compete(commands, self._flags.rounds))
+
+
+def _translated_alike(lines, run, exported):
+    """The two searches end by other rules, and a longer translation would be more work."""
+    ours = with_a_model.translate(run)(lines)
+    theirs = with_a_model.ctranslate2(exported, "float32", "apart")(lines)
+    return [line for line, first, second in zip(lines, ours, theirs) if first == second]
 
 
 def main():

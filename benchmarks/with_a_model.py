@@ -71,7 +71,9 @@ def ctranslate2(folder, compute_type, threads):
 
     def answer(lines):
         tokens = source.encode(lines, out_type=str)
-        found = model.translate_batch(tokens, beam_size=BEAMS, max_batch_size=SENTENCES_AT_ONCE)
+        sizes = {"beam_size": BEAMS, "max_batch_size": SENTENCES_AT_ONCE}
+        longest = 3 * (max(map(len, tokens)) + 1) + 10  # Our limit.
+        found = model.translate_batch(tokens, max_decoding_length=longest, **sizes)
         return [target.decode(each.hypotheses[0]) for each in found]
 
     return answer
