@@ -23,7 +23,7 @@ PEER = Path(__file__).with_name("with_sentence_transformers.py")
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SETS = ["multi30k", "squad", "stsb"]
 BATCH, MAX_LEN, MANY = 32, 256, 10_000
-UPDATES_IN_A_TURN = {"multi30k": 3, "squad": 1, "stsb": 4}
+UPDATES_IN_A_TURN = {"multi30k": 2, "squad": 1, "stsb": 2}
 
 
 def lines_of(data, part, language):
