@@ -24,7 +24,7 @@ def changed_answers(run: Path, exported: Path) -> str:
     before = predictor.predict(rows)
     model.encoder.graph = as_graph(exported)
     pairs = [pair for pair in zip(before, predictor.predict(rows)) if pair[0]]
-    if model.encoder.card.head is REGRESSION:
+    if model.encoder.config.head is REGRESSION:
         moves = [abs(ours.score - theirs.score) for ours, theirs in pairs]
         return f"In int8, the scores of {counted} move by {np.mean(moves):.3g} on average."
     changed = sum(_chosen(ours) != _chosen(theirs) for ours, theirs in pairs)

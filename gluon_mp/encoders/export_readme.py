@@ -1,6 +1,6 @@
 """The README of an export: what to install, and a program that runs the model."""
 
-from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.interop.embedding_head import EMBEDDING
 
 _NEEDS = {
@@ -57,15 +57,16 @@ def install_note(form: str) -> str:
     return f"It needs these packages{python}:\n\n```sh\npip install {_NEEDS[form]}\n```\n\n"
 
 
-def readme(card: Card, form: str) -> str:
-    """GluonNLP's, whose program depends on the model, is `gluonnlp_card`."""
-    if form == "transformers" and card.head is EMBEDDING:  # Transformers alone would not pool.
+def readme(config: ModelConfig, form: str) -> str:
+    """GluonNLP's, whose program depends on the model, is `gluonnlp_readme`."""
+    if form == "transformers" and config.head is EMBEDDING:  # Transformers alone would not pool.
         form = "sentence-transformers"
-    auto_class = f"AutoModel{card.head.transformers_class}"
-    labels = " The labels are `id2label` in `config.json`." * bool(card.classes)
-    rows = "texts" if card.head is EMBEDDING else "texts or of pairs"
+    auto_class = f"AutoModel{config.head.transformers_class}"
+    labels = " The labels are `id2label` in `config.json`." * bool(config.classes)
+    rows = "texts" if config.head is EMBEDDING else "texts or of pairs"
     return (
-        f"# A model that gives {card.head.purpose}\n\n{install_note(form)}Run this in this folder."
-        f"\n\n```python\n{_PROGRAMS[form].format(auto_class=auto_class)}\n```\n\n"
-        f"`outputs` takes a list of {rows}, and gives {card.head.result}{labels}\n"
+        f"# A model that gives {config.head.purpose}\n\n{install_note(form)}"
+        "Run this in this folder.\n\n"
+        f"```python\n{_PROGRAMS[form].format(auto_class=auto_class)}\n```\n\n"
+        f"`outputs` takes a list of {rows}, and gives {config.head.result}{labels}\n"
     )

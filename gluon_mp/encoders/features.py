@@ -73,8 +73,8 @@ def start_from_probe(
     seed: int,
 ) -> Probed:
     """Sets this worker's head. A large set is sampled."""
-    sizes = lengths if model.card.head.is_per_token else np.ones_like(lengths)
-    rows = sample(sizes, min(_MOST_VECTORS, _MOST_LOGITS // model.card.outputs), seed)
+    sizes = lengths if model.config.head.is_per_token else np.ones_like(lengths)
+    rows = sample(sizes, min(_MOST_VECTORS, _MOST_LOGITS // model.config.outputs), seed)
     parts, texts = [], dict[bytes, int]()
     with Progress("Linear probe", "rows", len(rows)) as progress:
         for some, batch, features in forward(model, model.net.features, collate, rows, lengths):

@@ -16,7 +16,7 @@ from gluon_mp.data.corpus import Tokenise, cached_corpus
 from gluon_mp.encoders.defaults import Defaults, lr_factor, trust
 from gluon_mp.encoders.features import Collate, Probing, start_from_probe
 from gluon_mp.encoders.flags import HeadFlags
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.models.bert import Architecture
 from gluon_mp.training.config import Command
 from gluon_mp.training.intervals import interval_in_words
@@ -54,7 +54,7 @@ class FineTuningTask(Task):
     def __init__(
         self,
         flags: Any,
-        start: Start,
+        start: EncoderStart,
         folder: RunFolder,
         own: dict[str, Any],
         probing: Probing | None = None,  # Without it, the task's usual defaults hold.
@@ -72,7 +72,7 @@ class FineTuningTask(Task):
         self.net, self.optimizer = self._model.net, self._start.optimizer
         self.scoring_account = self._model.account
 
-        if self._model.card.new_head and flags.run.max_updates == 0 and not folder.resumed():
+        if self._model.config.new_head and flags.run.max_updates == 0 and not folder.resumed():
             if flags.validation.only_inference:
                 raise UserError(
                     f"--only_inference would score a random head, as {self._start.name} has no "
@@ -94,8 +94,8 @@ class FineTuningTask(Task):
 
     def _load_corpus(self, tokenise: Tokenise, *settings: Any) -> None:
         """`settings` are what else the training rows' ids depend on."""
-        card, tokenizer = self._model.card, digest(self._start.definition.tokenizer)
-        key = [self.splits.digests["train"], tokenizer, card.head.name, card.max_len, *settings]
+        config, tokenizer = self._model.config, digest(self._start.definition.tokenizer)
+        key = [self.splits.digests["train"], tokenizer, config.head.name, config.max_len, *settings]
         self._corpus = cached_corpus(key, self.splits.train, tokenise)
         self.splits.account.add(self._corpus.account)
         self._model.count_unknown(self._corpus.first, self.splits.account)
@@ -115,7 +115,7 @@ class FineTuningTask(Task):
             notes.append(
                 "No effect, as each micro-batch is padded only to its longest row: --round_to"
             )
-        start, model = self._start, self._model.card.record()
+        start, model = self._start, self._model.config.record()
         return Description(
             model,
             start.files,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gluon_mp.base.console import log
 from gluon_mp.base.storage import Tensors
-from gluon_mp.encoders.card import Card, known_rows
+from gluon_mp.encoders.model_config import ModelConfig, known_rows
 from gluon_mp.encoders.source import Stored
 from gluon_mp.interop.heads import MASKED_LM, Head
 
@@ -23,14 +23,14 @@ def with_known(ours: Sequence[str], known: Sequence[str]) -> list[str]:
 
 def inherited_classes(stored: Stored, head: Head, ours: Sequence[str]) -> list[str]:
     """A head that knows none of our labels was trained for something else."""
-    theirs = stored.card
+    theirs = stored.config
     known = theirs.classes if theirs and theirs.head == head and not theirs.new_head else None
     return with_known(ours, known) if known and set(known_rows(ours, known)) - {None} else [*ours]
 
 
-def why_new(stored: Stored, ours: Card) -> str | None:
+def why_new(stored: Stored, ours: ModelConfig) -> str | None:
     """Why nothing of the stored head can be kept, or else None."""
-    name, theirs = stored.name, stored.card
+    name, theirs = stored.name, stored.config
     if (
         theirs is None
         or theirs.new_head
@@ -44,9 +44,11 @@ def why_new(stored: Stored, ours: Card) -> str | None:
     return None
 
 
-def inherit(stored: Stored, ours: Card, drawn: Tensors, probes: bool) -> tuple[Tensors, bool]:
+def inherit(
+    stored: Stored, ours: ModelConfig, drawn: Tensors, probes: bool
+) -> tuple[Tensors, bool]:
     """The stored weights over those `drawn`, and whether any of the head will still be random."""
-    name, theirs = stored.name, stored.card
+    name, theirs = stored.name, stored.config
     if not drawn:  # A head of no weights, such as a mean.
         return stored.weights, False
     for layer in ("pooler", "next_sentence"):

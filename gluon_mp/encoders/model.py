@@ -1,4 +1,4 @@
-"""A network on its devices, with its tokenizer and card: what a task's predictor is made of."""
+"""A network on its devices, with its tokenizer and config: what a task's predictor is made of."""
 
 import contextlib
 import copy
@@ -13,7 +13,7 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.account import Account, Fate
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.tokenizer import Encoded, Tokenizer
 from gluon_mp.models.graph import Graph
 from gluon_mp.ops.arrays import Array
@@ -31,12 +31,14 @@ UNKNOWN = Fate(
 
 @dataclass
 class Model:
-    net: Any  # What `card.network` gives.
+    net: Any  # What `config.network` gives.
     tokenizer: Tokenizer
-    card: Card
+    config: ModelConfig
     job: Job
     batch_size: int
-    has_asked_len: bool = False  # The card's max_len is the user's, and not that of training.
+    has_asked_len: bool = (
+        False  # The model config's max_len is the user's, and not that of training.
+    )
 
     def __post_init__(self) -> None:
         net = self.net
@@ -54,7 +56,7 @@ class Model:
         self, rows: Sequence[Sequence[str]], account: Account, unit: str = "rows"
     ) -> Encoded:
         encoded = self.tokenizer.encode(rows)
-        cut = Fate(unit, f"are truncated to {self.card.max_len} tokens", "See --max_len.")
+        cut = Fate(unit, f"are truncated to {self.config.max_len} tokens", "See --max_len.")
         account.count(cut, encoded.truncated, of=len(rows))
         return encoded
 
@@ -66,11 +68,11 @@ class Model:
     def with_max_len(self, max_len: int | None) -> "Model":
         if max_len is None:
             return self
-        if not 8 <= max_len <= (room := self.card.shape.room):
+        if not 8 <= max_len <= (room := self.config.shape.room):
             raise UserError(f"--max_len must be from 8 to the model's {room}, not {max_len}.")
         other, definition = copy.copy(self), self.tokenizer.whole.to_str()
-        other.card, other.has_asked_len = replace(self.card, max_len=max_len), True
-        other.tokenizer = Tokenizer(definition, max_len, self.card.tokenizer_config)
+        other.config, other.has_asked_len = replace(self.config, max_len=max_len), True
+        other.tokenizer = Tokenizer(definition, max_len, self.config.tokenizer_config)
         return other
 
     def logits(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
-from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.source import (
     Definition,
     Stored,
@@ -65,7 +65,7 @@ def open_params(
         )
     stored = _open(saved, told)
     head = wanted if wanted is MULTI_LABEL and isinstance(saved.head, RowHead) else saved.head
-    if head is None or stored.card and not told.labels:
+    if head is None or stored.config and not told.labels:
         return stored
     classes = None
     if head.has_labels:
@@ -74,19 +74,21 @@ def open_params(
         raise UserError(f"{path} has no classes or tags, so drop --labels.")
     config, _, settings = stored.definition
     own = head.own_of(stored.weights)
-    card = stored.card or Card(config, settings, head, None, architecture(config).room, own)
-    return stored._replace(card=replace(card, classes=classes))
+    model_config = stored.config or ModelConfig(
+        config, settings, head, None, architecture(config).room, own
+    )
+    return stored._replace(config=replace(model_config, classes=classes))
 
 
 def open_encoder(path: Path, told: Told) -> Stored:
     """Without its head, whatever that is."""
     stored = _open(read_saved(path)._replace(head=None), told)
     kept = {k: v for k, v in stored.weights.items() if k.startswith(("encoder.", "pooler."))}
-    return stored._replace(card=None, weights=kept)
+    return stored._replace(config=None, weights=kept)
 
 
 def _open(saved: Saved, told: Told) -> Stored:
-    """A file that gluon_mp wrote has its definition and card beside it."""
+    """A file that gluon_mp wrote has its definition and model config beside it."""
     path, folder = saved.path, saved.path.parent
     is_ours = told.bert_vocab is None or (
         (folder / VOCABULARY_FILE).is_file() and told.bert_vocab.samefile(folder / VOCABULARY_FILE)
@@ -97,18 +99,20 @@ def _open(saved: Saved, told: Told) -> Stored:
     dataset = told.bert_dataset or gluonnlp_dataset(
         _ROBERTA if is_named and not saved.has_types else told.bert_model, None
     )
-    vocabulary, card = find_vocabulary(path, told.bert_vocab, dataset), None
+    vocabulary, model_config = find_vocabulary(path, told.bert_vocab, dataset), None
     if is_ours and path.name.startswith("model_bert_") and is_run(folder):
         run = read_run(folder)
         definition = definition_of_run(folder, run)
-        card = replace(Card.read(run["model"]), new_head=False)
+        model_config = replace(ModelConfig.read(run["model"]), new_head=False)
     elif is_named:
         like = read_definition(hub_name(_ROBERTA, None)) if vocabulary.is_bpe else None
         definition = _define(saved, vocabulary, told, like, tells_size=False)
     else:
         like = read_definition(told.bert_model)
         definition = _define(saved, vocabulary, told, like, tells_size=True)
-    return Stored(str(path), definition, card, definition.weights_of(saved, vocabulary.tokens))
+    return Stored(
+        str(path), definition, model_config, definition.weights_of(saved, vocabulary.tokens)
+    )
 
 
 def _define(

@@ -9,8 +9,8 @@ import tokenizers
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors, checksum
 from gluon_mp.cluster.job import Job
-from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import Model
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.tokenizer import Tokenizer
 from gluon_mp.interop.bert_config import Config, architecture, find_head, with_sizes
 from gluon_mp.interop.bert_names import from_transformers, to_transformers
@@ -31,7 +31,7 @@ from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, open_tokenizer, rea
 from gluon_mp.models.weights import place_for_inference
 from gluon_mp.training.saved_model import RUN_FILE, read_best, read_run
 
-# In an exported config.json, the card's `own` by its head. Transformers may give it another head.
+# In an exported config.json, our `own` by its head. Transformers may give it another head.
 OWN_KEY = "gluon_mp"
 # Under it too, the checksum of a head that was never trained. Others may train it and keep the key.
 RANDOM_HEAD = "random_head"
@@ -54,26 +54,28 @@ class Definition(NamedTuple):
 class Stored(NamedTuple):
     name: str
     definition: Definition
-    card: Card | None  # None without a head. Here `new_head` means that it is still random.
+    config: ModelConfig | None  # None without a head. Its `new_head` means that it is still random.
     weights: Tensors  # Under our names.
 
-    def headed(self) -> Card:
-        if self.card is None:
+    def headed(self) -> ModelConfig:
+        if self.config is None:
             raise no_trained_head(self.name)
-        return self.card
+        return self.config
 
     def place(self, job: Job, batch_size: int) -> Model:
-        card = self.headed()
-        net = card.network(job.kernels)
+        model_config = self.headed()
+        net = model_config.network(job.kernels)
         place_for_inference(net, self.weights, job.contexts)
-        tokenizer = Tokenizer(self.definition.tokenizer, card.max_len, card.tokenizer_config)
-        return Model(net, tokenizer, card, job, batch_size)
+        tokenizer = Tokenizer(
+            self.definition.tokenizer, model_config.max_len, model_config.tokenizer_config
+        )
+        return Model(net, tokenizer, model_config, job, batch_size)
 
     def reading_first_token(self) -> "Stored":
         """The same function, in the form of other libraries' classifiers."""
-        if not (self.card and self.card.own.get("reads_mean")):
+        if not (self.config and self.config.own.get("reads_mean")):
             return self
-        deeper = self._with_layers(self.card.shape.layers + 1, reads_mean=False)
+        deeper = self._with_layers(self.config.shape.layers + 1, reads_mean=False)
         return deeper._replace(weights=with_mean_layer(self.weights, deeper.headed().shape))
 
     def reading_mean(self) -> "Stored":
@@ -84,9 +86,16 @@ class Stored(NamedTuple):
         return self
 
     def _with_layers(self, layers: int, reads_mean: bool) -> "Stored":
-        card, config = self.headed(), with_sizes(self.definition.config, num_hidden_layers=layers)
-        card = replace(card, config=config, own=card.own | {"reads_mean": reads_mean})
-        return self._replace(definition=self.definition._replace(config=config), card=card)
+        model_config, config = (
+            self.headed(),
+            with_sizes(self.definition.config, num_hidden_layers=layers),
+        )
+        model_config = replace(
+            model_config, config=config, own=model_config.own | {"reads_mean": reads_mean}
+        )
+        return self._replace(
+            definition=self.definition._replace(config=config), config=model_config
+        )
 
 
 def no_trained_head(name: str) -> UserError:
@@ -143,9 +152,11 @@ def open_stored(name: str, wanted: Head | None = None) -> Stored:
     definition = read_definition(name)
     if is_run(name):
         run = read_run(Path(name))
-        card, (weights, best) = Card.read(run["model"]), read_best(Path(name), run)
-        card = replace(card, new_head=card.new_head and best.get("update") == 0)
-        return Stored(name, definition, card, weights)
+        model_config, (weights, best) = ModelConfig.read(run["model"]), read_best(Path(name), run)
+        model_config = replace(
+            model_config, new_head=model_config.new_head and best.get("update") == 0
+        )
+        return Stored(name, definition, model_config, weights)
     pretrained, shape = Pretrained(hub_name(name, None)), architecture(definition.config)
     pretrained.commit = definition.config.get(PINNED_KEY, "").partition("@")[2] or None
     if is_gluonnlp_export(Path(name)):  # Under Transformers' names, all folders open in one way.
@@ -167,13 +178,20 @@ def open_stored(name: str, wanted: Head | None = None) -> Stored:
     if head is None:
         return Stored(name, definition, None, from_transformers(theirs, shape, name))
     config, _, settings = definition
-    card = Card(config, settings, head, classes, _max_len(definition), exported.get(head.name, {}))
-    weights = from_transformers(theirs, shape, name, head, card.outputs)
-    card = replace(card, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights))
-    card = replace(card, own=card.own | head.own_of(weights))
+    model_config = ModelConfig(
+        config, settings, head, classes, _max_len(definition), exported.get(head.name, {})
+    )
+    weights = from_transformers(theirs, shape, name, head, model_config.outputs)
+    model_config = replace(
+        model_config, new_head=exported.get(RANDOM_HEAD) == head_checksum(weights)
+    )
+    model_config = replace(model_config, own=model_config.own | head.own_of(weights))
     if head is REGRESSION:
-        card = replace(card, own=card.own | {"activation": stated_activation(pretrained, config)})
-    return Stored(name, definition, card, weights).reading_mean()
+        model_config = replace(
+            model_config,
+            own=model_config.own | {"activation": stated_activation(pretrained, config)},
+        )
+    return Stored(name, definition, model_config, weights).reading_mean()
 
 
 def _embedder(
@@ -183,8 +201,10 @@ def _embedder(
         definition = definition._replace(tokenizer=lower_cased(definition.tokenizer))
     config, _, settings = definition
     max_len = _max_len(definition, saved.max_len)
-    card = Card(config, settings, EMBEDDING, None, max_len, own | saved.modules.record())
-    return Stored(name, definition, card, encoder | saved.weights)
+    model_config = ModelConfig(
+        config, settings, EMBEDDING, None, max_len, own | saved.modules.record()
+    )
+    return Stored(name, definition, model_config, encoder | saved.weights)
 
 
 def _max_len(definition: Definition, stated: int | None = None) -> int:

@@ -10,9 +10,9 @@ from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.config.schema import values_of
-from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.inheritance import inherit, inherited_classes, why_new, with_known
 from gluon_mp.encoders.model import Model
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.params_source import Told, open_encoder, open_params
 from gluon_mp.encoders.source import PINNED_KEY, Definition, Stored, definition_of_run, open_stored
 from gluon_mp.encoders.tokenizer import Tokenizer
@@ -23,15 +23,15 @@ from gluon_mp.interop.hub import NOT_ON_THE_HUB, hub_name
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE
 from gluon_mp.models.weights import weight_shapes
 from gluon_mp.optimizers.choice import create_optimizer
-from gluon_mp.training import start
 from gluon_mp.training.run_folder import RunFolder
 from gluon_mp.training.schedules import Schedule, linear_fall, scaled, warm_up
+from gluon_mp.training.start import Start
 from gluon_mp.training.task import Files
 
 _PARAMS = ("model_parameters", "pretrained_bert_parameters")
 
 
-class Start(start.Start):
+class EncoderStart(Start):
     """All of a task that follows from the model's flags. Call `open`, and then `place`."""
 
     def __init__(
@@ -78,30 +78,32 @@ class Start(start.Start):
         )
         config, tokenizer, settings = self.definition = Definition(*definition)
         self.shape = architecture(config)
-        self.earlier = self._job.workers.decide(lambda: self._earlier_card(head))
+        self.earlier = self._job.workers.decide(lambda: self._earlier_record(head))
         max_len = self._values["max_len"] or self.earlier.get("max_len", self.shape.room)
         self.tokenizer = Tokenizer(tokenizer, max_len, settings)
         if max_len > self.shape.room:
             raise UserError(f"--max_len {max_len} is past the model's {self.shape.room} positions.")
-        self._card = Card(config, settings, head, list(classes) or None, max_len)
+        self._config = ModelConfig(config, settings, head, list(classes) or None, max_len)
         self.files: Files = {TOKENIZER_FILE: tokenizer.encode()}
         self._pin(config.get(PINNED_KEY, ""))
         return list(classes)
 
     def kept_head(self) -> dict[str, Any] | None:
-        """The `own` of the model's card, if a new run can go on from its head."""
+        """The `own` of the model's config, if a new run can go on from its head."""
 
         def find() -> dict[str, Any] | None:
             stored = self._stored
-            is_kept = stored and stored.card and not why_new(stored, self._card)
+            is_kept = stored and stored.config and not why_new(stored, self._config)
             return stored.headed().own if stored and is_kept else None
 
         return self._job.workers.decide(find)
 
     def place(self, own: dict[str, Any], batch_size: int, probes: bool = False) -> Model:
         """The network on the job's devices, with its first weights but for a probe's."""
-        card, rate = replace(self._card, own=own), self._values["dropout"]
-        net = card.network(self._job.kernels, dropout(card.config, card.head, rate))
+        model_config, rate = replace(self._config, own=own), self._values["dropout"]
+        net = model_config.network(
+            self._job.kernels, dropout(model_config.config, model_config.head, rate)
+        )
         is_random = self.resumed["model"]["new_head"] if self.resumed else True
 
         def first_weights() -> Tensors:
@@ -112,12 +114,12 @@ class Start(start.Start):
             new = {k: v for k, v in shapes.items() if not (stored and k.startswith("encoder."))}
             weights = draw_weights(new, self._values["seed"])
             if stored:
-                weights, is_random = inherit(stored, card, weights, probes)
+                weights, is_random = inherit(stored, model_config, weights, probes)
             return weights
 
         self.place_weights(net, first_weights)
-        card = replace(card, new_head=self._job.workers.decide(lambda: is_random))
-        return Model(net, self.tokenizer, card, self._job, batch_size)
+        model_config = replace(model_config, new_head=self._job.workers.decide(lambda: is_random))
+        return Model(net, self.tokenizer, model_config, self._job, batch_size)
 
     def gluonnlp_tokens(self) -> list[str]:
         """For the run's .params files. A resume keeps the order of those that it has written."""
@@ -127,12 +129,12 @@ class Start(start.Start):
         )
         return earlier or tokens_by_id(self.tokenizer.vocabulary(), self.shape.words)
 
-    def _earlier_card(self, head: Head) -> dict[str, Any]:
+    def _earlier_record(self, head: Head) -> dict[str, Any]:
         """The record of the resumed run's model, or of the starting one if it has this head."""
         if self.resumed:
             return self.resumed["model"]
-        card = self._stored.card if self._stored else None
-        return card.record() if card and card.head is head else {}
+        model_config = self._stored.config if self._stored else None
+        return model_config.record() if model_config and model_config.head is head else {}
 
     def _pin(self, source: str) -> None:
         """`source` is the NAME@COMMIT on the hub that the weights first came from, if any."""
@@ -159,13 +161,13 @@ class Start(start.Start):
         numbers = [str(number) for number in range(len(classes))]
         stored = self._open(head, classes if glue else numbers * (set(numbers) == set(classes)))
         self._stored = None if run else stored
-        is_regressor = self._whole and stored.card and stored.card.head is REGRESSION
+        is_regressor = self._whole and stored.config and stored.config.head is REGRESSION
         if is_regressor and head is SINGLE_LABEL and not (fixed or self._values["label_type"]):
             raise UserError(
                 f"{self.name} gives a score, and the labels look like classes. To keep its head, "
                 "give --label_type score; for a new one, --label_type class."
             )
-        if self._told.labels and not (self._whole and stored.card and stored.card.head == head):
+        if self._told.labels and not (self._whole and stored.config and stored.config.head == head):
             if fixed or not classes:
                 raise UserError(
                     "--labels has no effect here: the run's labels are not for choosing."

@@ -36,7 +36,7 @@ def with_heads(heads: Sequence[Head], predictor: Callable[[Model], Predictor]) -
     """For a task whose models are encoders."""
 
     def open_encoder(model: Opening, max_len: int | None) -> Predictor | None:
-        is_ours = model.encoder.card.head in heads
+        is_ours = model.encoder.config.head in heads
         return predictor(model.encoder.with_max_len(max_len)) if is_ours else None
 
     return open_encoder

@@ -41,7 +41,7 @@ each_model = pytest.mark.parametrize(
 )
 
 
-def follow_the_card(folder, monkeypatch):
+def follow_the_readme(folder, monkeypatch):
     names = {}
     with monkeypatch.context() as patch:
         patch.chdir(folder)
@@ -51,7 +51,7 @@ def follow_the_card(folder, monkeypatch):
 
 def by_the_readme(folder, monkeypatch, batches=BATCHES):
     """The logits of each row's own tokens."""
-    names, found = follow_the_card(folder, monkeypatch), []
+    names, found = follow_the_readme(folder, monkeypatch), []
     for batch in ([tuple(row) if row[1:] else row[0] for row in batch] for batch in batches):
         for logits, row in zip(names["outputs"](batch), names["tokenizer"].encode_batch(batch)):
             found.append(logits[: sum(row.attention_mask)] if logits.ndim == 2 else logits)
@@ -59,7 +59,7 @@ def by_the_readme(folder, monkeypatch, batches=BATCHES):
 
 
 @each_model
-def test_gluonnlp_runs_the_cards_lines_and_the_folder_opens_again(
+def test_gluonnlp_runs_the_readmes_lines_and_the_folder_opens_again(
     run, monkeypatch, model_type, head
 ):
     write_headed(Path("model"), model_type, head)
@@ -69,16 +69,16 @@ def test_gluonnlp_runs_the_cards_lines_and_the_folder_opens_again(
         return
     said = run(line).err
     assert ("other ids" in said) == ("roberta" in model_type)
-    card, expected = follow_the_card("out", monkeypatch), our_results("model", ROWS)[1]
-    assert_same_logits([card["logits"](*row).asnumpy()[0] for row in ROWS], expected, 2e-5)
-    assert card.get("labels") == open_stored("model").card.classes
+    readme, expected = follow_the_readme("out", monkeypatch), our_results("model", ROWS)[1]
+    assert_same_logits([readme["logits"](*row).asnumpy()[0] for row in ROWS], expected, 2e-5)
+    assert readme.get("labels") == open_stored("model").config.classes
     assert_same_logits(our_results("out", ROWS)[1], expected, 0)
 
 
 def test_a_model_that_keeps_accents_is_not_given_gluonnlps_tokenizer(run, monkeypatch):
     write_json(write_headed(Path("model")) / "tokenizer_config.json", {"do_lower_case": False})
     assert "strip accents" in run("export_bert --model model --format gluonnlp --output out").err
-    found = follow_the_card("out", monkeypatch)["logits"]("é").asnumpy()
+    found = follow_the_readme("out", monkeypatch)["logits"]("é").asnumpy()
     assert_same_logits(found, our_results("model", [["é"]])[1], 2e-5)
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gluon_mp.encoders.card import match_labels
+from gluon_mp.encoders.model_config import match_labels
 from gluon_mp.encoders.source import open_stored
 
 from support.commands import EXACT, assert_same_run, events
@@ -47,7 +47,7 @@ def test_known_classes_keep_their_rows_and_new_ones_are_named(run, theirs, flags
 
 def assert_rows(rows):
     before, after = open_stored("model"), open_stored("run")
-    assert after.card.classes == list(rows) and after.card.new_head == (None in rows.values())
+    assert after.config.classes == list(rows) and after.config.new_head == (None in rows.values())
     for name in ("head.weight", "head.bias"):
         old, new = before.weights.pop(name), after.weights.pop(name)
         for found, row in zip(new, rows.values()):

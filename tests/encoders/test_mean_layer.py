@@ -45,7 +45,7 @@ def test_an_export_opens_without_its_added_layer_unless_that_was_trained(run, re
         name for name in weights if ".2." in name and name.endswith(("query.bias", "q_lin.bias"))
     )
     save_file(weights | {query: weights[query] + 1}, "out/model.safetensors")
-    assert open_stored("out").card.shape.layers == 3
+    assert open_stored("out").config.shape.layers == 3
     assert_same_logits(our_results("out", TEXTS)[1], expected, 1e-3)
 
 
@@ -71,8 +71,8 @@ def test_onnx_runtime_mxnet_and_gluonnlp(run, reviews, monkeypatch, model_type):
     )
     assert_same_logits(ask(sys.executable, "serve_with_mxnet.py", [TEXTS], "mxnet")[0], expected)
     monkeypatch.chdir("gluonnlp")
-    exec(re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.S)[1], card := {})
-    assert_same_logits([card["logits"](*row).asnumpy()[0] for row in TEXTS], expected)
+    exec(re.search(r"```python\n(.*?)```", Path("README.md").read_text(), re.S)[1], config := {})
+    assert_same_logits([config["logits"](*row).asnumpy()[0] for row in TEXTS], expected)
 
 
 @pytest.mark.hub

@@ -218,4 +218,4 @@ def test_an_export_that_was_given_another_head_opens(run):
     write_headed(Path("model"))
     config = json.loads(Path("model/config.json").read_text())
     write_json(Path("model/config.json"), config | {"gluon_mp": {"tags": {"scheme": "BIO"}}})
-    assert open_stored("model").card.own == {}
+    assert open_stored("model").config.own == {}

@@ -49,7 +49,7 @@ def test_a_classifier_goes_in_and_out(run, tokens, dropout):
     line = write_rows(LABELS[1:]).replace("save_dir run", "save_dir again")
     run(f"{line} --model_parameters out/model.params --only_inference")
     theirs.assert_is("again")
-    assert open_stored("again").card.classes == LABELS
+    assert open_stored("again").config.classes == LABELS
 
 
 def test_a_regressor(run):
@@ -76,7 +76,7 @@ def test_a_tagger_with_the_scripts_null_tag(run):
     assert "4 tags" in run(line, 2).err
     run(f"{line} --labels {','.join(TAGS)} --save_dir run --reports")
     theirs.assert_is("run")
-    assert open_stored("run").card.classes == TAGS
+    assert open_stored("run").config.classes == TAGS
 
 
 def test_an_answerer(run, span_sets):
@@ -181,4 +181,4 @@ def test_it_trains_on_with_a_new_class_and_resumes_without_its_files(run):
         shutil.move(name, f"{name}.away")
     run(f"{line} --epochs 2 --resume")
     assert len(events("run", "valid")) == 2
-    assert open_stored("run").card.classes == [*LABELS, "refund"]
+    assert open_stored("run").config.classes == [*LABELS, "refund"]

@@ -64,6 +64,6 @@ def test_bpe_dropout_is_off_here_and_in_exports(run):
 def test_the_old_name_of_the_longest_row_is_read_and_a_causal_model_is_refused(run):
     folder = write_headed(Path("model"))
     changed(folder / "tokenizer_config.json", max_len=20)
-    assert open_stored("model").card.max_len == 20
+    assert open_stored("model").config.max_len == 20
     changed(folder / "config.json", is_causal=True)
     assert "is_causal True" in run("export_bert --model model --output out", status=2).err

@@ -52,6 +52,6 @@ def test_losses_and_gradients_are_transformers(run, monkeypatch, model):
 
     before, after = open_stored(model), load_file(checkpoints("run")[-1])
     fallen = {name: values - after[f"weights/{name}"] for name, values in before.weights.items()}
-    found = to_transformers(fallen, before.card.shape, before.card.head)
+    found = to_transformers(fallen, before.config.shape, before.config.head)
     assert_close(found, load_file("gradients"), 2e-5)
     assert all(np.abs(v).max() > 2e-5 for name, v in found.items() if "key.bias" not in name)

@@ -11,9 +11,9 @@ from safetensors.numpy import save_file
 from gluon_mp.cluster.job import Job
 from gluon_mp.comm.workers import Workers
 from gluon_mp.data.corpus import Sequences
-from gluon_mp.encoders.card import HEADS as NAMED_HEADS
-from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.model import encoder_inputs
+from gluon_mp.encoders.model_config import HEADS as NAMED_HEADS
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.source import open_stored
 from gluon_mp.interop.bert_config import with_head
 from gluon_mp.interop.bert_names import to_transformers
@@ -51,13 +51,16 @@ def write_definition(folder, model_type, head="classes", classes=None, spare_wor
 
 def write_headed(folder, model_type="bert", head="classes", classes=None):
     config = write_definition(folder, model_type, head, classes)
-    card = Card(config, {}, NAMED_HEADS[head], classes or CLASSES.get(head), 128)
+    model_config = ModelConfig(config, {}, NAMED_HEADS[head], classes or CLASSES.get(head), 128)
     random = np.random.default_rng(0)
     weights = {
         name: random.normal("norm.weight" in name, 0.5, shape).astype("float32")
-        for name, shape in weight_shapes(card.network(PLAIN)).items()
+        for name, shape in weight_shapes(model_config.network(PLAIN)).items()
     }
-    save_file(to_transformers(weights, card.shape, card.head), folder / "model.safetensors")
+    save_file(
+        to_transformers(weights, model_config.shape, model_config.head),
+        folder / "model.safetensors",
+    )
     return folder
 
 
@@ -65,7 +68,7 @@ def our_results(name, rows, max_len=None, kernels=PLAIN):
     """The ids and logits of each row, from one padded batch."""
     stored = open_stored(str(name))
     if max_len:
-        stored = stored._replace(card=Card(**vars(stored.card) | {"max_len": max_len}))
+        stored = stored._replace(config=ModelConfig(**vars(stored.config) | {"max_len": max_len}))
     model = stored.place(Job(Workers(), [mx.cpu()], kernels=kernels), len(rows))
     encoded = model.tokenizer.encode(rows)
     ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)

@@ -48,11 +48,11 @@ class EvaluateFlags(SpanFlags, CellFlags, LengthFlags, predictor.EvaluateFlags):
 
 class Predictor:
     def __init__(self, model: Model) -> None:
-        own, self.account = model.card.own, model.account
-        usual = {"max_len": min(Windowing.max_len, model.card.max_len)}
+        own, self.account = model.config.own, model.account
+        usual = {"max_len": min(Windowing.max_len, model.config.max_len)}
         windowing = Windowing(**own.get("windowing", usual))
         if model.has_asked_len:
-            windowing = replace(windowing, max_len=model.card.max_len)
+            windowing = replace(windowing, max_len=model.config.max_len)
         self._answerer = Answerer(model, windowing, Choosing(**own.get("choosing", {})))
 
     def predict(self, texts: Sequence[Sequence[str] | Mapping[str, str]]) -> list[Answer]:

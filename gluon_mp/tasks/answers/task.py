@@ -15,7 +15,7 @@ from gluon_mp.encoders.defaults import FEW_ROWS
 from gluon_mp.encoders.features import Labelled, Probing
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.encoders.probe import Targets, place_loss
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.interop.heads import SPANS
 from gluon_mp.models.bert_heads import span_loss
 from gluon_mp.ops.arrays import Array
@@ -90,7 +90,7 @@ class AnswersTask(FineTuningTask):
         name = " and ".join(map(str, data.train)) or "Training"
         notes = _check(self.splits, name, data, choosing.version_2)
         own = {"windowing": asdict(windowing), "choosing": asdict(choosing)}
-        start = Start(flags, job, folder)
+        start = EncoderStart(flags, job, folder)
         start.open(SPANS)
         suits = sum(map(len, self.splits.train)) < FEW_ROWS
         probing = Probing(place_loss, _labelled, _score_probe, suits)

@@ -31,7 +31,7 @@ from gluon_mp.training.task import Metrics
 
 @dataclass(frozen=True)
 class Own:
-    """This task's part of a model's card. The defaults are for a model from elsewhere."""
+    """This task's part of a model's config. The defaults are for a model from elsewhere."""
 
     text_columns: Sequence[str] = ()
     label_columns: Sequence[str] = ()
@@ -64,8 +64,8 @@ class Answer(NamedTuple):
 
 class Classifier:
     def __init__(self, model: Model) -> None:
-        self.model, own = model, Own(**model.card.own)
-        self.labels = Labels(model.card.classes, model.card.head is MULTI_LABEL)
+        self.model, own = model, Own(**model.config.own)
+        self.labels = Labels(model.config.classes, model.config.head is MULTI_LABEL)
         self.columns = Columns(*map(tuple, (own.text_columns, own.label_columns, own.header)))
         self._activation = (own.activation or "Identity").rpartition(".")[2]
         if self._activation not in ("Identity", "Sigmoid"):
@@ -74,7 +74,7 @@ class Classifier:
                 "Identity and Sigmoid."
             )
         self.metric = own.metric or metrics.usual_metric(self.labels)
-        self.is_from_elsewhere = "positive_label" not in model.card.own
+        self.is_from_elsewhere = "positive_label" not in model.config.own
         usual = None if self.is_from_elsewhere else second_class(self.labels)
         named = own.positive_label
         self.positive = named if named in (self.labels.classes or []) else usual
@@ -90,8 +90,10 @@ class Classifier:
         encoded = self.model.encode(texts, self.model.account)
         ids, types = Sequences.of(encoded.ids), Sequences.of(encoded.types)
         # As text they can go between workers, in a sixth of the memory of a list of floats.
-        rows = self.model.logits(ids, types, lambda _, x: base64.b64encode(x).decode(), label)
-        found = np.empty((len(texts), self.model.card.outputs), np.float32)
+        rows = self.model.logits(
+            ids, types, lambda _, x: base64.b64encode(x.tobytes()).decode(), label
+        )
+        found = np.empty((len(texts), self.model.config.outputs), np.float32)
         for row in found[::-1]:
             row[:] = np.frombuffer(base64.b64decode(rows.pop()), np.float32)
         return portable.sigmoid(found) if self._activation == "Sigmoid" else found

@@ -15,10 +15,10 @@ from gluon_mp.data.sample import Row
 from gluon_mp.data.streaming import in_chunks
 from gluon_mp.data.table import Table
 from gluon_mp.data.text import excerpt
-from gluon_mp.encoders.card import match_labels
 from gluon_mp.encoders.finetuning import finetuning
 from gluon_mp.encoders.flags import DEMO_MODEL, LengthFlags
 from gluon_mp.encoders.model import Model
+from gluon_mp.encoders.model_config import match_labels
 from gluon_mp.interop.heads import MULTI_LABEL, REGRESSION, SINGLE_LABEL
 from gluon_mp.tasks.classification import columns, metrics, review
 from gluon_mp.tasks.classification.classifier import Classifier, answer_columns, cells_of
@@ -162,7 +162,7 @@ def _predict_table(classifier: Classifier, flags: PredictFlags) -> None:
     def results() -> Iterator[list[Any]]:
         rows, indices = table.rows(texts, optional=kept), itertools.count()
         progress = Progress("Predicting", "rows")
-        size = min(_CHUNK, _MOST_LOGITS // classifier.model.card.outputs)
+        size = min(_CHUNK, _MOST_LOGITS // classifier.model.config.outputs)
         for chunk in in_chunks(rows, flags.input, size, Row.characters, progress):
             inputs = [texts_of(table, row, texts) if row.cells else () for row in chunk]
             for row, answer in zip(chunk, classifier.answer(inputs, flags.top_k, decision)):

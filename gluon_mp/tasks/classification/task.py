@@ -15,7 +15,7 @@ from gluon_mp.encoders.features import Labelled, Probing, forward, sample
 from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.encoders.model import encoder_inputs
 from gluon_mp.encoders.probe import Targets, sigmoid_loss, softmax_loss, squared_loss
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.interop.bert_params import export_params
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE, vocabulary_json
 from gluon_mp.interop.heads import MULTI_LABEL, REGRESSION, SINGLE_LABEL
@@ -44,7 +44,7 @@ class ClassificationTask(FineTuningTask):
         self.splits = reader.splits(flags, SplitRule.of(flags, folder.resumed()))
         labels, columns, self._glue = reader.labels, reader.whole.columns, reader.task
         head = MULTI_LABEL if labels.multi else SINGLE_LABEL if labels.classes else REGRESSION
-        start = Start(flags, job, folder)
+        start = EncoderStart(flags, job, folder)
         classes = start.open(head, labels.classes or (), glue=bool(self._glue))
         labels = labels._replace(classes=classes or None)
         # Of all sets, as a bad label should not wait for an epoch.
@@ -60,7 +60,7 @@ class ClassificationTask(FineTuningTask):
         super().__init__(flags, start, folder, asdict(own), self._describe_probe(columns))
         self._classifier, self._temperature = Classifier(self._model), dict[bytes, float]()
         self._tokens = start.gluonnlp_tokens() if self._glue else []
-        if not (folder.resumed() or self._model.card.new_head) and self._scale != Scale():
+        if not (folder.resumed() or self._model.config.new_head) and self._scale != Scale():
             job.workers.decide(self._go_on_from_its_scores)
         self._load_corpus(self._tokenise)
         self.outputs = [
@@ -211,6 +211,6 @@ class ClassificationTask(FineTuningTask):
         described.settings["label_type"] = labels.kind
         if self._glue:
             described.log_file = f"log_{self._glue.name}.txt"
-            family, settings = self.net.shape.family, self._model.card.tokenizer_config
+            family, settings = self.net.shape.family, self._model.config.tokenizer_config
             described.files[VOCABULARY_FILE] = vocabulary_json(self._tokens, family, settings)
         return replace(described, lower_is_better=self._scoring.lower_is_better)

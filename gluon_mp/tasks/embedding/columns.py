@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.flags import TableFlags
@@ -36,7 +36,7 @@ def open_table(
     names = [name for name in asked if not is_position(name)]
     known = [*names, *_QUERIES, *_PASSAGES, *_TEXTS, *_SCORES, *_CLASSES, "negative"]
     file = open_file(path, encoding, TABLES)
-    how = {"whole": not to_predict, "to_predict": to_predict, "every": to_predict}
+    how: Any = {"whole": not to_predict, "to_predict": to_predict, "every": to_predict}
     return Table(file, flags, known=known, named=bool(names), **how)
 
 

@@ -89,8 +89,10 @@ class Predictor:
     def evaluate_file(self, flags: EvaluateFlags) -> predictor.Evaluation:
         insists = bool(flags.text_columns or flags.label_column)
         if not insists:
-            own = self._model.card.own
-            flags = replace(flags, **{k: own.get(k) for k in ("text_columns", "label_column")})
+            own = self._model.config.own
+            flags = replace(
+                flags, text_columns=own.get("text_columns"), label_column=own.get("label_column")
+            )
         examples = read_examples(flags.input, flags, flags.encoding, self.account, insists=insists)
         log.info(examples.summary())
         modules = with_prompts(self._encoder.modules, flags, examples)

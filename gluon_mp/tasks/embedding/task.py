@@ -18,7 +18,7 @@ from gluon_mp.data.corpus import Ids, chunks
 from gluon_mp.data.output import as_tsv
 from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.encoders.model import encoder_inputs
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.interop.embedding_head import EMBEDDING
 from gluon_mp.interop.sentence_modules import Modules
 from gluon_mp.models.bert_heads import unit_length
@@ -43,7 +43,7 @@ class EmbeddingTask(FineTuningTask):
         self._job, self._seed, reader = job, flags.update.seed, ExampleReader(flags.data)
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         self.splits.account.add(reader.account)
-        start, train = Start(flags, job, folder), reader.joined(self.splits.train, "--train")
+        start, train = EncoderStart(flags, job, folder), reader.joined(self.splits.train, "--train")
         start.open(EMBEDDING)
         modules = with_prompts(Modules.of(start.earlier), flags.data, train)
         modules = modules._replace(similarity_fn_name="cosine")
@@ -119,7 +119,7 @@ class EmbeddingTask(FineTuningTask):
         pooling, (query, passage) = self._encoder.modules.pooling, self._objective.prompts
         notes = [
             f"Vectors: {self.net.dimensions} dimensions, from the {' and '.join(pooling.modes)} "
-            f"pooling of up to {self._model.card.max_len} tokens",
+            f"pooling of up to {self._model.config.max_len} tokens",
             *[f"Prompts: {query!r} before a row's first text, {passage!r} before its others"]
             * bool(query or passage),
             whole.summary(),

@@ -27,7 +27,7 @@ class Text(NamedTuple):
 
 class TextEncoder:
     def __init__(self, model: Model) -> None:
-        self.model, self.modules = model, Modules.of(model.card.own)
+        self.model, self.modules = model, Modules.of(model.config.own)
         self._graph = Graph(model.net, self.objective, shared_weight)
 
     def objective(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gluon_mp.base.errors import UserError
-from gluon_mp.encoders.card import Card
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.tasks.pretraining.masking import Masking, Vocabulary
 from gluon_mp.tasks.pretraining.rows import (
     Rows,
@@ -31,15 +31,15 @@ class ExampleForm:
     masking: Masking = Masking()
 
     def record(self) -> dict[str, Any]:
-        """The card's `own`."""
+        """The model config's `own`."""
         return {"pairs": self.pairs, "masking": asdict(self.masking)}
 
     @classmethod
-    def of(cls, card: Card) -> "ExampleForm":
+    def of(cls, config: ModelConfig) -> "ExampleForm":
         """A model that was trained elsewhere is scored on masked words alone."""
-        if "masking" not in card.own:
-            return cls(card.max_len)
-        return cls(card.max_len, card.own["pairs"], Masking(**card.own["masking"]))
+        if "masking" not in config.own:
+            return cls(config.max_len)
+        return cls(config.max_len, config.own["pairs"], Masking(**config.own["masking"]))
 
 
 class Example(NamedTuple):

@@ -35,7 +35,7 @@ class Predictor:
     def evaluate_file(self, flags: EvaluateFlags) -> predictor.Evaluation:
         files = find_files("--input", [str(flags.input)])
         documents = Documents("--input", files, flags.encoding, flags.text_field)
-        vocabulary, form = Vocabulary(self._model.tokenizer), ExampleForm.of(self._model.card)
+        vocabulary, form = Vocabulary(self._model.tokenizer), ExampleForm.of(self._model.config)
         log.info(documents.first_example())
         with tempfile.TemporaryDirectory() as folder:  # Not the cache: evaluate stores nothing.
             write_stream(documents, vocabulary, Path(folder))

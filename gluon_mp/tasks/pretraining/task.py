@@ -7,7 +7,7 @@ import numpy as np
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.interop.heads import MASKED_LM
 from gluon_mp.tasks.pretraining import learning
 from gluon_mp.tasks.pretraining.documents import Documents
@@ -38,7 +38,7 @@ class PretrainingTask(Task):
         self.sizes = [len(part.lengths) for part in self._train]
         self.objective, self._scorer = functools.partial(losses, model.net), Scorer(model)
         self.description = Description(
-            model.card.record(),
+            model.config.record(),
             start.files,
             start.settings,
             self._notes(start, reader.whole),
@@ -91,7 +91,7 @@ class PretrainingTask(Task):
         """A model from scratch may learn its vocabulary from the training text."""
         flags = self._flags
         scratch = (lambda: new_definition(flags, train)) if flags.scratch.from_scratch else None
-        start = self._start = Start(flags, self._job, folder, scratch)
+        start = self._start = EncoderStart(flags, self._job, folder, scratch)
         start.open(MASKED_LM)
         if form.pairs and (start.shape.family != "bert" or start.shape.token_types < 2):
             raise UserError(f"{start.name} has no next-sentence head. Use --objective mlm.")
@@ -106,7 +106,7 @@ class PretrainingTask(Task):
                 + learning.likely_causes(self._frequencies, self._flags.update.lr)
             )
 
-    def _notes(self, start: Start, train: Documents) -> list[str]:
+    def _notes(self, start: EncoderStart, train: Documents) -> list[str]:
         shape, streams = start.shape, [part.rows.stream for part in self._train]
         vocabulary = self._train[0].vocabulary
         documents = sum(len(stream.documents) - 1 for stream in streams)

@@ -40,7 +40,7 @@ class EvaluateFlags(TagFlags, LengthFlags, predictor.EvaluateFlags):
 class Predictor:
     def __init__(self, model: Model) -> None:
         self._tagger, self.account = Tagger(model), model.account
-        self._trained = Choice(**model.card.own.get("columns", {}))
+        self._trained = Choice(**model.config.own.get("columns", {}))
 
     def predict(self, texts: Sequence[str | Sequence[str]]) -> list[Tagged]:
         return self._tagger.tag([_sentence(index, given) for index, given in enumerate(texts)])

@@ -51,7 +51,7 @@ class Scored(NamedTuple):
 
 class Tagger:
     def __init__(self, model: Model) -> None:
-        self.model, self.tags = model, model.card.classes or []
+        self.model, self.tags = model, model.config.classes or []
         self.numbers = {tag: number for number, tag in enumerate(self.tags)}
         self.by_entity = marks_entities(self.tags)
         self.main_metric = "f1" if self.by_entity else "accuracy"
@@ -60,7 +60,7 @@ class Tagger:
         """Those of a long sentence overlap by half, so that every word has context on each side."""
         tokenizer = self.model.tokenizer
         before, _, after = tokenizer.frame(pair=False)
-        room = self.model.card.max_len - before - after
+        room = self.model.config.max_len - before - after
         for number, pieces in enumerate(tokenizer.pieces(sentences)):
             pieces = [ids or [tokenizer.special("unk")] for ids in pieces]
             ids = [token for word in pieces for token in word]

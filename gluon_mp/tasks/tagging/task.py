@@ -16,7 +16,7 @@ from gluon_mp.encoders.defaults import MOST_PROBED_OUTPUTS
 from gluon_mp.encoders.features import Labelled, Probing
 from gluon_mp.encoders.finetuning import MORE_TRAINING, FineTuningTask
 from gluon_mp.encoders.probe import Targets, softmax_loss
-from gluon_mp.encoders.start import Start
+from gluon_mp.encoders.start import EncoderStart
 from gluon_mp.interop.heads import TAGS
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array
@@ -39,7 +39,7 @@ class SentenceReader(Reader):
     unit, test_file = "sentence", "test_predictions.conll"
     demonstration = staticmethod(demonstration)
 
-    def __init__(self, data: DataFlags, start: Start) -> None:
+    def __init__(self, data: DataFlags, start: EncoderStart) -> None:
         self._data, self._named, self._start = data, listed(data.tag_names), start
         self.choice = data.choice
         self.tags: list[str] = []
@@ -90,7 +90,7 @@ class TaggingTask(FineTuningTask):
     outputs = ("valid_predictions.conll", "valid_classes.tsv")
 
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
-        start = Start(flags, job, folder)
+        start = EncoderStart(flags, job, folder)
         reader = SentenceReader(flags.data, start)
         self.splits = read_splits(reader, flags.data, SplitRule.of(flags, folder.resumed()))
         tags, own = reader.tags, {"columns": reader.choice._asdict()}

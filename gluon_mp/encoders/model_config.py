@@ -25,7 +25,7 @@ HEADS: dict[str, Head] = {head.name: head for head in _ALL}
 
 
 @dataclass(frozen=True)
-class Card:
+class ModelConfig:
     config: Config  # The pretrained model's config.json.
     tokenizer_config: dict[str, Any]
     head: Head
@@ -51,8 +51,8 @@ class Card:
         return shared.pop("own") | shared
 
     @classmethod
-    def read(cls, record: dict[str, Any]) -> "Card":
-        own = record | {"head": HEADS[record["head"]]}
+    def read(cls, record: dict[str, Any]) -> "ModelConfig":
+        own: dict[str, Any] = record | {"head": HEADS[record["head"]]}
         shared = {key.name: own.pop(key.name) for key in fields(cls) if key.name != "own"}
         return cls(**shared, own=own)
 

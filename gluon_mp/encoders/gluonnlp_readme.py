@@ -3,16 +3,16 @@
 import tokenizers
 
 from gluon_mp.base.console import log
-from gluon_mp.encoders.card import Card
 from gluon_mp.encoders.export_readme import install_note
+from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.interop.bert_params import GLUONNLP_FILE
 from gluon_mp.interop.gluonnlp_vocabulary import VOCABULARY_FILE
 from gluon_mp.interop.tokenizer_files import TOKENIZER_FILE, has_token_types
 
 
-def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
-    kind = "Vocab" if card.shape.family == "roberta" else "vocab.BERTVocab"
-    (network, logits), (making, using) = _network(card), _tokenizing(card, tokenizer)
+def gluonnlp_readme(config: ModelConfig, tokenizer: tokenizers.Tokenizer) -> str:
+    kind = "Vocab" if config.shape.family == "roberta" else "vocab.BERTVocab"
+    (network, logits), (making, using) = _network(config), _tokenizing(config, tokenizer)
     lines = [
         "import gluonnlp as nlp",
         "import mxnet as mx",
@@ -23,7 +23,7 @@ def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
         making,
         *network,
         f'net.load_parameters("{GLUONNLP_FILE}")',
-        *([f"labels = {card.classes!a}"] if card.classes else []),
+        *([f"labels = {config.classes!a}"] if config.classes else []),
         "",
         "",
         "def logits(*texts):",
@@ -36,16 +36,16 @@ def gluonnlp_card(card: Card, tokenizer: tokenizers.Tokenizer) -> str:
         f"# A model for GluonNLP 0.10\n\n{install_note('gluonnlp')}"
         f"Run this in this folder. Use its `{VOCABULARY_FILE}`: GluonNLP's own may give "
         f"the tokens other ids.\n\n```python\n{code}\n```\n\n"
-        f"`logits` takes a text or a pair, and gives {card.head.result}\n"
+        f"`logits` takes a text or a pair, and gives {config.head.result}\n"
     )
 
 
-def _network(card: Card) -> tuple[list[str], list[str]]:
+def _network(config: ModelConfig) -> tuple[list[str], list[str]]:
     """The lines that build `net`, and those that call it."""
-    shape = card.shape
+    shape = config.shape
     units, is_bert = shape.units, shape.family == "bert"
     inputs = "ids, types, lengths" if is_bert else "ids, lengths"
-    code = card.head.gluonnlp_code(shape, card.outputs, card.own, inputs)
+    code = config.head.gluonnlp_code(shape, config.outputs, config.own, inputs)
     lines = [
         "encoder = nlp.model.BERTEncoder(",
         f"    num_layers={shape.layers}, units={units}, hidden_size={shape.hidden_units}, "
@@ -62,16 +62,16 @@ def _network(card: Card) -> tuple[list[str], list[str]]:
     return lines + code.build, code.call
 
 
-def _tokenizing(card: Card, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
+def _tokenizing(config: ModelConfig, tokenizer: tokenizers.Tokenizer) -> tuple[str, list[str]]:
     """With GluonNLP's own tokenizer, if that gives the ids that the model was trained on."""
     added = [token for token in tokenizer.get_added_tokens_decoder().values() if not token.special]
     is_word_piece = isinstance(tokenizer.model, tokenizers.models.WordPiece) and not added
     spelling = is_word_piece and tokenizer.normalizer and tokenizer.normalizer.normalize_str("É")
-    has_its_types = has_token_types(tokenizer) or not card.shape.token_types
-    if spelling in ("e", "E") and card.shape.family != "roberta" and has_its_types:
+    has_its_types = has_token_types(tokenizer) or not config.shape.token_types
+    if spelling in ("e", "E") and config.shape.family != "roberta" and has_its_types:
         return f"tokenizer = nlp.data.BERTTokenizer(vocab, lower={spelling == 'e'})", [
             "transform = nlp.data.BERTSentenceTransform(",
-            f"    tokenizer, {card.max_len}, pad=False, pair=len(texts) == 2",
+            f"    tokenizer, {config.max_len}, pad=False, pair=len(texts) == 2",
             ")",
             "ids, _, types = transform(texts)",
         ]
