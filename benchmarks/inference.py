@@ -34,7 +34,7 @@ class Comparisons:
         together = {"CTranslate2": (*theirs, "float32", "together")}
         one = ours | {"Through a pipe": ("pipe", "translate", "--model", run, *BEAM)} | together
         one["CTranslate2, one thread"] = *theirs, "float32", "apart"
-        self._one_by_one("Transformer, one line", lines, 60, one)
+        self._one_by_one("Transformer, one line", lines, 40, one)
         many = ours | together
         many["CTranslate2, a batch for each thread"] = *theirs, "float32", "apart"
         many["The same in int8"] = *theirs, "int8", "apart"
@@ -42,7 +42,7 @@ class Comparisons:
 
     def gnmt(self):
         ours = {"gluon_mp": ("translate", self._flags.gnmt)}
-        self._one_by_one("GNMT, one line", self._german(), 60, ours)
+        self._one_by_one("GNMT, one line", self._german(), 40, ours)
         self._together("GNMT", self._german(), ours)
 
     def predict(self):
