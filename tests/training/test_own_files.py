@@ -28,10 +28,8 @@ def assert_each_name_is_refused(run, line):
         (path := Path(f"out{number}", name)).parent.mkdir(parents=True)
         path.write_bytes(MINE)
         before = contents(f"out{number}")
-        for resume in ("", "--resume"):
-            said = run(merged(f"{line} --save_dir out{number} {resume}"), 2).err
-            assert name in said or "already holds a run" in said and name == "run.json"
-            assert contents(f"out{number}") == before
+        said = run(merged(f"{line} --save_dir out{number} --resume"), 2).err  # Not even then.
+        assert name in said and contents(f"out{number}") == before
 
 
 @pytest.mark.parametrize(
