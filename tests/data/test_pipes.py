@@ -29,8 +29,9 @@ QUESTION = json.dumps({"question": "cat", "context": "red dog"}) + "\n"
         ("tagger", ["the\ndog\n\n", "cat\n\n"]),
         ("tagger", ['{"text": "red dog"}\n'] * 2),
         ("squad", [QUESTION] * 2),
+        ("embedder", ["the red dog\n", "cat\n"]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_each_answer_comes_before_the_next_line(run, monkeypatch, task, parts):
     model = run.reference(task)

@@ -125,7 +125,7 @@ def test_the_held_out_rows_do_not_depend_on_the_seed(run):
     assert [row.split("\t")[0] for row in first] == [row.split("\t")[0] for row in second]
 
 
-@pytest.mark.parametrize("task", ["bert", "tagger", "squad"])
+@pytest.mark.parametrize("task", ["bert", "tagger", "squad", "embedder"])
 def test_a_few_rows_are_all_trained_on_and_the_last_model_is_kept(run, task):
     file = write_rows(task, "a", texts(16))
     out, err = train_on(run, task, f"--train {file}")

@@ -72,7 +72,7 @@ def test_a_row_that_counts_twice_is_as_two_rows():
     }
 
 
-@pytest.mark.parametrize("task", ["gnmt", "bert", "pretrain", "tagger", "squad"])
+@pytest.mark.parametrize("task", ["gnmt", "bert", "pretrain", "tagger", "squad", "embedder"])
 def test_evaluate_gives_intervals_the_worst_rows_and_a_comparison(run, task, monkeypatch):
     monkeypatch.setattr("gluon_mp.training.intervals.FEWEST_ROWS", 2)
     monkeypatch.setattr("gluon_mp.training.intervals.DRAWS", 50)
