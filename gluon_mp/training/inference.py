@@ -36,8 +36,10 @@ def infer(
     """
     if not len(lengths):
         return []
-    limit = max(max_tokens, int(lengths.max()))
-    batches = BucketSampler(lengths, batch_size, max_tokens=limit, shuffle=False).batches(0)
+    batches = [[0]]
+    if len(lengths) > 1:  # Sorting one row would be a twentieth of its time.
+        limit = max(max_tokens, int(lengths.max()))
+        batches = BucketSampler(lengths, batch_size, max_tokens=limit, shuffle=False).batches(0)
     own = batches[job.workers.rank :: job.workers.size]
     may_split = in_lanes and job.kernels.exact and len(job.contexts) == 1
     lanes = lanes_for_inference(job.contexts[0]) if may_split and len(own) > 1 else []
