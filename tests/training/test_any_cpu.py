@@ -20,8 +20,8 @@ from support.commands import PROGRAMS
 EXPECTED = json.loads(digests.STORED.read_text())
 
 
-def computed(*emulator, **variables):
-    command = [*emulator, sys.executable, PROGRAMS / "digests.py"]
+def computed(*emulator, names=(), **variables):
+    command = [*emulator, sys.executable, PROGRAMS / "digests.py", *names]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -52,6 +52,9 @@ def test_without_this_cpus_avx512():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-user is not installed")
-@pytest.mark.parametrize("cpu", ["Haswell", "EPYC"])
-def test_on_an_emulated_cpu(cpu):
-    assert computed("qemu-x86_64", "-cpu", cpu) == EXPECTED
+@pytest.mark.parametrize(
+    ("cpu", "names"), [("Haswell", EXPECTED), ("EPYC", ["gnmt", "pretrain", "classes", "embedder"])]
+)
+def test_on_an_emulated_cpu(cpu, names):
+    """Emulation is ten times slower, so the second vendor gets a part."""
+    assert computed("qemu-x86_64", "-cpu", cpu, names=names) == {n: EXPECTED[n] for n in names}
