@@ -64,7 +64,8 @@ def on_cpu(values: np.ndarray, dtype: np.dtype, context: Context) -> NDArray:
     allocate, pointer = ndarray.ndarray._new_alloc_handle, ctypes.c_void_p()
     array = NDArray(allocate(values.shape, context, False, dtype))
     base.check_call(base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))
-    ctypes.memmove(pointer, np.ascontiguousarray(values, dtype).ctypes, values.nbytes)
+    in_order = np.ascontiguousarray(values, dtype)
+    ctypes.memmove(pointer, in_order.ctypes.data, in_order.nbytes)
     return array
 
 

@@ -89,3 +89,19 @@ def test_without_validation_rows_it_says_so(run):
 
 def test_only_onnx_is_quantized(run):
     assert "--format onnx" in run("export_bert --model x --output out --quantize int8", 2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("label", "flags", "said"),
+    [
+        (lambda row: row / 7, "", r"the scores of 12 validation rows move by (0\.0|.*e-0)"),
+        (lambda row: "ab"[row % 2] + ",c", "--label_type multi", r"\b\d of 12 validation rows"),
+    ],
+)
+def test_pairs_with_scores_or_several_labels(run, tiny_bert, label, flags, said):
+    rows = (f"{'good ' * row}film\tthe cat\t{label(row)}\n" for row in range(12))
+    Path("rows.tsv").write_text("sentence1\tsentence2\tlabel\n" + "".join(rows))
+    data = f"--train rows.tsv --valid rows.tsv {flags} --save_dir run --reports"
+    run(f"finetune_bert --bert_model {tiny_bert} --max_updates 1 --lr 0.01 {data}")
+    assert re.search(said, run(f"{EXPORT} run").out)
