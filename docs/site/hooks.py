@@ -9,6 +9,7 @@ PAGES = {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}
 LINKS = {
     "](docs/": "](",
     "](../examples/": "](examples/",
+    "](../README.md": "](index.md",
     "](CHANGELOG.md": "](changelog.md",
     "](../CHANGELOG.md": "](changelog.md",
 }
