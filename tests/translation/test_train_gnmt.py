@@ -168,6 +168,8 @@ def test_the_demonstration(tmp_path):
     assert "Warning" not in err and "\r" not in err
     assert out.count("Translation:") == 3
     assert events(tmp_path / "out_dir", "test")[0]["bleu"] > 90
+    [promised] = re.findall("Digest of .*", (ROOT / "README.md").read_text("utf-8"))
+    assert promised in out + err or "Kernels: native" not in err
 
 
 def test_real_files(run, shared):
