@@ -174,11 +174,13 @@ def test_a_rescaler_and_a_step_read_each_others_files(tmp_path):
 
 
 @pytest.mark.parametrize("writer", ["step", "rescaler"])
-def test_files_of_the_second_format_follow_their_curves(writer):
-    stored, batches = ROOT / "tests/stored/step-2", [tagged(7, update) for update in range(4, 8)]
+@pytest.mark.parametrize(("version", "arrays"), [(2, {}), (3, {"ema": np.arange(3.0)})])
+def test_stored_files_follow_their_curves(writer, version, arrays):
+    stored = ROOT / f"tests/stored/step-{version}"
+    batches = [tagged(7, update) for update in range(4, 8)]
     net, loss_fn = tagger(cpus(2), dropout=0.3 * (writer == "step"))
     step = TrainStep(net, mx.optimizer.Adam(), loss_fn, max_norm=1.0)
-    assert step.load(stored / f"{writer}.safetensors") == {"epoch": 1}
+    np.testing.assert_equal(step.load(stored / f"{writer}.safetensors"), {"epoch": 1} | arrays)
     loaded, expected = weights(net), json.loads((stored / "expected.json").read_text())[writer]
     assert [step(*batch).loss for batch in batches] == pytest.approx(expected)
     loop = OwnLoop(tagger, cpus(3), adam())

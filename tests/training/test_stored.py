@@ -22,6 +22,7 @@ WITH_DROPOUT = ["gnmt-1-dropout", "bert-1-dropout"]
 WITHOUT_DROPOUT = ["gnmt-1", "bert-1", "bert-1-scores"]
 # From version 2 on, a run follows its curve with dropout on.
 LATER = [f"{task}-{version}" for task in TASKS if task != "embedder" for version in (2, 3)]
+LATER += [f"{task}-4" for task in TASKS]
 # These validate on copies of training rows, and one of them started from another run.
 WITH_REPEATS = [f"{task}-2-repeats" for task in ("gnmt", "bert", "pretrain")]
 # These hold rows out by their --seed. Those that fine-tune have their release's learning rate.
