@@ -74,7 +74,8 @@ class Classification(Bert):
         return Batch(inputs, {"rows": np.ones(len(rows), np.float32)})
 
     def objective(self, noise, ids, types, lengths, labels):
-        return {"rows": cross_entropy(self.net(ids, types, lengths, noise), labels)}
+        logits = self.net(ids, types, lengths, noise)
+        return {"rows": cross_entropy(self.net.ops, logits, labels)}
 
 
 class MaskedWords(Bert):

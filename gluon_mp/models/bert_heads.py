@@ -19,7 +19,7 @@ NO_DROPOUT = Dropout()
 class Headed(gluon.HybridBlock):
     def __init__(self, ops: Kernels, shape: Architecture, dropout: Dropout) -> None:
         super().__init__()
-        self.shape, self._ops, self._rate = shape, ops, dropout.head
+        self.shape, self.ops, self._rate = shape, ops, dropout.head
         self.encoder = Encoder(ops, shape, dropout)
 
     def outputs(self, ids: Array, types: Array, lengths: Array) -> Array:
@@ -27,7 +27,7 @@ class Headed(gluon.HybridBlock):
         return self(ids, types, lengths)
 
     def _drop(self, tokens: Array, noise: Noise) -> Array:
-        return self._ops.drop_and_add(tokens, noise.mask(self._rate, self.shape.units))
+        return self.ops.drop_and_add(tokens, noise.mask(self._rate, self.shape.units))
 
 
 class Classifier(Headed):
@@ -42,13 +42,13 @@ class Classifier(Headed):
 
     def _add_pooling(self) -> None:
         activation = "relu" if self.shape.family == "distilbert" else "tanh"
-        self.pooler = Dense(self._ops, self.shape.units, self.shape.units, activation)
+        self.pooler = Dense(self.ops, self.shape.units, self.shape.units, activation)
 
     def hybrid_forward(
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
         logits = self.head(self._drop(self.features(ids, types, lengths, noise), noise))
-        return F.reshape(self._ops.precision.widen(logits), shape=(0, -1))
+        return F.reshape(self.ops.precision.widen(logits), shape=(0, -1))
 
     def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
         """What the head reads: (rows, 1, units)."""
@@ -62,10 +62,10 @@ class MeanClassifier(Classifier):
     """The same, from the normalised mean of each row's tokens. A frozen encoder says more there."""
 
     def _add_pooling(self) -> None:
-        self.mean_norm = LayerNorm(self._ops, self.shape.units, 1e-12)
+        self.mean_norm = LayerNorm(self.ops, self.shape.units, 1e-12)
 
     def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
-        precision = self._ops.precision
+        precision = self.ops.precision
         mean = mean_of_tokens(precision.widen(self.encoder(ids, types, lengths, noise)), lengths)
         return self.mean_norm(precision.lower(namespace(mean).expand_dims(mean, 1)))
 
@@ -83,7 +83,7 @@ class TokenClassifier(Headed):
         self, F: Any, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE
     ) -> Array:
         tokens = self._drop(self.features(ids, types, lengths, noise), noise)
-        return self._ops.precision.widen(self.head(tokens))
+        return self.ops.precision.widen(self.head(tokens))
 
     def features(self, ids: Array, types: Array, lengths: Array, noise: Noise = NO_NOISE) -> Array:
         """What the head reads: (rows, time, units)."""
@@ -119,7 +119,7 @@ class Pretrainer(Headed):
 
     def next_sentence_logits(self, tokens: Array) -> Array:
         logits = self.next_sentence(self.pooler(first_step(tokens)))
-        return namespace(tokens).reshape(self._ops.precision.widen(logits), shape=(0, -1))
+        return namespace(tokens).reshape(self.ops.precision.widen(logits), shape=(0, -1))
 
 
 def mean_of_tokens(tokens: Array, lengths: Array) -> Array:
@@ -138,16 +138,17 @@ def unit_length(vectors: Array) -> Array:
     return F.broadcast_div(vectors, F.sqrt(F.maximum(squares, 1e-24)))
 
 
-def cross_entropy(logits: Array, labels: Array) -> Array:
+def cross_entropy(ops: Kernels, logits: Array, labels: Array) -> Array:
     """For a head with few outputs, on the last axis."""
     F = namespace(logits)
+    if not ops.exact:
+        return -F.pick(F.log_softmax(logits), labels)
     # In float32 it is oneDNN's, which rounds by the CPU.
-    log_p = F.log_softmax(F.cast(logits, "float64"))
-    return -F.cast(F.pick(log_p, labels), "float32")
+    return -F.cast(F.pick(F.log_softmax(F.cast(logits, "float64")), labels), "float32")
 
 
-def span_loss(logits: Array, lengths: Array, targets: Array) -> Array:
+def span_loss(ops: Kernels, logits: Array, lengths: Array, targets: Array) -> Array:
     """Each row's mean cross-entropy of its (start, end) among its real tokens."""
     F = namespace(logits)
     real = F.SequenceMask(logits, F.cast(lengths, "float32"), True, value=-1e9, axis=1)
-    return F.mean(cross_entropy(F.swapaxes(real, 1, 2), targets), axis=1)
+    return F.mean(cross_entropy(ops, F.swapaxes(real, 1, 2), targets), axis=1)

@@ -54,7 +54,7 @@ class Embedder(Headed):
         noise: Noise = NO_NOISE,
         prompt_lengths: Array | None = None,
     ) -> Array:
-        pooling, precision = self.pooling, self._ops.precision
+        pooling, precision = self.pooling, self.ops.precision
         skips_prompt = prompt_lengths is not None and not pooling.include_prompt
         first_only = list(pooling.modes) == ["cls"] and not skips_prompt
         tokens = precision.widen(self.encoder(ids, types, lengths, noise, first_only))

@@ -10,6 +10,7 @@ from mxnet import nd
 from safetensors.numpy import load_file
 from sklearn import metrics as reference
 
+from gluon_mp.ops.kernels import PLAIN
 from gluon_mp.tasks.classification import losses
 from gluon_mp.tasks.classification.decision import Decision
 from gluon_mp.tasks.classification.labels import Labels
@@ -47,7 +48,9 @@ def test_metrics_equal_scikit_learns():
 def test_weighted_losses_by_their_definitions():
     def found(labels, targets, given):
         weights = losses.row_weights(losses.class_weights(given, labels, targets), targets)
-        return losses.row_losses(labels, *map(nd.array, (LOGITS, targets, weights))).asnumpy()
+        return losses.row_losses(
+            PLAIN, labels, *map(nd.array, (LOGITS, targets, weights))
+        ).asnumpy()
 
     chances = np.exp(LOGITS) / np.exp(LOGITS).sum(axis=1, keepdims=True)
     plain, one = -np.log(chances[range(40), CLASSES]), Labels(list("abcd"))

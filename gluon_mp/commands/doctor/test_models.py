@@ -73,7 +73,8 @@ class Labeller:
     def objective(
         self, noise: Noise, ids: Array, types: Array, lengths: Array, labels: Array
     ) -> dict[str, Array]:
-        return {"loss": cross_entropy(self.net(ids, types, lengths, noise), labels)}
+        logits = self.net(ids, types, lengths, noise)
+        return {"loss": cross_entropy(self.net.ops, logits, labels)}
 
 
 class Training:

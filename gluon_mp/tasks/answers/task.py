@@ -116,7 +116,8 @@ class AnswersTask(FineTuningTask):
     def objective(
         self, noise: Noise, ids: Array, types: Array, lengths: Array, targets: Array
     ) -> dict[str, Array]:
-        return {"rows": span_loss(self.net(ids, types, lengths, noise), lengths, targets)}
+        logits = self.net(ids, types, lengths, noise)
+        return {"rows": span_loss(self.net.ops, logits, lengths, targets)}
 
     def score(self, rows: list[Question]) -> Scored:
         found = list(self._answerer.answer(rows, "Scoring"))

@@ -11,18 +11,21 @@ from gluon_mp.data.flags import listed
 from gluon_mp.data.text import excerpt
 from gluon_mp.models.bert_heads import cross_entropy
 from gluon_mp.ops.arrays import Array, namespace
+from gluon_mp.ops.kernels import Kernels
 from gluon_mp.tasks.classification.label_sets import LabelSets
 from gluon_mp.tasks.classification.labels import Labels
 
 
-def row_losses(labels: Labels, outputs: Array, targets: Array, weights: Array) -> Array:
+def row_losses(
+    ops: Kernels, labels: Labels, outputs: Array, targets: Array, weights: Array
+) -> Array:
     """A row counts as one token whatever its weight, so no cut of a batch changes its share."""
     F = namespace(outputs)
     if labels.multi:
-        terms = cross_entropy(F.stack(F.zeros_like(outputs), outputs, axis=-1), targets)
+        terms = cross_entropy(ops, F.stack(F.zeros_like(outputs), outputs, axis=-1), targets)
         return F.mean(terms * weights, axis=1)
     if labels.classes:
-        return cross_entropy(outputs, targets) * weights
+        return cross_entropy(ops, outputs, targets) * weights
     return F.square(F.reshape(outputs, shape=(-1,)) - targets) * weights
 
 

@@ -85,7 +85,7 @@ class ClassificationTask(FineTuningTask):
         self, noise: Noise, ids: Array, types: Array, lengths: Array, targets: Array, weights: Array
     ) -> dict[str, Array]:
         outputs = self.net(ids, types, lengths, noise)
-        rows = losses.row_losses(self._labels, outputs, targets, weights)
+        rows = losses.row_losses(self.net.ops, self._labels, outputs, targets, weights)
         return {"rows": rows, "outputs": outputs, "targets": targets}
 
     def log_line(self, interval: Interval) -> str:

@@ -20,7 +20,9 @@ def cosines(ops: Kernels, queries: NDArray, passages: NDArray) -> NDArray:
     return ops.dense(queries, passages, None, outputs=len(passages))
 
 
-def ranking_losses(cosines: NDArray, positives: np.ndarray, excluded: np.ndarray) -> NDArray:
+def ranking_losses(
+    ops: Kernels, cosines: NDArray, positives: np.ndarray, excluded: np.ndarray
+) -> NDArray:
     """For each query, the cross-entropy of its positive among the passages that are not excluded.
 
     It is InfoNCE, or the multiple negatives ranking loss (Henderson et al. 2017).
@@ -28,10 +30,10 @@ def ranking_losses(cosines: NDArray, positives: np.ndarray, excluded: np.ndarray
     hidden = excluded * np.float32(_LOWEST)
     hidden[np.arange(len(positives)), positives] = 0
     logits = cosines * SCALE + mx.nd.array(hidden, cosines.context)
-    return cross_entropy(logits, mx.nd.array(positives, cosines.context, "int32"))
+    return cross_entropy(ops, logits, mx.nd.array(positives, cosines.context, "int32"))
 
 
-def cosent_loss(cosines: NDArray, scores: np.ndarray) -> NDArray:
+def cosent_loss(ops: Kernels, cosines: NDArray, scores: np.ndarray) -> NDArray:
     """log(1 + the sum of exp(SCALE x (cos j - cos i)) where pair i has a higher score than j).
 
     It is CoSENT (Su 2022). Only the order of the scores counts, so they may have any scale.
@@ -40,4 +42,4 @@ def cosent_loss(cosines: NDArray, scores: np.ndarray) -> NDArray:
     excess = mx.nd.broadcast_sub(logits.reshape(1, -1), logits.reshape(-1, 1))
     hidden = mx.nd.array((scores[:, None] <= scores) * np.float32(_LOWEST), context)
     terms = mx.nd.concat(mx.nd.zeros((1, 1), context), (excess + hidden).reshape(1, -1), dim=1)
-    return cross_entropy(terms, mx.nd.zeros(1, context, "int32"))
+    return cross_entropy(ops, terms, mx.nd.zeros(1, context, "int32"))

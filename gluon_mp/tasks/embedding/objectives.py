@@ -90,7 +90,7 @@ class Retrieval(Objective):
         passages = self._passages(drawn)
         cosines = losses.cosines(self._ops, vectors_of(queries), vectors_of(passages))
         excluded = self._relevant(queries, passages) | (queries[:, None] == passages)
-        return losses.ranking_losses(cosines, passages.searchsorted(positives), excluded)
+        return losses.ranking_losses(self._ops, cosines, passages.searchsorted(positives), excluded)
 
     def _measure(self, vectors_of: VectorsOf) -> Measured:
         """Each distinct query is looked up among all the passages but itself."""
@@ -101,7 +101,9 @@ class Retrieval(Objective):
             is_itself = queries[:, None] == passages
             relevant = self._relevant(queries, passages) & ~is_itself
             found = losses.cosines(self._ops, vectors_of(queries), candidates)
-            own = losses.ranking_losses(found, relevant.argmax(axis=1), relevant | is_itself)
+            own = losses.ranking_losses(
+                self._ops, found, relevant.argmax(axis=1), relevant | is_itself
+            )
             cosines = np.where(is_itself, -np.inf, found.asnumpy())
             for query, row, answers, loss in zip(some, cosines, relevant, own.asnumpy().tolist()):
                 if answers.any():  # The only text of its class has nothing to find.
@@ -172,7 +174,7 @@ class Similarity(Objective):
             )
 
     def losses(self, rows: np.ndarray, drawn: Rows, vectors_of: VectorsOf) -> NDArray:
-        return losses.cosent_loss(self._cosines(drawn, vectors_of), self._scores[rows])
+        return losses.cosent_loss(self._ops, self._cosines(drawn, vectors_of), self._scores[rows])
 
     def _measure(self, vectors_of: VectorsOf) -> Measured:
         cosines = self._cosines(self.rows, vectors_of).asnumpy().astype(float)

@@ -37,7 +37,7 @@ def losses(
         found["guesses"] = net.output.best(masked, 1)[1]
     if is_random is not None:
         logits = net.next_sentence_logits(tokens)
-        found["nsp"] = cross_entropy(logits, is_random)
+        found["nsp"] = cross_entropy(net.ops, logits, is_random)
         if with_guesses:
             found["pair_logits"] = logits
     return found

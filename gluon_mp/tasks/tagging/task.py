@@ -114,7 +114,8 @@ class TaggingTask(FineTuningTask):
     def objective(
         self, noise: Noise, ids: Array, types: Array, lengths: Array, tags: Array
     ) -> dict[str, Array]:
-        return {"words": cross_entropy(self.net(ids, types, lengths, noise), tags)}
+        logits = self.net(ids, types, lengths, noise)
+        return {"words": cross_entropy(self.net.ops, logits, tags)}
 
     def score(self, rows: Sentences) -> Scored:
         if rows.are_tagged:
