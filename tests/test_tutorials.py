@@ -88,7 +88,10 @@ def test_from_one_gpu_to_four(shared):
 
 @pytest.mark.hub
 def test_a_classifier_from_a_spreadsheet(shared):
-    shorter = {"--save_dir runs/tickets": "--save_dir runs/tickets --max_updates 2"}
+    shorter = {
+        "--save_dir runs/tickets": "--save_dir runs/tickets --max_updates 2",
+        " --max_updates 40 --valid_interval 10": "",  # So the run does not choose those.
+    }
     outputs = follow("tutorial-classifier.md", shared / "data/banking77", shorter)
     worst = [int(line.split(",")[0]) for line in Path("worst.csv").read_text().splitlines()[1:11]]
     assert sorted(worst) == list(range(10))
