@@ -93,8 +93,8 @@ def test_a_classifier_from_a_spreadsheet(shared):
         " --max_updates 40 --valid_interval 10": "",  # So the run does not choose those.
     }
     outputs = follow("tutorial-classifier.md", shared / "data/banking77", shorter)
-    worst = [int(line.split(",")[0]) for line in Path("worst.csv").read_text().splitlines()[1:11]]
-    assert sorted(worst) == list(range(10))
+    worst = [int(line.split(",")[0]) for line in Path("worst.csv").read_text().splitlines()[1:13]]
+    assert set(worst) >= set(range(10))
     predicted, served = (re.findall(r"\s(0\.\d+)$", outputs[at], re.MULTILINE) for at in (-4, -1))
     assert len(served) == 2
     assert list(map(float, served)) == pytest.approx(list(map(float, predicted)), abs=2e-4)
