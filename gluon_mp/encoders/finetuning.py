@@ -181,7 +181,7 @@ class FineTuningTask(Task):
             if estimate := self._defaults.estimate:
                 line += f", which in cross-validation has {in_words(estimate)}"
             notes.append(f"{line}. See --linear_probe.")
-        if "max_updates" in chosen:  # It takes the place of the epochs.
+        if "max_updates" in chosen or self._flags.run.max_updates is not None:  # Not by epochs.
             chosen = {name: value for name, value in chosen.items() if name != "epochs"}
         if chosen and self._defaults.least_updates:
             notes.append(f"Chosen for this data and model: {' '.join(as_words(chosen))}")

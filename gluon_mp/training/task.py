@@ -182,4 +182,4 @@ def in_words(metrics: Metrics) -> str:
     'F1 0.5000, exact match 0.2500'
     """
     listed = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-    return listed.replace("_", " ").replace("f1", "F1")
+    return listed.replace("_", " ").replace("f1", "F1").replace("mcc", "MCC")

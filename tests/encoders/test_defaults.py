@@ -81,6 +81,12 @@ def test_a_flag_wins(run, flags, probes, expected):
     assert ("mean_norm.weight" in open_stored("run").weights) == probes
 
 
+def test_the_log_claims_no_choice_of_a_length_that_was_given(run, reviews, tiny_bert):
+    flags = f"--train {reviews}/train.tsv --bert_model {tiny_bert} --max_updates 1 --reports"
+    said = run(f"finetune_bert {flags}").err
+    assert f"Chosen for this data and model: --lr {flags_of('output_dir')['lr']}\n" in said
+
+
 def test_gluonnlps_command_lines_keep_their_defaults(run, span_sets, tiny_bert):
     rows = "".join(f"{text}\t{at % 2}\n" for at, (text,) in enumerate(TEXTS[:6]))
     Path("glue/SST-2").mkdir(parents=True)
