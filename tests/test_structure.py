@@ -110,7 +110,7 @@ def test_the_import_loads_only_mxnet_and_numpy_and_uses_all_cores():
 
 def test_idle_threads_soon_stop_spinning():
     environment = without("GOMP_SPINCOUNT", "OMP_WAIT_POLICY") | {"OMP_DISPLAY_ENV": "verbose"}
-    assert "GOMP_SPINCOUNT = '1000'" in python("import gluon_mp", env=environment).stderr
+    assert "GOMP_SPINCOUNT = '10000'" in python("import gluon_mp", env=environment).stderr
 
 
 @pytest.mark.skipif(gluon_mp.base.environment.usable_cores() < 2, reason="needs two cores")

@@ -50,8 +50,9 @@ def _import_mxnet() -> None:
     defaults = {"OMP_NUM_THREADS": str(local_ranks.own_threads(usable_cores()))}
     if "OMP_WAIT_POLICY" not in os.environ:
         # Idle threads would spin for milliseconds after every operator. If another program takes
-        # a core, they then hold up the thread they wait for, and training all but stops.
-        defaults["GOMP_SPINCOUNT"] = "1000"
+        # a core, they then hold up the thread they wait for, and training all but stops. With a
+        # tenth of this, they fall asleep between the operators of a single row.
+        defaults["GOMP_SPINCOUNT"] = "10000"
     if cuda_build.driver():
         # A GPU stands idle at the end of each bulk of operators, and MXNet's have 15. It reads this
         # as it loads, and there is no other way to reach the body of a loop.
