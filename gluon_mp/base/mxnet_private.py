@@ -226,11 +226,11 @@ def before_update(trainer: Trainer, call: Callable[[float], float]) -> None:
 
 
 def attach(trainer: Trainer, value: object) -> None:
-    trainer._gluon_mp = value
+    trainer._gluon_mp = lambda: value  # `copy.deepcopy(net)` copies the Trainer, but no function.
 
 
 def attached_to_trainer_of(param: Parameter) -> Any:
-    return getattr(param._trainer, "_gluon_mp", None)
+    return getattr(param._trainer, "_gluon_mp", lambda: None)()
 
 
 def gradient_scale(trainer: Trainer) -> float:

@@ -46,6 +46,11 @@ def store_for(trainer: mx.gluon.Trainer, engine: Any) -> Any:
         given = open_dist_store(given)
     store = create_store(given, contexts) if isinstance(given, str) else given
     if mxnet_private.needs_mxnets_kvstore(trainer):
+        if isinstance(store, WorkerStore):
+            raise UserError(
+                "Sparse or compressed gradients cannot be added across processes. Remove "
+                "sparse_grad=True and compression_params, or use one process."
+            )
         return store
     if isinstance(store, WorkerStore):
         return store.fresh()

@@ -84,7 +84,8 @@ def check_optimizer(optimizer: Any, params: Sequence[Parameter]) -> None:
                 )
 
 
-def check_step_counts(trainer: Trainer) -> None:
+def check_optimizer_state(trainer: Trainer) -> None:
+    check_optimizer(trainer.optimizer, mxnet_private.trainer_parameters(trainer))
     if not mxnet_private.update_counts_agree(trainer):
         raise RuntimeError(
             "The optimizer has counted other steps on each context, so the replicas would drift "

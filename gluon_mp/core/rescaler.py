@@ -94,7 +94,7 @@ class LossRescaler:
         self._state = checkpoint.TrainerState(self._trainers)
         in_job = self._is_users and self.workers.size > 1
         self._streams = separate_ranks(self.workers.rank) if in_job else None
-        self._replicas_are_due, self._has_applied = in_job, False
+        self._replicas_are_due = in_job
         self._flags_are_ours = False  # Until an update clears them, they show no other backward.
         self._lock, self._updates = threading.Lock(), 0
         self.reset()
@@ -151,6 +151,8 @@ class LossRescaler:
                 terms, contexts = self._waiting.pop(0)
                 self._add(terms, contexts, any(contexts & later for _, later in self._waiting))
             self._checks.before_reduction()
+            for trainer in self._trainers if self._is_users else ():
+                refusals.check_optimizer_state(trainer)
             with autograd.pause():
                 gradients.complete()
             note = [self._replicas_are_due, self.note]
@@ -289,9 +291,6 @@ class LossRescaler:
                 'on, with grad_req = "null". For heads that take turns, pass allow_unused=True. '
                 "Create the rescaler before you record the first forward pass."
             )
-        for trainer in self._trainers if self._is_users else ():
-            refusals.check_step_counts(trainer)
-            refusals.check_optimizer(trainer.optimizer, mxnet_private.trainer_parameters(trainer))
         if any(is_due for is_due, _ in totals.notes):
             misuse.check_replicas(self.gradients.params, self.workers)
             self._replicas_are_due = False
@@ -301,7 +300,7 @@ class LossRescaler:
         return len(self._unapplied) == len(self._trainers)
 
     def _check_not_lost(self) -> None:
-        """An overflow, or the norm that the clip returned, is a reason to skip without `reset`."""
+        """An overflow is a reason to skip. So may be the clip's norm, which makes it uncertain."""
         phase = self.gradients.phase
         if not (self._is_unapplied() and self.totals.tokens and math.isfinite(self.totals.loss)):
             return
@@ -310,7 +309,7 @@ class LossRescaler:
             "backward on all micro-batches, and then allreduce_grads() once. To skip an update, "
             "call rescaler.reset()."
         )
-        if phase is Phase.CLIPPED and not self._has_applied:
+        if phase is Phase.CLIPPED:
             warnings.warn(said, stacklevel=4)
         firsts = (replicas[0] for replicas in self.gradients.arrays())
         if phase is Phase.REDUCED and 0 < global_norm(firsts) < math.inf:
@@ -347,6 +346,6 @@ class LossRescaler:
     def _on_update(self, trainer: Trainer, update: Callable[[bool], None], ignore: bool) -> None:
         update(ignore or trainer in self._unapplied and bool(self.totals.unused))
         self._unapplied.discard(trainer)
-        self._has_applied, self._flags_are_ours = True, bool(self._unapplied)
+        self._flags_are_ours = bool(self._unapplied)
         if not self._unapplied:
             self.reset()

@@ -25,7 +25,8 @@ class Term:
                 "axes but the first."
             )
         self.losses = losses
-        self._mask = mask.detach() if isinstance(mask, NDArray) else np.array(mask)
+        with autograd.pause():  # A copy, as the loop may refill its array before this is read.
+            self._mask = mask.copy() if isinstance(mask, NDArray) else np.array(mask)
 
     def weights(self, factor: float) -> NDArray:
         """The gradient of `factor` times the masked sum, with respect to the losses."""

@@ -37,6 +37,8 @@ class Trace(NamedTuple):
     updates: dict[str, list[Update]]
     weights: dict[str, np.ndarray]  # At the end, without BatchNorm's statistics.
     has_batch_norm: bool
+    contexts: set[mx.Context]  # Of the trained weights.
+    was_shortened: bool  # Whether the loop cut its batches in a way that can shorten them.
 
     def at(self, name: str, number: int) -> Update | None:
         own = self.updates.get(name, [])
@@ -46,16 +48,21 @@ class Trace(NamedTuple):
 def trace(run: Callable[[], Any], short_batches: Sequence[int] = (), noise: int = 0) -> Trace:
     """Batches lose all but so many rows, in turn. `noise` seeds what forward passes draw."""
     updates: dict[Parameter, list[Update]] = {}
+    limits: list[int] = []
 
     def made() -> int:
         return max(map(len, updates.values()), default=0)
+
+    def most_rows() -> int:
+        limits.append(short_batches[made() % len(short_batches)])
+        return limits[-1]
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(mxnet_private.around_all_updates(functools.partial(_keep, updates)))
         stack.enter_context(_without_dropout())
         stack.enter_context(_with_seeds(noise, made))
         if short_batches:
-            stack.enter_context(_shortened(lambda: short_batches[made() % len(short_batches)]))
+            stack.enter_context(_shortened(most_rows))
         returned = run()
     nets = [returned] if isinstance(returned, mx.gluon.Block) else returned
     if not isinstance(nets, list | tuple) or not updates:
@@ -72,6 +79,8 @@ def trace(run: Callable[[], Any], short_batches: Sequence[int] = (), noise: int 
         {names[param]: updates[param] for param in names if param in updates},
         {names[param]: param.list_data()[0].asnumpy() for param in fixed},
         any(map(mxnet_private.batch_norms, nets)),
+        {context for param in updates for context in param.list_ctx()},
+        bool(limits),
     )
 
 

@@ -1,5 +1,6 @@
 """Whether a user's loop makes the same updates on one context, on several, and before its port."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,6 +30,11 @@ def verify(
         several = [mx.gpu(at) for at in range(min(gpus, _SEVERAL))]
     on_several = f"on {len(several)} contexts"
     one = trace(lambda: train(several[:1]))
+    if not any(update.gradient.any() for own in one.updates.values() for update in own):
+        raise ValueError(
+            "verify cannot decide: every gradient is 0. It gives weights of one shape the same "
+            "first values, so if a student is to match a teacher, load the teacher's from a file."
+        )
     if _first_difference(trace(lambda: train(several[:1]), noise=1), one):
         raise ValueError(
             "verify cannot decide: with dropout off, two runs on one context still differ. Seed "
@@ -37,12 +43,14 @@ def verify(
     if reference:
         _compare(one, trace(reference), "after the port", "in the reference", 1)
     found = _attempt(train, several, (), on_several)
+    if (one.contexts, found.contexts) != ({several[0]}, set(several)):
+        raise ValueError("train(contexts) must put its net on the contexts that it is given.")
     _compare(found, one, on_several, "on one", len(several))
-    tried = f"1 and {len(several)} contexts"
-    try:
+    tried, short = f"1 and {len(several)} contexts", None
+    with contextlib.suppress(Exception):  # The loop may read its batch elsewhere too.
         short = trace(lambda: train(several[:1]), _SHORT_BATCHES)
-    except Exception:  # The loop reads its batch elsewhere too.
-        tried += ". Its batches could not be shortened, so give it one of 3 rows"
+    if not (short and short.was_shortened):
+        tried += ". Its batches could not be shortened, so give it batches of 5 and 3 rows"
     else:
         on_several += " with a short batch"
         found = _attempt(train, several, _SHORT_BATCHES, on_several)

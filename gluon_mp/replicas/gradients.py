@@ -128,7 +128,7 @@ class Gradients:
         self.defers_scaling, self.deferred_factor = False, 1.0
         self.replicas: dict[mx.Context, Replica] = {}
         self._buckets, self._order = buckets, order
-        self._seen: list[list[NDArray] | None] = []
+        self._seen: list[object] = []
         self._passes: Mapping[mx.Context, int] = {}
         self._lanes: list[Gradients] = []
         adds_whole, lanes = order or Order()
@@ -217,7 +217,8 @@ class Gradients:
             scale([array for replicas in self.arrays(params) for array in replicas], factor)
 
     def _arrange(self) -> None:
-        found = mxnet_private.gradient_lists(self.params)
+        lists = mxnet_private.gradient_lists(self.params)
+        found = [*lists, *(grads and grads[0] for grads in lists)]  # `rejoin` refills a list.
         if self._seen and all(now is seen for now, seen in zip(found, self._seen)):
             return
         self._seen = found

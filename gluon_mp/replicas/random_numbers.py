@@ -25,7 +25,7 @@ def draw_seed() -> int:
         return int(mx.nd.random.randint(0, 2**31 - 1, ctx=mx.cpu()).asscalar())
 
 
-class RankStreams(threading.local):
+class RankStreams:
     """Under `autograd.record()` each rank draws its own numbers, such as dropout's.
 
     Outside, ranks that were seeded alike stay alike, however many passes each has made. So they
@@ -33,27 +33,28 @@ class RankStreams(threading.local):
     """
 
     def __init__(self, rank: int) -> None:
-        self._rank, self._passes = rank, 0
-        self._seed: int | None = None
+        self._rank, self._updates = rank, 0
+        self._own = threading.local()  # As MXNet's generators are.
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        seed = self._seed_of_update()
-        self._passes += 1
-        seed_mxnet(seed, self._passes, 1 + self._rank)
+        own = self._of_update()
+        own.passes += 1
+        seed_mxnet(own.seed, own.passes, 1 + self._rank)
         try:
             yield
         finally:
-            seed_mxnet(seed, self._passes)
+            seed_mxnet(own.seed, own.passes)
 
     def end_update(self) -> None:
-        seed_mxnet(self._seed_of_update())
-        self._seed, self._passes = None, 0
+        seed_mxnet(self._of_update().seed)
+        self._updates += 1
 
-    def _seed_of_update(self) -> int:
-        if self._seed is None:
-            self._seed = draw_seed()
-        return self._seed
+    def _of_update(self) -> threading.local:
+        own = self._own
+        if getattr(own, "update", None) != self._updates:
+            own.update, own.seed, own.passes = self._updates, draw_seed(), 0
+        return own
 
 
 @functools.cache

@@ -11,7 +11,7 @@ import mxnet as mx
 import pytest
 from programs import habits
 
-from gluon_mp import TrainStep
+from gluon_mp import LossRescaler, TrainStep
 from gluon_mp.cluster.pmi import mpich_library
 from gluon_mp.comm import workers
 from gluon_mp.comm.engines import connect
@@ -19,7 +19,7 @@ from gluon_mp.comm.kvstores import create_store
 
 from support.commands import PROGRAMS, finish, start
 from support.jobs import assert_one_contexts_updates
-from support.models import assert_close, cpus, plain_loop, sgd, tagger, weights
+from support.models import assert_close, cpus, plain_loop, sgd, tagger, trainer_of, weights
 
 
 @pytest.mark.slow
@@ -103,6 +103,14 @@ def test_a_users_model_makes_few_calls_on_four_gpus(standin, tmp_path):
     job = start("", [PROGRAMS / "users_bert.py"], env=standin, cwd=tmp_path)
     calls = json.loads(finish(job).out)
     assert len(calls) == 5 and all(8 < count <= 200 for count in calls.values()), calls
+
+
+def test_sparse_gradients_across_processes_get_the_cure():
+    net, job = mx.gluon.nn.Embedding(3, 2, sparse_grad=True), workers.Workers()
+    net.initialize()
+    job.size = 2
+    with pytest.raises(ValueError, match="Remove sparse_grad=True"):
+        LossRescaler(trainer_of(net, sgd()), kvstore=create_store("device", cpus(1), job))
 
 
 def test_a_long_wait_says_for_whom(monkeypatch):

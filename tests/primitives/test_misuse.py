@@ -1,5 +1,8 @@
 """Lines of a one-GPU loop that are left in. Each gives the right update, or names its cure."""
 
+import copy
+import itertools
+
 import gluonnlp
 import mxnet as mx
 import numpy as np
@@ -229,14 +232,50 @@ def test_a_reduction_after_each_micro_batch_is_named(contexts):
         lose(Loop(contexts)).train()
 
 
-def test_updates_may_be_skipped_for_their_norm():
+def test_a_clipped_gradient_that_is_never_applied_gets_a_warning():
+    """It may have been skipped for its norm, so this is no error."""
     loop = Loop(2)
-    with pytest.warns(UserWarning, match="never applied"):  # No update has shown that it can.
-        lose(loop, clips=True).train(BATCHES[:1])
-    loop.train(BATCHES[1:])
     for batch in BATCHES:
-        lose(loop, clips=True).train([batch])
-    loop.assert_right(BATCHES * 2)
+        with pytest.warns(UserWarning, match="never applied"):
+            lose(loop, clips=True).train([batch])
+    loop.assert_right()
+
+
+def test_a_mask_may_be_refilled_for_each_micro_batch():
+    buffer = nd.zeros((1, 7), mx.cpu(1))
+
+    def in_buffer(losses, mask):
+        with autograd.pause():
+            buffer[:] = mask
+        return losses, buffer
+
+    loop = Loop(1, in_buffer).train([tagged(2)])
+    loop.change = lambda *pair: pair
+    loop.assert_right([tagged(2)])
+
+
+def test_a_net_in_training_can_be_copied():
+    loop = Loop(1).train(BATCHES[:1])
+    best, before = copy.deepcopy(loop.net), weights(loop.net)
+    loop.train(BATCHES[1:]).assert_right()
+    assert_close(weights(best), before, 0)
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_steps_may_take_turns_on_a_net_that_is_frozen_in_between(steps):
+    (net, loss_fn), (reference, reference_loss) = tagger(cpus(3, first=0)), tagger(mx.cpu())
+
+    def on_first_context(*shard):
+        losses, mask = loss_fn(*shard)
+        return losses.as_in_context(mx.cpu()), mask
+
+    turns = [TrainStep(net, sgd(momentum=0), on_first_context) for _ in range(steps)]
+    for step, batch in zip(itertools.cycle(turns), BATCHES * 2):
+        step(*batch)
+        for grad_req in ("null", "write") if steps == 1 else ():
+            net.collect_params().setattr("grad_req", grad_req)
+    plain_loop(reference, reference_loss, BATCHES * 2, sgd(momentum=0))
+    assert_close(weights(net), weights(reference))
 
 
 def test_a_later_skip_for_another_reason_needs_a_reset():

@@ -202,6 +202,19 @@ def test_other_noise_is_not_blamed_on_the_contexts(draw):
         verify(port(lambda losses, mask: (losses * draw(), mask)))
 
 
+def test_it_claims_only_what_it_has_tried(capsys):
+    def cut(batch, contexts):
+        parts = zip(*(np.array_split(part, len(contexts)) for part in batch))
+        return [[nd.array(part, ctx) for part in own] for own, ctx in zip(parts, contexts)]
+
+    verify(port(cut=cut))
+    assert "could not be shortened" in capsys.readouterr().out
+    with pytest.raises(ValueError, match="contexts that it is given"):
+        verify(lambda _: port()([mx.cpu()]))
+    with pytest.raises(ValueError, match="every gradient is 0"):
+        verify(port(lambda losses, mask: (losses * 0, mask)))
+
+
 def test_mxnet_is_as_it_was_after_an_error():
     def state():
         return nd.Dropout, gluon.utils.split_and_load, autograd.record, gluon.Trainer._update

@@ -123,6 +123,19 @@ def noise(store):
     return drawn
 
 
+def resumes_with_dropout_in_threads(store):
+    def new_step():
+        net, loss_fn = tagger(cpus(2), dropout=0.3)
+        loss_fn.thread_safe = True
+        return TrainStep(net, sgd(), loss_fn, kvstore=store, seed=0)
+
+    first, second = new_step(), new_step()
+    first(*BATCHES[0])
+    first.save(f"state{RANK}")
+    second.load(f"state{RANK}")
+    return first(*BATCHES[2]) == second(*BATCHES[2])
+
+
 def own_rows(store):
     net, loss_fn = tagger(cpus(1))
     try:
@@ -141,4 +154,5 @@ def results(store):
 
 if __name__ == "__main__":
     store = mx.kv.create("dist_sync") if sys.argv[1] == "object" else sys.argv[1]
+    assert resumes_with_dropout_in_threads(store)
     Path(f"rank{RANK}").write_text(json.dumps([results(store), own_rows(store), noise(store)]))
