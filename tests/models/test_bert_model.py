@@ -45,7 +45,7 @@ def batch(rows, types=2):
 def loss_of(net):
     def losses(ids, types, lengths, labels, *keys):
         logits = net(ids, types, lengths, *[Noise(*keys)] if keys else [])
-        return cross_entropy(net.ops, logits, labels), np.ones(len(labels), "float32")
+        return cross_entropy(PLAIN, logits, labels), np.ones(len(labels), "float32")
 
     return losses
 
