@@ -59,7 +59,7 @@ def store_for(trainer: mx.gluon.Trainer, engine: Any) -> Any:
     if "dist" in store.type:
         return WorkerStore(workers_behind(store), create_store("device", contexts))
     # One that came as an object may hold other arrays under the same keys.
-    return WorkerStore(Workers(), store if store is not given else mx.kv.create(store.type))
+    return WorkerStore(Workers(), store if store is not given else _another_like(store))
 
 
 def start_store(trainer: mx.gluon.Trainer, store: Any) -> None:
@@ -92,9 +92,15 @@ def _local_store(name: str) -> Any:
         return mx.kv.create(name)
     os.environ["MXNET_KVSTORE_USETREE"] = "1"  # Read whenever a device store is created.
     try:
-        return mx.kv.create("device")
+        store = mx.kv.create("device")
     finally:
         del os.environ["MXNET_KVSTORE_USETREE"]
+    store.is_tree = True  # Its `type` is "device".
+    return store
+
+
+def _another_like(store: Any) -> Any:
+    return _local_store("tree" if getattr(store, "is_tree", False) else store.type)
 
 
 class WorkerStore(mx.kvstore.KVStoreBase):
@@ -122,7 +128,7 @@ class WorkerStore(mx.kvstore.KVStoreBase):
         """Itself, or one like it if a Trainer has already used its keys."""
         if not self._types:
             return self
-        return WorkerStore(self.workers, self._local and _local_store(self._local.type))
+        return WorkerStore(self.workers, self._local and _another_like(self._local))
 
     def join(self, views: dict[int, list[NDArray]], arrays: list[NDArray]) -> None:
         """Reduce `arrays` in place of these keys' gradients, while those are these views."""
