@@ -151,7 +151,7 @@ def test_a_bad_row_far_down_leaves_no_output(predict, save):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.csv", "a.json"])
 def test_memory_does_not_grow_with_the_file(predict, save, monkeypatch, name):
-    def outputs(self, texts, *_):
+    def outputs(self, texts, label):
         return np.zeros((len(texts), 2))
 
     monkeypatch.setattr("gluon_mp.tasks.classification.classifier.Classifier.outputs", outputs)
