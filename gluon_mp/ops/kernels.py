@@ -29,7 +29,7 @@ class Kernels(NamedTuple):
     best_words: Operator
     self_attention: Operator | None  # Without it, layers call `dense` and `attention`.
     exact: bool = False  # The bits depend on no threads, and a gradient is whole when it is added.
-    # For float32 arrays. Their plain forms are in core/, which must serve any arrays.
+    # For float32 arrays. Its plain form is in optimizers/, which must serve any arrays.
     adam: Operator | None = None
 
     @property
