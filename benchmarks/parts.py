@@ -19,6 +19,7 @@ from gluon_mp.models.bert_heads import Classifier
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.seq2seq import Decoding, Stepper
 from gluon_mp.models.weights import place_weights
+from gluon_mp.ops.arrays import to_context
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.ops.dropout import NO_NOISE
 from gluon_mp.ops.kernels import PLAIN
@@ -100,7 +101,7 @@ def their_beam(run, source, kernels):
         return arrays["log_p"], [arrays[name] for name in names]
 
     scorer = gluonnlp.model.BeamSearchScorer(search.lp_alpha, search.lp_k)
-    step = functools.partial(advance, Graph(net, decode))
+    step = functools.partial(advance, Graph(net, decode, for_updates=True))  # On NDArrays.
 
     @functools.cache
     def for_sources_of(length):
@@ -112,7 +113,8 @@ def their_beam(run, source, kernels):
         for rows in gluon_mp.BucketSampler(ids.lengths, BATCH, shuffle=False):
             padded, lengths = ids.padded(np.array(rows))
             memory, state, *_ = stepper.start(padded, lengths, mx.cpu())
-            first = mx.nd.full(len(rows), bos), [*memory.values(), *state.values()]
+            arrays = [to_context(each, mx.cpu()) for each in (memory | state).values()]
+            first = mx.nd.full(len(rows), bos), arrays
             for_sources_of(padded.shape[1])(*first)[0].asnumpy()
         return len(ids.lengths)
 

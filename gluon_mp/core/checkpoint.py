@@ -17,7 +17,7 @@ from mxnet.ndarray import NDArray
 from gluon_mp.base import mxnet_private
 from gluon_mp.base.errors import UserError
 from gluon_mp.base.storage import Format, Tensors, read_tensors, write_tensors
-from gluon_mp.core.sharding import to_context
+from gluon_mp.ops.arrays import to_context
 
 Record = dict[str, Any]
 Content = tuple[Tensors, Record]

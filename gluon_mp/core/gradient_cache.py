@@ -18,8 +18,8 @@ from mxnet.ndarray import NDArray
 from gluon_mp.base import mxnet_private
 from gluon_mp.core import rows
 from gluon_mp.core.rescaler import LossRescaler
-from gluon_mp.core.sharding import to_context
 from gluon_mp.core.terms import CachedGradient, Term, Terms, heads_of, terms_of
+from gluon_mp.ops.arrays import to_context
 from gluon_mp.replicas.devices import Devices
 
 UpdateLoss = Callable[[dict[str, NDArray]], Terms]

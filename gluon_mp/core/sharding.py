@@ -9,10 +9,10 @@ import mxnet as mx
 import numpy as np
 from mxnet.ndarray import NDArray
 
-from gluon_mp.base.mxnet_private import on_cpu
 from gluon_mp.base.slices import branches, even_slices
 from gluon_mp.comm.workers import Workers
 from gluon_mp.core.refusals import check_array_mode
+from gluon_mp.ops.arrays import to_context
 
 
 def split_batch(
@@ -169,18 +169,6 @@ def _own_axis(axis: Any, shape: tuple[int, ...]) -> int | None:
     ):
         raise ValueError(f"batch_axis {axis} is not an axis of an array of shape {shape}.")
     return int(axis) % len(shape)
-
-
-def to_context(array: Any, context: mx.Context) -> NDArray:
-    """`nd.array` alone would turn integers into float32."""
-    if isinstance(array, NDArray):
-        return array.as_in_context(context)
-    array = np.asarray(array)
-    # By its kind and size, because NumPy has two classes of int64 and MXNet knows one.
-    dtype = np.dtype(f"{array.dtype.kind}{array.itemsize}")
-    if context.device_type == "cpu" and array.ndim and array.size:
-        return on_cpu(array, dtype, context)
-    return mx.nd.array(array, ctx=context, dtype=dtype)
 
 
 def as_contexts(contexts: mx.Context | Sequence[mx.Context]) -> list[mx.Context]:

@@ -8,7 +8,7 @@ import numpy as np
 from mxnet import autograd
 from mxnet.ndarray import NDArray
 
-from gluon_mp.core.sharding import to_context
+from gluon_mp.ops.arrays import to_context
 
 Terms = tuple[NDArray, Any] | Mapping[str, tuple[NDArray, Any]]
 UNNAMED = "loss"  # The name of a term that is returned as a bare pair.

@@ -10,7 +10,7 @@ from gluon_mp.base.console import Progress
 from gluon_mp.encoders.model import Model
 from gluon_mp.encoders.probe import FOLDS, Loss, Targets, fit_probe
 from gluon_mp.models.graph import Graph
-from gluon_mp.ops.arrays import Array
+from gluon_mp.ops.arrays import Array, on_host
 from gluon_mp.ops.choice import choose_kernels
 from gluon_mp.training.task import Batch, Scored
 
@@ -61,7 +61,7 @@ def forward(
     for some in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
         batch = collate(some, 0)
         inputs = {name: batch.inputs[name] for name in ("ids", "types", "lengths")}
-        yield some, batch, graph(model.job.contexts[0], **inputs)["values"].asnumpy()
+        yield some, batch, on_host(graph(model.job.contexts[0], **inputs)["values"])
 
 
 def start_from_probe(

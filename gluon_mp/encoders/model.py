@@ -16,8 +16,7 @@ from gluon_mp.data.corpus import Sequences
 from gluon_mp.encoders.model_config import ModelConfig
 from gluon_mp.encoders.tokenizer import Encoded, Tokenizer
 from gluon_mp.models.graph import Graph
-from gluon_mp.ops.arrays import Array
-from gluon_mp.replicas.lanes import shared_weight
+from gluon_mp.ops.arrays import Array, on_host
 from gluon_mp.training.inference import Computation, infer_with_encoder
 
 UNKNOWN = Fate(
@@ -46,7 +45,7 @@ class Model:
         def logits(ids: Array, types: Array, lengths: Array) -> dict[str, Array]:
             return {"logits": net(ids, types, lengths)}
 
-        self.graph: Callable[..., dict[str, Array]] = Graph(net, logits, shared_weight)
+        self.graph: Callable[..., dict[str, Array]] = Graph(net, logits)
         self.account = Account()  # Of the rows since its last report.
         self._frame_ids, self._unknown_id = set(self.tokenizer.wrap([], [])[0]), None
         with contextlib.suppress(UserError):  # A vocabulary of bytes needs no such token.
@@ -94,7 +93,7 @@ class Model:
             yield
             return [
                 keep(row, values[: lengths[row]] if values.ndim == 2 else values)
-                for row, values in zip(rows.tolist(), found.asnumpy())
+                for row, values in zip(rows.tolist(), on_host(found))
             ]
 
         return infer_with_encoder(self.job, lengths, self.batch_size, compute, label)

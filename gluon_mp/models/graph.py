@@ -1,4 +1,4 @@
-"""A function of a network as one call into MXNet, at any shapes and on any of its devices."""
+"""A function of a network as one call, at any shapes and on any of its devices."""
 
 import math
 import threading
@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import mxnet as mx
 from mxnet.ndarray import NDArray
 
-from gluon_mp.core.sharding import to_context
-from gluon_mp.ops.arrays import Array, constant_named
-from gluon_mp.ops.native.sequence import in_sequences
+from gluon_mp.ops.arrays import Array, constant_named, to_context
+from gluon_mp.ops.native.sequence import HostGraph, has_native_operators
 from gluon_mp.ops.working import WeightLayout, as_inputs
 from gluon_mp.replicas.working_weights import WorkingWeights
 
@@ -21,13 +20,9 @@ _MOST_HEADS = 64
 
 
 class _Compiled(NamedTuple):
-    run: Callable[..., Any]
-    fixed: list[NDArray | None]  # The weights and constants, with gaps for the inputs.
-    gaps: dict[str, int]
+    run: Callable[[Mapping[str, Any]], list[Array]]  # From the inputs.
     outputs: list[str]
     working: WorkingWeights
-    symbol: mx.sym.Symbol
-    widest: int  # The longest axis of a weight.
 
 
 class Graph:
@@ -50,23 +45,20 @@ class Graph:
         self._for_updates = for_updates
         self._compiled: dict[tuple[object, ...], _Compiled] = {}
 
-    def __call__(self, context: mx.Context, /, **inputs: Any) -> dict[str, NDArray]:
-        """The inputs are NumPy arrays or NDArrays."""
+    def __call__(self, context: mx.Context, /, **inputs: Any) -> dict[str, Array]:
+        """The inputs are NumPy arrays or NDArrays.
+
+        The outputs are NDArrays, but NumPy's from native kernels if no gradient can follow.
+        """
         forward_only = not (self._for_updates or mx.autograd.is_recording())
         key = (context, forward_only, *inputs)
         if key not in self._compiled:
             with _tracing:
                 self._compiled[key] = self._compile(context, list(inputs), forward_only)
-        run, fixed, gaps, names, working, symbol, widest = self._compiled[key]
+        run, names, working = self._compiled[key]
         if working.arrays:
             working.refresh()
-        arguments = list(fixed)
-        for name, place in gaps.items():
-            arguments[place] = to_context(inputs[name], context)
-        if self._for_updates and _most_values(inputs.values(), widest) > _MOST_VALUES:
-            _check_sizes(symbol, arguments)
-        outputs = run(*arguments)
-        return dict(zip(names, outputs if len(names) > 1 else [outputs]))
+        return dict(zip(names, run(inputs)))
 
     def hand_back(self, context: mx.Context) -> None:
         """Pass the gradients of the working weights on to the parameters."""
@@ -78,21 +70,33 @@ class Graph:
         params = self._net.collect_params()
         written = {name for name in params if params[name].grad_req == "write"}
         symbol, outputs, layouts = self._trace(inputs, written if self._for_updates else set())
-        if forward_only:
-            symbol = in_sequences(symbol)
         working, names = WorkingWeights(layouts, params, context), symbol.list_inputs()
 
-        def fixed(name: str) -> NDArray | None:
-            if name in inputs or name in layouts:
-                return working.arrays.get(name)
+        def fixed(name: str) -> NDArray:
+            if name in layouts:
+                return working.arrays[name]
             if name in params:
                 return self._weight(params[name], context)
             return constant_named(name, context)
 
+        weights = {name: fixed(name) for name in names if name not in inputs}
+        if forward_only and has_native_operators(symbol):
+            return _Compiled(HostGraph(symbol, weights), outputs, working)
+        cached = mx.nd.CachedOp(symbol, [("inline_limit", 0)])
+        with_gaps = [weights.get(name) for name in names]
         gaps = {name: place for place, name in enumerate(names) if name in inputs}
-        run = mx.nd.CachedOp(symbol, [("inline_limit", 0)])
         widest = max(max(param.shape) for param in params.values())
-        return _Compiled(run, list(map(fixed, names)), gaps, outputs, working, symbol, widest)
+
+        def in_engine(given: Mapping[str, Any]) -> list[Array]:
+            arguments = list(with_gaps)
+            for name, place in gaps.items():
+                arguments[place] = to_context(given[name], context)
+            if self._for_updates and _most_values(given.values(), widest) > _MOST_VALUES:
+                _check_sizes(symbol, arguments)
+            found = cached(*arguments)
+            return found if len(outputs) > 1 else [found]
+
+        return _Compiled(in_engine, outputs, working)
 
     def _trace(
         self, inputs: list[str], masters: set[str]

@@ -8,12 +8,10 @@ import numpy as np
 from mxnet import gluon, nd
 
 from gluon_mp.base import mxnet_private
-from gluon_mp.core.sharding import to_context
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.layers import WordOutput
-from gluon_mp.ops.arrays import Array, namespace, tokens_at
+from gluon_mp.ops.arrays import Array, namespace, to_context, tokens_at
 from gluon_mp.ops.dropout import NO_NOISE, Noise
-from gluon_mp.replicas.lanes import shared_weight
 
 Arrays = dict[str, Array]
 _LEAST_PAST = 1024  # Words.
@@ -68,7 +66,7 @@ class Stepper:
 
     def __init__(self, net: Seq2Seq) -> None:
         self._net = net
-        self._start = Graph(net, self._encode, shared_weight)
+        self._start = Graph(net, self._encode)
         self._steps: dict[int, Graph] = {}
         self._past_names: list[str] = []
 
@@ -77,14 +75,13 @@ class Stepper:
         return _grouped(self._start(context, source=source, lengths=lengths))
 
     def advance(
-        self, decoding: Decoding, words: np.ndarray, choices: int
-    ) -> tuple[nd.NDArray, nd.NDArray, Decoding]:
+        self, decoding: Decoding, words: np.ndarray, choices: int, context: mx.Context
+    ) -> tuple[Array, Array, Decoding]:
         """After each row's word: the log-probabilities and ids of the likeliest, and the state."""
         if choices not in self._steps:
             decode = functools.partial(self._decode, choices)
-            self._steps[choices] = Graph(self._net, decode, shared_weight)
+            self._steps[choices] = Graph(self._net, decode)
         memory, _, past, where = decoding
-        context = next(iter(memory.values())).context
         found = self._steps[choices](context, words=words[:, None], **_flat(decoding))
         log_p, ids, rows = found.pop("log_p"), found.pop("ids"), np.arange(len(words), dtype="i4")
         where = where or {"sentences": rows, "places": np.zeros((len(rows), 0), np.int32)}
@@ -98,9 +95,11 @@ class Stepper:
     def select(self, decoding: Decoding, rows: np.ndarray) -> Decoding:
         """Go on with these rows, in any number."""
         memory, state, past, where = decoding
-        if state:
-            chosen = to_context(rows.astype(np.int32), next(iter(state.values())).context)
+        if isinstance(first := next(iter(state.values()), None), nd.NDArray):
+            chosen = to_context(rows.astype(np.int32), first.context)
             state = {name: nd.take(array, chosen) for name, array in state.items()}
+        else:
+            state = {name: array[rows] for name, array in state.items()}
         return Decoding(memory, state, past, {name: each[rows] for name, each in where.items()})
 
     def _encode(self, source: Array, lengths: Array) -> Arrays:
@@ -126,13 +125,14 @@ def _grouped(flat: Arrays) -> Decoding:
     return Decoding(*(group(f"{name}.") for name in Decoding._fields))
 
 
-def _appended(past: Arrays, used: int, names: list[str], new: nd.NDArray) -> Arrays:
+def _appended(past: Arrays, used: int, names: list[str], new: Array) -> Arrays:
     """The past with `new` after its first `used` words. Its arrays are views of one `table`."""
     count, rows, *rest = new.shape
     table = past.get("table")
     if table is None or used + rows > table.shape[1]:
-        room = max(2 * (used + rows), _LEAST_PAST)
-        larger = nd.empty((count, room, *rest), new.context, new.dtype)
+        shape = count, max(2 * (used + rows), _LEAST_PAST), *rest
+        is_numpy = isinstance(new, np.ndarray)
+        larger = np.empty(shape, new.dtype) if is_numpy else nd.empty(shape, new.context, new.dtype)
         if table is not None:
             _write(larger, 0, table.shape[1], table)
         past = {"table": larger} | {name: larger[at] for at, name in enumerate(names)}
@@ -140,7 +140,9 @@ def _appended(past: Arrays, used: int, names: list[str], new: nd.NDArray) -> Arr
     return past
 
 
-def _write(table: nd.NDArray, first: int, end: int, words: nd.NDArray) -> None:
-    """`table[:, first:end] = words`, without the checks that take longer than the copy."""
-    bounds = {"begin": f"(None, {first})", "end": f"(None, {end})"}
-    mxnet_private.invoke("_slice_assign", [table, words], bounds, out=table)
+def _write(table: Array, first: int, end: int, words: Array) -> None:
+    if isinstance(table, np.ndarray):
+        table[:, first:end] = words
+    else:  # The same, without MXNet's checks, which take longer than the copy.
+        bounds = {"begin": f"(None, {first})", "end": f"(None, {end})"}
+        mxnet_private.invoke("_slice_assign", [table, words], bounds, out=table)

@@ -7,14 +7,34 @@ from typing import Any
 import mxnet as mx
 import numpy as np
 from mxnet.gluon import Parameter
+from mxnet.ndarray import NDArray
+
+from gluon_mp.base.mxnet_private import on_cpu
 
 Array = Any  # An NDArray or a Symbol. Only the sizes of weights are known, so shapes may change.
-_constants: dict[str, Callable[[mx.Context], mx.nd.NDArray]] = {}
+_constants: dict[str, Callable[[mx.Context], NDArray]] = {}
 
 
 def namespace(array: Array) -> Any:
     """The `F` of a hybrid_forward."""
     return mx.sym if isinstance(array, mx.sym.Symbol) else mx.nd
+
+
+def to_context(array: Any, context: mx.Context) -> NDArray:
+    """`nd.array` alone would turn integers into float32."""
+    if isinstance(array, NDArray):
+        return array.as_in_context(context)
+    array = np.asarray(array)
+    # By its kind and size, because NumPy has two classes of int64 and MXNet knows one.
+    dtype = np.dtype(f"{array.dtype.kind}{array.itemsize}")
+    if context.device_type == "cpu" and array.ndim and array.size:
+        return on_cpu(array, dtype, context)
+    return mx.nd.array(array, ctx=context, dtype=dtype)
+
+
+def on_host(array: NDArray | np.ndarray) -> np.ndarray:
+    """It waits for an NDArray."""
+    return array if isinstance(array, np.ndarray) else array.asnumpy()
 
 
 def weight_for(like: Array, param: Parameter) -> Array:
@@ -36,7 +56,7 @@ def variable(name: str) -> Array:
     return mx.sym.var(name)
 
 
-def constant_named(name: str, context: mx.Context) -> mx.nd.NDArray:
+def constant_named(name: str, context: mx.Context) -> NDArray:
     """The value of a graph's input that `constant_for` made."""
     return _constants[name](context)
 

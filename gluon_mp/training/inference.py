@@ -11,7 +11,7 @@ import numpy as np
 from gluon_mp.base.console import Progress
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.sampler import BucketSampler
-from gluon_mp.replicas.lanes import lanes_for_inference
+from gluon_mp.replicas.lanes import lane_count, thread_sharer
 
 # Yields whenever it is about to wait for its device, and returns a JSON value for each row.
 Computation = Generator[None, None, list[Any]]
@@ -27,7 +27,7 @@ def infer(
     batch_size: int,
     compute: Compute,
     label: str | None,  # Of the progress bar. None is for a caller that has its own.
-    in_lanes: bool = False,  # Whether `compute` can run on those, through `shared_weight`.
+    in_lanes: bool = False,  # Whether several threads may run `compute` at once.
     max_tokens: int = _MAX_TOKENS,
 ) -> list[Any]:
     """Each row's value, in order, on every worker.
@@ -42,9 +42,8 @@ def infer(
         batches = BucketSampler(lengths, batch_size, max_tokens=limit, shuffle=False).batches(0)
     own = batches[job.workers.rank :: job.workers.size]
     may_split = in_lanes and job.kernels.exact and len(job.contexts) == 1
-    lanes = lanes_for_inference(job.contexts[0]) if may_split and len(own) > 1 else []
-    if 0 < len(lanes) <= len(own):
-        results = _side_by_side(own, lanes, compute)
+    if may_split and 1 < (lanes := lane_count()) <= len(own):
+        results = _side_by_side(own, job.contexts[0], lanes, compute)
     else:
         results = _in_turns(own, job.contexts, compute)
     done: list[tuple[int, Any]] = []
@@ -81,16 +80,9 @@ def _in_turns(batches: list[list[int]], contexts: list[mx.Context], compute: Com
                 yield rows, finished.value
 
 
-def _side_by_side(batches: list[list[int]], lanes: list[mx.Context], compute: Compute) -> _Results:
+def _side_by_side(
+    batches: list[list[int]], context: mx.Context, lanes: int, compute: Compute
+) -> _Results:
     """A thread for each lane, so that none waits for another's step. The longest rows go first."""
-    free = deque(lanes)
-
-    def run(rows: list[int]) -> tuple[list[int], list[Any]]:
-        lane = free.popleft()
-        try:
-            return next(_in_turns([rows], [lane], compute))
-        finally:
-            free.append(lane)
-
-    with ThreadPoolExecutor(len(lanes), "lane") as threads:
-        yield from threads.map(run, batches[::-1])
+    with ThreadPoolExecutor(lanes, "lane", thread_sharer(lanes)) as threads:
+        yield from threads.map(lambda b: next(_in_turns([b], [context], compute)), batches[::-1])

@@ -60,7 +60,7 @@ def test_a_device_that_searches_wrongly_is_named(monkeypatch):
 
     def off_by_one(self, *given):
         log_p, ids, state = advance(self, *given)
-        return log_p, (ids + 1) % 30 if ids.context == mx.cpu(2) else ids, state
+        return log_p, (ids + 1) % 30 if given[-1] == mx.cpu(2) else ids, state
 
     monkeypatch.setattr(Stepper, "advance", off_by_one)
     passed, finding = checks._same_search(THREE, Translator(THREE, 6))

@@ -5,6 +5,7 @@ import functools
 import weakref
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import mxnet as mx
 import numpy as np
@@ -22,7 +23,7 @@ def load() -> str | None:
     if not LIBRARY.exists():
         return "they were not compiled when gluon_mp was installed, which takes g++ on x86-64 Linux"
     try:
-        connect = ctypes.CDLL(str(LIBRARY)).connect_operators
+        connect = function("connect_operators")
         load_operators(LIBRARY)
     except (OSError, mx.MXNetError) as error:
         return f"they did not load ({error})"
@@ -30,21 +31,26 @@ def load() -> str | None:
     return None
 
 
+def function(name: str) -> Any:
+    """One of the library's own, which it does not give to MXNet."""
+    return ctypes.CDLL(str(LIBRARY))[name]
+
+
 def has_bfloat16() -> bool:
     """Whether the CPU has instructions for it. Without, the operators imitate them, slowly."""
-    return bool(ctypes.CDLL(str(LIBRARY)).has_bfloat16())
+    return bool(function("has_bfloat16")())
 
 
 def freeze(arrays: Iterable[mx.nd.NDArray], owner: object) -> None:
     """These CPU arrays will not change while `owner` lives, so products may keep them packed."""
-    kernels, arrays = ctypes.CDLL(str(LIBRARY)), list(arrays)
+    keep, release, arrays = function("freeze"), function("thaw"), list(arrays)
     spans = [list(map(ctypes.c_void_p, np.byte_bounds(host_view(array)))) for array in arrays]
     for first, end in spans:
-        kernels.freeze(first, end)
+        keep(first, end)
 
     def thaw() -> None:
         for first, _ in spans:
-            kernels.thaw(first)
+            release(first)
         arrays.clear()  # Only now may another array get their memory.
 
     weakref.finalize(owner, thaw).atexit = False

@@ -12,9 +12,8 @@ from gluon_mp.encoders.model import Model, encoder_inputs
 from gluon_mp.encoders.tokenizer import Encoded
 from gluon_mp.interop.sentence_modules import Modules
 from gluon_mp.models.graph import Graph
-from gluon_mp.ops.arrays import Array
+from gluon_mp.ops.arrays import Array, on_host
 from gluon_mp.ops.dropout import NO_NOISE, Noise
-from gluon_mp.replicas.lanes import shared_weight
 from gluon_mp.training.inference import Computation, infer_with_encoder
 
 _CHUNK = 8192  # Texts. Enough to find batches of one length among them.
@@ -28,7 +27,7 @@ class Text(NamedTuple):
 class TextEncoder:
     def __init__(self, model: Model) -> None:
         self.model, self.modules = model, Modules.of(model.config.own)
-        self._graph = Graph(model.net, self.objective, shared_weight)
+        self._graph = Graph(model.net, self.objective)
 
     def objective(
         self, noise: Noise = NO_NOISE, *, ids: Array, types: Array, lengths: Array, prompts: Array
@@ -62,7 +61,7 @@ class TextEncoder:
             inputs = encoder_inputs(ids, types, rows, job.kernels.multiple)
             vectors = self._graph(context, **inputs, prompts=prompts[rows])["vectors"]
             yield
-            values = vectors.asnumpy()
+            values = on_host(vectors)
             return list(values) if job.workers.size == 1 else values.tolist()  # Workers send JSON.
 
         return infer_with_encoder(job, ids.lengths, model.batch_size, compute, None)

@@ -10,7 +10,7 @@ from gluon_mp.data.cache import digest
 from gluon_mp.encoders.model import Model
 from gluon_mp.models.bert_heads import Pretrainer, cross_entropy
 from gluon_mp.models.graph import Graph
-from gluon_mp.ops.arrays import Array
+from gluon_mp.ops.arrays import Array, on_host
 from gluon_mp.ops.dropout import NO_NOISE, Noise
 from gluon_mp.tasks.pretraining.examples import FIXED, Examples, collate
 from gluon_mp.training.inference import Computation, infer
@@ -65,7 +65,7 @@ class Scorer:
             inputs = collate(drawn, pairs, job.kernels.multiple).inputs
             outputs = self._graph(context, **inputs)
             yield
-            found = {name: values.asnumpy() for name, values in outputs.items()}
+            found = {name: on_host(values) for name, values in outputs.items()}
             ends = np.cumsum([len(example.chosen) for example in drawn])
             mlm, words, guesses = (
                 np.split(values.ravel(), ends)[:-1]

@@ -10,6 +10,7 @@ import numpy as np
 from gluon_mp.base import portable
 from gluon_mp.config.schema import at_least, at_most
 from gluon_mp.models.seq2seq import Stepper
+from gluon_mp.ops.arrays import on_host
 
 WIDEST_BEAM = 1000
 SENTENCES_AT_ONCE = 128  # By default. A step of fewer spends too much of its time on the host.
@@ -66,10 +67,10 @@ def beam_search(
     history = np.full((len(limits), 1, 1), bos, np.int32)
     while True:
         step = history.shape[2]
-        *top, decoding = model.advance(decoding, history[alive, -1], beams + len(never))
+        *top, decoding = model.advance(decoding, history[alive, -1], beams + len(never), context)
         yield
         rows_of = alive.cumsum().reshape(alive.shape) - 1  # The model has the living beams alone.
-        top_p, top_words = (part.asnumpy()[rows_of] for part in top)
+        top_p, top_words = (on_host(part)[rows_of] for part in top)
         choices = top_p.shape[2]
 
         # The candidates are each living beam's extensions, and then each finished beam itself.

@@ -19,6 +19,7 @@ from gluon_mp.data.corpus import Sequences
 from gluon_mp.models.graph import Graph
 from gluon_mp.models.seq2seq import Stepper
 from gluon_mp.models.weights import place_for_inference
+from gluon_mp.ops.arrays import on_host
 from gluon_mp.ops.dropout import NO_NOISE
 from gluon_mp.tasks.translation.batches import collate, word_losses
 from gluon_mp.tasks.translation.beam_search import Search, beam_search
@@ -195,7 +196,7 @@ class Translator:
             losses = self._losses(context, **collate(sources, targets, rows).inputs)["words"]
             yield
             starts = counts[rows].cumsum() - counts[rows]
-            return np.add.reduceat(losses.asnumpy().astype(float), starts).tolist()
+            return np.add.reduceat(on_host(losses).astype(float), starts).tolist()
 
         lengths = np.column_stack([sources.lengths, targets.lengths])
         losses = infer(job, lengths, min(batch_size, _MOST_SCORED), compute, label)

@@ -1,5 +1,8 @@
-// A call of an operator, as library.py and sequence.py write it down.
+// A call of an operator, as library.py writes it down.
 #pragma once
+
+#include <iterator>
+#include <sstream>
 
 #include "operator.h"
 
@@ -13,8 +16,8 @@ struct Kind {
 std::map<std::string, Kind>& kinds();
 
 struct Node {
-  // Reads lines of words: the operator, its inputs, its outputs, its settings with their values,
-  // and any `places`.
+  // Reads lines of words: the operator, its inputs, its outputs, and its settings with their
+  // values.
   explicit Node(std::istream& lines);
   // `call` has the inputs. This checks their shapes, and appends the outputs with theirs.
   void add_outputs(Call& call) const;
@@ -22,8 +25,16 @@ struct Node {
   const Kind* kind;
   Names inputs, outputs;
   std::map<std::string, double, std::less<>> settings;
-  // The arrays of a sequence are numbered: its inputs, then each step's outputs. These are the
-  // numbers of a sequence's outputs, or of a step's inputs.
-  std::vector<Size> places;
-  std::vector<Node> steps;
 };
+
+// An array's name decides whether it is int32 or float32.
+bool is_integer(Name name);
+[[noreturn]] void fail_for_type(const std::string& name);
+
+template <typename Word>
+std::vector<Word> next_line(std::istream& lines) {
+  std::string line;
+  std::getline(lines, line);
+  std::istringstream words(line);
+  return {std::istream_iterator<Word>(words), std::istream_iterator<Word>()};
+}

@@ -50,14 +50,10 @@ ext::MXReturnValue changed_inputs(const Attributes& attributes, std::vector<int>
 
 ext::MXReturnValue infer_types(const Attributes& attributes, std::vector<int>* in,
                                std::vector<int>* out) {
-  static const Names integers = {"ids", "labels", "lengths"};
   auto assign = [](const Names& names, std::vector<int>& types) {
     for (size_t i = 0; i < names.size(); ++i) {
-      bool integer = among(integers, names[i]);
-      int wanted = integer ? ext::kInt32 : ext::kFloat32;
-      if (types[i] != -1 && types[i] != wanted) {
-        fail(names[i] + " must be " + (integer ? "int32." : "float32."));
-      }
+      int wanted = is_integer(names[i]) ? ext::kInt32 : ext::kFloat32;
+      if (types[i] != -1 && types[i] != wanted) fail_for_type(names[i]);
       types[i] = wanted;
     }
   };

@@ -1,29 +1,29 @@
-// Several operators as one, without gradients. MXNet spends longer on a call of an operator than
-// most of them do on a few rows.
+// Several operators in one call from sequence.py, without MXNet and without gradients.
+//
+// A sequence's arrays are numbered: its inputs, then each step's outputs. Its text has the numbers
+// of its outputs, and then each step's node with the numbers of that step's inputs.
 #include <algorithm>
+#include <unordered_map>
 
 #include "node.h"
 
 namespace {
 
-Size array_count(const Node& sequence) {
-  Size count = sequence.inputs.size();
-  for (const Node& step : sequence.steps) count += step.outputs.size();
-  return count;
-}
+struct Step {
+  Node node;
+  std::vector<Size> places;
+};
 
-// The call of a step, whose outputs have shapes and no data. They are also appended to `arrays`.
-Call call_of(const Node& step, std::vector<Array>& arrays) {
-  Call call(step);
-  call.arrays.reserve(step.inputs.size() + step.outputs.size());
-  for (size_t i = 0; i < step.inputs.size(); ++i) {
-    const Array& array = arrays.at(step.places.at(i));
-    call.arrays.push_back({step.inputs[i], array.shape, array.data});
+struct Sequence {
+  explicit Sequence(const std::string& text) {
+    std::istringstream lines(text);
+    given = next_line<Size>(lines);
+    while (lines.peek() != EOF) steps.push_back({Node(lines), next_line<Size>(lines)});
   }
-  step.add_outputs(call);
-  arrays.insert(arrays.end(), call.arrays.begin() + step.inputs.size(), call.arrays.end());
-  return call;
-}
+
+  std::vector<Size> given;
+  std::vector<Step> steps;
+};
 
 // Memory for arrays between steps. What one has left is still in the cache for the next.
 class Pool {
@@ -46,43 +46,109 @@ class Pool {
   std::vector<Buffer> lent_, free_;
 };
 
-class Sequence : public Operator {
-  void shapes(Call& call) const override {
-    std::vector<Array> arrays = call.arrays;
-    arrays.reserve(array_count(call.node));
-    for (const Node& step : call.node.steps) call_of(step, arrays);
-    for (Size place : call.node.places) call.gives(arrays.at(place).name, arrays[place].shape);
+// A sequence with its inputs and all its shapes, which waits for the memory of its outputs.
+class Plan {
+ public:
+  // Each input is its address, 1 for int32 or 0 for float32, its number of axes, and their sizes.
+  Plan(const Sequence& sequence, const Size* numbers, int inputs) : sequence_(sequence) {
+    for (; inputs--; numbers += 3 + numbers[2]) {
+      Shape shape(numbers + 3, numbers + 3 + numbers[2]);
+      slots_.push_back({shape, reinterpret_cast<void*>(numbers[0]), bool(numbers[1])});
+    }
+    first_made_ = slots_.size();
+    calls_.reserve(sequence.steps.size());
+    for (const Step& step : sequence.steps) add(step);
   }
 
-  void forward(Call& call) override {
-    const Node& node = call.node;
-    auto outputs = call.arrays.begin() + node.inputs.size();
-    std::vector<Array> arrays(call.arrays.begin(), outputs);
-    std::vector<const Node*> last_readers(array_count(node));
-    for (const Node& step : node.steps) {
-      for (Size place : step.places) last_readers.at(place) = &step;
+  // In JSON, each output's type and sizes.
+  std::string outputs() const {
+    std::string text;
+    for (Size place : sequence_.given) {
+      text += (text.empty() ? "[" : ",[") + std::to_string(slots_.at(place).integer);
+      for (Size size : slots_[place].shape) text += "," + std::to_string(size);
+      text += "]";
     }
-    arrays.reserve(last_readers.size());
-    Pool pool(last_readers.size());
-    for (const Node& step : node.steps) {
-      Size place = arrays.size();
-      Call own = call_of(step, arrays);
-      for (size_t i = step.inputs.size(); i < own.arrays.size(); ++i, ++place) {
-        auto given = std::find(node.places.begin(), node.places.end(), place);
-        own.arrays[i].data = arrays[place].data = given == node.places.end()
-                                                      ? pool.lend(place, arrays[place].size())
-                                                      : outputs[given - node.places.begin()].data;
+    return "[" + text + "]";
+  }
+
+  void run(void* const* outputs) {
+    for (Size place : sequence_.given) slots_[place].data = *outputs++;
+    Pool pool(slots_.size());
+    Size made = first_made_;
+    for (size_t at = 0; at < calls_.size(); ++at) {
+      const Step& step = sequence_.steps[at];
+      auto array = calls_[at].arrays.begin();
+      for (Size place : step.places) array++->data = slots_[place].data;
+      for (; array != calls_[at].arrays.end(); ++array, ++made) {
+        if (!slots_[made].data) slots_[made].data = pool.lend(made, array->size());
+        array->data = slots_[made].data;
       }
-      step.kind->create()->forward(own);
-      for (Size read : step.places) {
-        if (last_readers[read] == &step) pool.take_back(read);
+      step.node.kind->create()->forward(calls_[at]);
+      for (Size place : step.places) {
+        if (slots_[place].last_reader == &step) pool.take_back(place);
       }
     }
   }
 
-  void backward(Call&) override { fail("A sequence has no gradient."); }
+ private:
+  struct Slot {
+    Shape shape;
+    void* data;
+    bool integer;
+    const Step* last_reader = nullptr;
+  };
+
+  void add(const Step& step) {
+    const Node& node = step.node;
+    Call& call = calls_.emplace_back(node);
+    call.arrays.reserve(node.inputs.size() + node.outputs.size());
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Slot& slot = slots_.at(step.places.at(i));
+      if (slot.integer != is_integer(node.inputs[i])) fail_for_type(node.inputs[i]);
+      call.arrays.push_back({node.inputs[i], slot.shape});
+      slot.last_reader = &step;
+    }
+    node.add_outputs(call);
+    for (auto made = call.arrays.begin() + node.inputs.size(); made != call.arrays.end(); ++made) {
+      slots_.push_back({made->shape, nullptr, is_integer(made->name)});
+    }
+  }
+
+  const Sequence& sequence_;
+  std::vector<Slot> slots_;
+  std::vector<Call> calls_;
+  Size first_made_;
 };
 
-const bool registered = register_operator<Sequence>("sequence", {});
+thread_local std::unordered_map<std::string, Sequence> known;
+thread_local std::unique_ptr<Plan> planned;
+
+// What `work` returns, or the message of its error. It lasts until the thread's next answer.
+template <typename Work>
+const char* answer(Work work) {
+  thread_local std::string text;
+  try {
+    text = work();
+  } catch (const std::exception& error) {
+    text = error.what();
+  }
+  return text.c_str();
+}
 
 }  // namespace
+
+extern "C" {
+
+[[gnu::visibility("default")]] const char* plan_sequence(const char* text, const Size* inputs,
+                                                         int count) {
+  return answer([&] {
+    planned = std::make_unique<Plan>(known.try_emplace(text, text).first->second, inputs, count);
+    return planned->outputs();
+  });
+}
+
+// The one that this thread has just planned.
+[[gnu::visibility("default")]] const char* run_sequence(void* const* outputs) {
+  return answer([&] { return planned->run(outputs), "[]"; });
+}
+}
