@@ -1,7 +1,7 @@
 """The losses of a pre-training model, and its guesses on a text whose masks are fixed."""
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mxnet as mx
 import numpy as np
@@ -71,7 +71,7 @@ class Scorer:
                 np.split(values.ravel(), ends)[:-1]
                 for values in (found["mlm"], inputs["words"], found["guesses"])
             )
-            columns = [[part.sum(dtype=float) for part in mlm], words, guesses]
+            columns: list[Any] = [[part.sum(dtype=float) for part in mlm], words, guesses]
             if pairs:
                 columns += [found["nsp"], found["pair_logits"].argmax(1) == inputs["is_random"]]
             return [[value.tolist() for value in row] for row in zip(*columns)]
