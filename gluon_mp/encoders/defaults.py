@@ -11,6 +11,7 @@ import numpy as np
 
 from gluon_mp.base import portable
 from gluon_mp.config.schema import Values, defaults_of
+from gluon_mp.encoders.probe import FOLDS
 from gluon_mp.training.plan import Plan
 from gluon_mp.training.task import Metrics
 
@@ -59,21 +60,30 @@ def lr_factor(units: int, rows: int, unexplained: float) -> float:
     return narrowness * math.sqrt(narrowness) * min(max(unexplained, rows / _MANY_ROWS), 1)
 
 
-def spread_of(logits: np.ndarray) -> float:
-    """How far they tell rows apart, without what all rows or all classes share."""
-    centred = logits - logits.mean(0, float)
-    return float((centred - centred.mean(1, keepdims=True)).std())
+def spread_of(logits: np.ndarray, factor: float = 1.0) -> float:
+    """How far apart a row's are, if `factor` scales only what differs from row to row.
 
+    What all rows share is how common each class is, and a few rows already tell that.
 
-def trust(gain: float) -> float:
-    """The share of a probe's confidence to keep, if it beat a constant by this many nats in all.
-
-    On a dozen rows, one of the penalties often gains a nat or two by luck.
-
-    >>> trust(0.0), trust(2.0), trust(296.0)
-    (0.25, 0.5, 0.99)
+    >>> spread_of(np.array([[4.0, -4.0], [2.0, -2.0]]), 0)
+    3.0
     """
-    return (gain + 1) / (gain + 4)
+    shared = logits.mean(0, float)
+    scaled = shared + (logits - shared) * factor
+    return float((scaled - scaled.mean(1, keepdims=True)).std())
+
+
+def trust(gain: float, classes: int) -> float:
+    """The factor for a probe's logits, if it beat a constant by this many nats in all.
+
+    Between two classes, one of the penalties often gains a nat or two by luck, and among more
+    seldom. A clear gain earns over 1, as the penalty was chosen for a fold's fewer rows.
+
+    >>> [round(trust(*given), 2) for given in [(0, 2), (1, 2), (1, 8), (300, 2)]]
+    [0.11, 0.36, 1.06, 1.11]
+    """
+    luck = 3 / (classes - 1) ** 2
+    return math.sqrt(FOLDS / (FOLDS - 1)) * (gain + luck / 10) / (gain + luck)
 
 
 def temperature(growth: float, rows: int) -> float:

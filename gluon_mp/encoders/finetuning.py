@@ -13,7 +13,7 @@ from gluon_mp.config.given import as_words
 from gluon_mp.config.schema import Values
 from gluon_mp.data.cache import digest
 from gluon_mp.data.corpus import Tokenise, cached_corpus
-from gluon_mp.encoders.defaults import Defaults, lr_factor, trust
+from gluon_mp.encoders.defaults import Defaults, lr_factor
 from gluon_mp.encoders.features import Collate, Probing, start_from_probe
 from gluon_mp.encoders.flags import HeadFlags
 from gluon_mp.encoders.start import EncoderStart
@@ -162,7 +162,7 @@ class FineTuningTask(Task):
         metrics, factor = estimate.metrics, lr_factor(units, rows, unexplained)
         judged = score if score in metrics else min(metrics, default="")
         interval = estimate.by_row and interval_in_words(judged, estimate.by_row)
-        spread = self._spread() * trust(gain)
+        spread = self._trusted_spread(gain)
         return asdict(Defaults(factor, self.least_updates, metrics, interval, spread))
 
     def _row_weights(self) -> np.ndarray:
@@ -170,8 +170,8 @@ class FineTuningTask(Task):
         mix = shares(self.sizes, self.splits.weights, once=False) or [(len(self.lengths),) * 2]
         return np.concatenate([np.full(size, count / size) for size, count in mix])
 
-    def _spread(self) -> float:
-        """Of the logits of some training rows, where a temperature is to keep them in check."""
+    def _trusted_spread(self, gain: float) -> float:
+        """Of the probe's logits, where a temperature is to keep the model's in check."""
         return 0.0
 
     def _defaults_notes(self, chosen: Values) -> list[str]:

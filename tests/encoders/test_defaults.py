@@ -10,9 +10,12 @@ import pytest
 import tomlkit
 from safetensors.numpy import load_file
 
+import gluon_mp
 from gluon_mp.encoders import finetuning
 from gluon_mp.encoders.defaults import spread_of, temperature
 from gluon_mp.encoders.source import open_stored
+from gluon_mp.tasks.classification import task as classification
+from gluon_mp.tasks.tagging.task import TaggingTask
 from gluon_mp.training.saved_model import read_run
 
 from support import corpora
@@ -25,7 +28,8 @@ TEXTS = [[text] for text, _ in corpora.labelled(35, 0)]
 
 @pytest.fixture(autouse=True)
 def short_runs(monkeypatch):
-    monkeypatch.setattr(finetuning.FineTuningTask, "least_updates", 8)
+    for task in (finetuning.FineTuningTask, TaggingTask):
+        monkeypatch.setattr(task, "least_updates", 8)
 
 
 def line(run, task="bert", flags="", folder="run"):
@@ -111,7 +115,7 @@ def test_a_kept_head_keeps_the_usual_defaults(run, reviews):
 
 
 def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, reviews, monkeypatch):
-    monkeypatch.setattr(finetuning, "trust", lambda gain: 0.25)
+    monkeypatch.setattr(classification, "trust", lambda gain, classes: 0.25)
     model = write_headed(Path("model"), head="words")
     flags = f"--train {reviews}/train.tsv --bert_model {model} --lr 0.001 --reports"
     out, err = run(f"finetune_bert {flags}")
@@ -124,6 +128,17 @@ def test_with_nothing_held_out_there_is_an_estimate_and_a_temperature(run, revie
     logits = np.array(our_results("output_dir", TEXTS)[1]) * divisor.mean()
     expected = temperature(spread_of(logits) / defaults["spread"], 35)
     assert expected > 1.1 and divisor == pytest.approx(expected, rel=1e-3)
+
+
+def test_where_the_texts_tell_nothing_a_rare_class_gets_its_share(run):
+    texts = sorted({text for text, _ in corpora.pairs(200, 0)})[:100]
+    labels = np.random.default_rng(0).permutation(["rare"] * 10 + ["usual"] * 90)
+    rows = [json.dumps({"text": text, "label": label}) for text, label in zip(texts, labels)]
+    Path("rows.jsonl").write_text("\n".join(rows))
+    model = write_headed(Path("model"), head="words")
+    run(f"finetune_bert --train rows.jsonl --bert_model {model} --reports")
+    answers = gluon_mp.load("output_dir").predict(texts)
+    assert np.mean([one.probability for one in answers]) == pytest.approx(0.9, abs=0.05)
 
 
 @pytest.mark.parametrize("kind", ["multi", "score"])

@@ -10,7 +10,7 @@ from gluon_mp.base.storage import Tensors
 from gluon_mp.cluster.job import Job
 from gluon_mp.data.account import Account
 from gluon_mp.data.corpus import Ids, chunks
-from gluon_mp.encoders.defaults import FEW_ROWS, MOST_PROBED_OUTPUTS, spread_of, temperature
+from gluon_mp.encoders.defaults import FEW_ROWS, MOST_PROBED_OUTPUTS, spread_of, temperature, trust
 from gluon_mp.encoders.features import Labelled, Probing, forward, sample
 from gluon_mp.encoders.finetuning import FineTuningTask
 from gluon_mp.encoders.model import encoder_inputs
@@ -148,12 +148,14 @@ class ClassificationTask(FineTuningTask):
         many_pairs = len(columns.texts) > 1 and len(self._targets) >= FEW_ROWS
         return Probing(loss, labelled, scored, outputs <= MOST_PROBED_OUTPUTS and not many_pairs)
 
-    def _spread(self) -> float:
-        if self._labels.kind != "class":
-            return 0.0
+    def _trusted_spread(self, gain: float) -> float:
+        classes = self._model.config.outputs
+        return self._spread(trust(gain, classes)) if self._labels.kind == "class" else 0.0
+
+    def _spread(self, factor: float = 1.0) -> float:
         rows = sample(np.ones_like(self.lengths), _ROWS_FOR_SPREAD, self._flags.update.seed)
         parts = forward(self._model, self.net, self.collate, rows, self.lengths)
-        return spread_of(np.concatenate([logits for _, _, logits in parts]))
+        return spread_of(np.concatenate([logits for _, _, logits in parts]), factor)
 
     def _final_scale(self) -> Scale:
         """From the network's outputs to the model's: the scores' own scale, or a temperature."""

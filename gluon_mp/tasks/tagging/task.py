@@ -88,6 +88,7 @@ def _joined(train: list[Sentences]) -> Sentences:
 
 class TaggingTask(FineTuningTask):
     outputs = ("valid_predictions.conll", "valid_classes.tsv")
+    least_updates = 80  # Most words have no entity, and the first updates learn only that.
 
     def __init__(self, flags: Flags, job: Job, folder: RunFolder) -> None:
         start = EncoderStart(flags, job, folder)
