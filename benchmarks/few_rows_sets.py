@@ -23,12 +23,16 @@ def short(rows):
     return list(by_text.values())
 
 
+def banking77(data, part):
+    lines = (data / f"banking77/{part}.csv").read_text("utf-8").splitlines(True)
+    return [{"text": text, "label": label} for text, label in list(csv.reader(lines))[1:]]
+
+
 def intents(data, part):
     """Every eighth of Banking77's."""
-    lines = (data / f"banking77/{part}.csv").read_text("utf-8").splitlines(True)
-    rows = list(csv.reader(lines))[1:]
-    kept = sorted({label for _, label in rows})[::8]
-    return short({"text": text, "label": label} for text, label in rows if label in kept)
+    rows = banking77(data, part)
+    kept = sorted({row["label"] for row in rows})[::8]
+    return short(row for row in rows if row["label"] in kept)
 
 
 def emotions(data, part):
@@ -61,7 +65,7 @@ def scores(data, part):
     return short({"text": row[7], "text_pair": row[8], "label": float(row[9])} for row in rows)
 
 
-def tags(data, part):
+def tags(data, part, most_words=MOST_WORDS):
     name = {"train": "wnut17train.conll", "test": "emerging.dev.conll"}[part]
     rows = [{"tokens": [], "tags": []}]
     for line in (data / "wnut17" / name).read_text("utf-8").split("\n"):
@@ -70,10 +74,10 @@ def tags(data, part):
             rows[-1]["tags"].append(both[1])
         else:
             rows.append({"tokens": [], "tags": []})
-    return [row for row in rows if 0 < len(row["tags"]) <= MOST_WORDS]
+    return [row for row in rows if 0 < len(row["tags"]) <= most_words]
 
 
-def answers(data, part):
+def answers(data, part, most_words=MOST_CONTEXT_WORDS):
     """SQuAD's answerable questions. Every third article is for the test."""
     articles = json.loads((data / "squad2/dev-v2.0.json").read_text("utf-8"))["data"]
     return [
@@ -82,7 +86,7 @@ def answers(data, part):
         for one in article["paragraphs"]
         for asked in one["qas"]
         if (number % 3 == 0) == (part == "test") and asked["answers"]
-        if len(one["context"].split()) <= MOST_CONTEXT_WORDS
+        if len(one["context"].split()) <= most_words
     ]
 
 
