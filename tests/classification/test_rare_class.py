@@ -63,6 +63,19 @@ def test_several_labels_and_weighted_scores_equal_their_references():
     expected = reference.average_precision_score(marks, LOGITS)
     assert found["average_precision"] == pytest.approx(expected)
 
+
+@pytest.mark.parametrize("labels", [5, 201])
+def test_the_average_precision_of_several_labels_in_a_draw_of_the_rows(labels):
+    random = np.random.default_rng(labels)
+    marks, logits = random.random((30, labels)) < 0.1, random.normal(size=(30, labels))
+    weights = random.integers(3, size=30)
+    own, given = marks.repeat(weights, 0), logits.repeat(weights, 0)
+    expected = reference.average_precision_score(own[:, own.any(0)], given[:, own.any(0)])
+    assert score(given, own)["average_precision"] == pytest.approx(expected)
+    scores = row_scores(logits, marks, Decision())
+    found = scores.measure(scores.rows)(weights).get("average_precision")
+    assert found == (pytest.approx(expected) if labels <= 200 else None)
+
     rows, measure, *_ = row_scores(LOGITS[:, :1], LOGITS.sum(axis=1), Decision())
     found, drawn = measure(rows)(WEIGHTS), np.repeat(rows, WEIGHTS, axis=0).T
     assert found["pearson"] == pytest.approx(stats.pearsonr(*drawn)[0])

@@ -31,7 +31,7 @@ _CHOICES = {
     "multi": ("micro_f1", "macro_f1", "average_precision", "loss"),
     "score": ("pearson", "spearman", "rmse", "mae", "loss"),
 }
-_MOST_RESAMPLED_LABELS = 200  # For an interval of macro F1, which takes rows x labels a draw.
+_MOST_RESAMPLED_LABELS = 200  # For the intervals of means over labels: a draw takes rows x labels.
 _LISTED = {"class": 2, "multi": 2, "score": 3}  # How many of those a line of GluonNLP's form has.
 _WORDS = {
     "macro_f1": "macro F1",
@@ -48,7 +48,7 @@ _WORDS = {
 def score(outputs: np.ndarray, targets: np.ndarray, decision: Decision = MOST_PROBABLE) -> Metrics:
     """`outputs` has each row's logits, or its one score."""
     metrics = row_scores(outputs, targets, decision).metrics()
-    if targets.ndim == 2:  # The means over the labels.
+    if targets.ndim == 2 and "macro_f1" not in metrics:  # The means over very many labels.
         present = np.flatnonzero(targets.any(axis=0))
         each = [Ranking(outputs[:, at], targets[:, at]).average_precision() for at in present]
         metrics["macro_f1"] = tally_of(outputs, targets, decision).macro_f1(range(outputs.shape[1]))
@@ -122,7 +122,7 @@ def _of_classes(positive: Any, rows: list[tuple[Marks, float, float]]) -> Measur
 def _of_labels(
     logits: np.ndarray, targets: np.ndarray, decision: Decision, names: Sequence[str]
 ) -> RowScores:
-    """Each row has its loss and its marks. Of very many labels it has only their sums."""
+    """Each row has its loss, marks and logits. Of very many labels it has only the marks' sums."""
     labels = logits.shape[1]
     order, are_few = np.argsort(names or range(labels)), labels <= _MOST_RESAMPLED_LABELS
     parts = _label_marks(logits, targets, decision)
@@ -138,7 +138,23 @@ def _of_labels(
         found |= {"macro_f1": tally.macro_f1(range(labels))} if are_few else {}
         return found | {"precision": precision, "recall": recall}
 
-    return summed(list(rows), of_sums, f"labels ({excerpt(', '.join(sorted(names)), 200)})")
+    sums = summed(list(rows), of_sums, f"labels ({excerpt(', '.join(sorted(names)), 200)})")
+
+    def with_precision(own: list[np.ndarray]) -> Measure:
+        table = np.array(own)
+        of_marks, true = sums.measure(list(table[:, :-labels])), table[:, 2 : 2 + labels].T != 0
+        rankings = list(map(Ranking, table[:, -labels:].T, true))
+
+        def metrics(weights: np.ndarray) -> Metrics:
+            present = max(np.count_nonzero((true & (weights > 0)).any(axis=1)), 1)
+            total = sum(ranking.average_precision(weights) for ranking in rankings)
+            return of_marks(weights) | {"average_precision": total / present}
+
+        return metrics
+
+    if not are_few:
+        return sums
+    return RowScores(list(np.column_stack([rows, logits[:, order]])), with_precision, sums.meaning)
 
 
 def _label_marks(
