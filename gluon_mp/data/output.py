@@ -48,12 +48,12 @@ def open_output(path: Path | None) -> Iterator[Any]:
         sys.stdout.flush()
         return
     with contextlib.ExitStack() as stack:
-        # /dev/stdout may lead to a file that the shell holds open, which must not be replaced.
+        # /dev/stdout may lead to a file that the shell holds open, and may be appending to.
         is_stream = path.is_symlink() and path.parent.match("/dev") or path.parent.name == "fd"
         is_packed = path.suffix.lower() == ".gz"
         if not is_stream and (path.is_file() or not path.exists()):
             path = stack.enter_context(replacing(path.resolve()))
-        file = _escaping(stack.enter_context(path.open("wb")))
+        file = _escaping(stack.enter_context(path.open("ab" if is_stream else "wb")))
         yield stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_packed else file
 
 

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gluon_mp.data.output import write_output
 from gluon_mp.tasks.tagging.reading import SentenceFile
 from gluon_mp.tasks.tagging.sentences import Choice
 
@@ -83,3 +84,10 @@ def test_any_split_of_a_stream_gives_the_files_sentences(tmp_path_factory, conte
                 pipe.write(written[start:end])
                 time.sleep(0.002)
         assert found.result() == words(path)
+
+
+def test_a_file_that_the_shell_appends_to_keeps_its_content(tmp_path):
+    (path := tmp_path / "all").write_bytes(b"earlier\n")
+    with path.open("ab") as file:
+        write_output(Path(f"/dev/fd/{file.fileno()}"), [b"later\n"])
+    assert path.read_bytes() == b"earlier\nlater\n"
