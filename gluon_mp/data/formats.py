@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.data.annotations import (
     VERDICTS,
@@ -21,7 +22,7 @@ from gluon_mp.data.annotations import (
 )
 from gluon_mp.data.globs import is_glob
 from gluon_mp.data.keyed import first_records
-from gluon_mp.data.labelled_text import class_files, read_class_files, read_fasttext
+from gluon_mp.data.labelled_text import class_files, loose_files, read_class_files, read_fasttext
 from gluon_mp.data.records import Record, as_text, held_rows, parse_records
 from gluon_mp.data.sample import Row
 from gluon_mp.data.text import STANDARD_STREAM, ending, input_name, read_fragments, whole_lines
@@ -203,6 +204,11 @@ def _check_folder(folder: Path, readable: Sequence[Format]) -> None:
         raise UserError(f"{folder} is a folder. Name its files, as in '{pattern}'.")
     if not files:
         raise UserError(f"{folder} is a folder with no files.")
+    if beside := [path for path in loose_files(folder) if path not in files]:
+        said = f"{folder} has subfolders, so the files beside them are not read: {len(beside):,}"
+        if len(beside) > len(files):
+            raise UserError(f"{said}. Move those files, or the subfolders, to another folder.")
+        log.warning(f"{said}, such as {beside[0].name}.")
 
 
 def _parquet_rows(parquet: Any, path: Path) -> Iterator[dict[str, Any]]:

@@ -22,8 +22,12 @@ def class_files(folder: Path) -> dict[Path, str | None]:
     """Each file with the subfolder that it is in. Files beside subfolders are about the data."""
     classes = [path for path in _visible(folder, "*") if path.is_dir()]
     if not classes:
-        return dict.fromkeys(_visible(folder, "*"))
+        return dict.fromkeys(loose_files(folder))
     return {path: one.name for one in classes for path in _visible(one, "**/*") if path.is_file()}
+
+
+def loose_files(folder: Path) -> list[Path]:
+    return [path for path in _visible(folder, "*") if not path.is_dir()]
 
 
 def read_class_files(folder: Path, encoding: str) -> Iterator[Record]:

@@ -88,6 +88,7 @@ def test_a_folder_is_trained_on_and_predicted(run):
         ({"a.csv": "", "b.csv": ""}, r"Name its files, as in '.*/\*\.csv'"),
         ({"train/pos/1.txt": "a", "test/pos/1.txt": "b"}, "holds splits"),
         ({"1.txt": "a", "2.txt": "b"}, "has no folder for each class"),
+        ({"1.txt": "a", "2.txt": "b", "old/3.txt": "c"}, "beside them are not read: 2"),
         ({}, "no files"),
     ],
 )
