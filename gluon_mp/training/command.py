@@ -24,8 +24,9 @@ from gluon_mp.config.schema import at_least
 from gluon_mp.data.cache import watching_sources
 from gluon_mp.training.config import Config
 from gluon_mp.training.loop import Loop, UpdateTooLarge
+from gluon_mp.training.resuming import with_inherited_flags
 from gluon_mp.training.run_folder import RunFolder
-from gluon_mp.training.shards import Shards, with_inherited_shards
+from gluon_mp.training.shards import Shards
 
 _MORE_PIECES_WOULD_HELP = 76  # The exit status by which a worker tells every node's launcher.
 
@@ -72,7 +73,7 @@ def _work(config: Config, job: Job) -> None:
         log.info(config.command.demo_line)
     name, inputs = config.command.name, config.inputs()
     with RunFolder(name, run.save_dir, job.workers, resume=run.resume, inputs=inputs) as folder:
-        config = with_inherited_shards(config, job, folder)
+        config = with_inherited_flags(config, job, folder)
         with _advice_if_out_of_memory(config, Shards.of(config, job)):
             with watching_sources():
                 loop = Loop(config, job, folder)

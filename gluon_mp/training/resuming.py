@@ -1,5 +1,6 @@
 """Keeping a run's place: its checkpoints and events, and the settings that a resume must share."""
 
+import contextlib
 import functools
 import json
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from gluon_mp.base.console import log
 from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
+from gluon_mp.config.given import from_toml
 from gluon_mp.config.schema import Values, flags_of, values_of
 from gluon_mp.core.update import Updater
 from gluon_mp.training.config import Config, config_file
@@ -19,6 +21,24 @@ from gluon_mp.training.state import State
 from gluon_mp.training.task import Files, Task
 
 _KEPT_IN_TRAINING = 3
+_INHERITED = ("shards", "keep_checkpoints")
+
+
+def with_inherited_flags(config: Config, job: Job, folder: RunFolder) -> Config:
+    """A resume that does not name these keeps the run's, which are in its config.toml."""
+
+    def stored() -> Values:
+        path, command = folder.path / config_file(folder.path), config.command
+        with contextlib.suppress(UserError, FileNotFoundError):  # The first releases wrote none.
+            values = from_toml(command.name, command.schema, path)
+            return {name: values[name] for name in _INHERITED if name in values}
+        return {}
+
+    if not folder.resumed():
+        return config
+    own, earlier = values_of(config.flags), job.workers.decide(stored)
+    unstated = earlier.keys() - config.stated
+    return config.but(**{name: earlier[name] for name in unstated if earlier[name] != own[name]})
 
 
 class CheckpointManager:

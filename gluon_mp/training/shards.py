@@ -1,13 +1,9 @@
 """The fixed micro-batches of an update on CPUs. Their number decides the last bits of a result."""
 
-import contextlib
 from typing import NamedTuple
 
-from gluon_mp.base.errors import UserError
 from gluon_mp.cluster.job import Job
-from gluon_mp.config.given import from_toml
-from gluon_mp.training.config import Config, config_file
-from gluon_mp.training.run_folder import RunFolder
+from gluon_mp.training.config import Config
 
 
 class Shards(NamedTuple):
@@ -29,20 +25,3 @@ class Shards(NamedTuple):
 
     def pieces_to_halve(self) -> int:
         return -(-2 * self.total // self.per_piece)
-
-
-def with_inherited_shards(config: Config, job: Job, folder: RunFolder) -> Config:
-    """A resume that names no --shards keeps the run's, which are in its config.toml."""
-
-    def stored() -> int | None:
-        path, command = folder.path / config_file(folder.path), config.command
-        with contextlib.suppress(UserError, FileNotFoundError):  # The first releases wrote none.
-            return from_toml(command.name, command.schema, path).get("shards")
-        return None
-
-    if not folder.resumed():
-        return config
-    shards = job.workers.decide(stored)
-    if "shards" in config.stated or shards in (None, config.flags.update.shards):
-        return config
-    return config.but(shards=shards)

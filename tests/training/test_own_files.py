@@ -118,6 +118,8 @@ def test_a_finished_run_keeps_the_checkpoints_that_are_asked_for(run):
     run.train("bert", "--checkpoint_interval 1 --keep_checkpoints 4")
     assert kept() == [2, 3, 4, 5]
     run.train("bert", "--resume")
+    assert kept() == [2, 3, 4, 5]
+    run.train("bert", "--resume --keep_checkpoints 1")
     assert kept() == [5]
     run.train("bert", "--resume --keep_checkpoints 0")
     assert kept() == [] and Path("run/model.safetensors").exists()
