@@ -3,6 +3,7 @@
 import json
 import logging
 
+import mxnet as mx
 import pytest
 import sacrebleu
 
@@ -103,3 +104,12 @@ done.set()
 """
     process = start("", program=("-c", program), env=without("OMP_NUM_THREADS"))
     assert finish(process).out.split() == ["0"] * 5
+
+
+def test_a_call_leaves_the_programs_own_errors_to_it(run):
+    model = gluon_mp.load(run.reference("bert"))
+    expected = model.predict(["good film"])
+    failed = mx.nd.random.normal(0, -1, (2, 2))
+    assert model.predict(["good film"]) == expected
+    with pytest.raises(mx.MXNetError, match="scale"):
+        failed.asnumpy()

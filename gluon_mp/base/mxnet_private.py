@@ -53,6 +53,7 @@ def replicate(param: Parameter, contexts: list[Context]) -> None:
 
 def host_view(array: NDArray) -> np.ndarray:
     """A float32 CPU array's own memory, once no operator uses it. `asnumpy` makes a copy."""
+    assert array.dtype == np.float32
     pointer = ctypes.POINTER(ctypes.c_float)()
     base.check_call(base._LIB.MXNDArrayWaitToWrite(array.handle))
     base.check_call(base._LIB.MXNDArrayGetData(array.handle, ctypes.byref(pointer)))

@@ -27,7 +27,7 @@ def quantize(source: Path, target: Path) -> None:
         logging.disable(logging.NOTSET)
 
 
-def as_graph(path: Path) -> Callable[..., dict[str, mx.nd.NDArray]]:
+def as_graph(path: Path) -> Callable[..., dict[str, np.ndarray]]:
     """An encoder's export, as `Model.graph`."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
@@ -37,6 +37,6 @@ def as_graph(path: Path) -> Callable[..., dict[str, mx.nd.NDArray]]:
         real = np.arange(ids.shape[1]) < lengths[:, None]
         inputs = {"input_ids": ids, "attention_mask": real, "token_type_ids": types}
         (logits,) = session.run(None, {name: x.astype(np.int64) for name, x in inputs.items()})
-        return {"logits": mx.nd.array(logits)}
+        return {"logits": logits}
 
     return run

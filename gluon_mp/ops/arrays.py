@@ -11,7 +11,8 @@ from mxnet.ndarray import NDArray
 
 from gluon_mp.base.mxnet_private import on_cpu
 
-Array = Any  # An NDArray or a Symbol. Only the sizes of weights are known, so shapes may change.
+# An NDArray or a Symbol, or outside a graph NumPy's. Only weights have known sizes.
+Array = Any
 _constants: dict[str, Callable[[mx.Context], NDArray]] = {}
 
 

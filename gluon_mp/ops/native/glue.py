@@ -24,7 +24,7 @@ def _in_numpy(operator: str, attributes: dict[str, str]) -> Callable[..., np.nda
 
     match operator, sorted(attributes):
         case "take", []:
-            return lambda values, rows: values.take(rows, 0, mode="clip")
+            return lambda values, rows: values.take(rows.astype(int), 0, mode="clip")
         case "stack", _:
             axis = setting("axis", 0)
             return lambda *arrays: np.stack(arrays, axis)

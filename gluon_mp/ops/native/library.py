@@ -15,6 +15,7 @@ from gluon_mp.ops.arrays import Array
 
 LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
 PREFIX = "_gluon_mp_"  # Of the operators' names in MXNet.
+_frozen: set[int] = set()  # The ids of those arrays.
 
 
 @functools.cache
@@ -47,13 +48,19 @@ def freeze(arrays: Iterable[mx.nd.NDArray], owner: object) -> None:
     spans = [list(map(ctypes.c_void_p, np.byte_bounds(host_view(array)))) for array in arrays]
     for first, end in spans:
         keep(first, end)
+    _frozen.update(map(id, arrays))
 
     def thaw() -> None:
         for first, _ in spans:
             release(first)
+        _frozen.difference_update(map(id, arrays))
         arrays.clear()  # Only now may another array get their memory.
 
     weakref.finalize(owner, thaw).atexit = False
+
+
+def is_frozen(array: mx.nd.NDArray) -> bool:
+    return id(array) in _frozen
 
 
 def call(

@@ -31,6 +31,7 @@ class HostGraph:
         named = {node["name"]: (at, 0) for at, node in enumerate(nodes) if node["op"] == "null"}
         self._inputs = {name: place for name, place in named.items() if name not in weights}
         self._weights = {place: weights[name] for name, place in named.items() if name in weights}
+        self._changing = [each for each in self._weights.values() if not library.is_frozen(each)]
         self._heads = [(number, output) for number, output, _ in graph["heads"]]
         counts, stages = np.diff(graph["node_row_ptr"]).tolist(), _stages(nodes)
         outputs = [[(at, output) for output in range(count)] for at, count in enumerate(counts)]
@@ -54,7 +55,8 @@ class HostGraph:
                     self._steps.append((run, _inputs(node), outputs[number]))
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[np.ndarray]:
-        mx.nd.waitall()  # An update may still be writing to the weights.
+        for weight in self._changing:  # An update may still be writing to it.
+            weight.wait_to_read()
         values = self._weights | {place: inputs[name] for name, place in self._inputs.items()}
         for run, read, made in self._steps:
             values.update(zip(made, run(*[values[place] for place in read])))

@@ -1,7 +1,8 @@
 #include "node.h"
 
 std::map<std::string, Kind>& kinds() {
-  static std::map<std::string, Kind> registered;
+  // It is never destroyed, as a program's threads may be in a sequence when it exits.
+  static auto& registered = *new std::map<std::string, Kind>;
   return registered;
 }
 
