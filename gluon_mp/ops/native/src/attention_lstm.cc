@@ -29,8 +29,8 @@ class AttentionLstm : public Recurrence {
       for (Size step : Range{0, time_}) {
         Matrix before = step ? at(read, rows, step - 1) : first.rows_in(rows);
         copy(before, at(read_before_, rows, step));
-        multiply(hidden_.rows_in(rows), h2h_, recurrent.matrix());
-        multiply(before, read_weight, added_to(recurrent));
+        multiply(kAlone, hidden_.rows_in(rows), h2h_, recurrent.matrix());
+        multiply(kAlone, before, read_weight, added_to(recurrent));
         advance(rows, step, recurrent);
         for (Size row : rows) {
           float* weights = weights_[row * time_ + step];
@@ -63,7 +63,7 @@ class AttentionLstm : public Recurrence {
           mix(d_hidden_[row], d_scores[token], of(keys_, row));
         }
         retreat(rows, step);
-        multiply(at(d_gates_, rows, step), read_weight, d_before.rows_in(rows));
+        multiply(kAlone, at(d_gates_, rows, step), read_weight, d_before.rows_in(rows));
       }
       for (Size row : rows) {
         Range tokens = {row * time_, (row + 1) * time_}, seen = {0, lengths_[row]};

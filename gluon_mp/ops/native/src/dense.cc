@@ -57,14 +57,14 @@ class Dense : public Operator {
   }
 
   void forward(Call& call) override {
-    Matrix inputs = call["inputs"], weight = call["weight"], result = call["result"];
+    Matrix inputs = call["inputs"], result = call["result"];
+    auto weight = Packed::if_frozen(transposed(call["weight"]), call.precision());
     const float* bias = call["bias"].data;
     int activation = call.setting("activation");
     bool keep = activation != kNone && call.recording;
     if (keep) slopes_ = Buffer(result.rows, result.columns);
     in_parallel(product_cost(result.rows, result.columns, inputs.columns), [&](Thread thread) {
-      auto [rows, columns] =
-          multiply(thread, call.precision(), inputs, transposed(weight), with_bias(result, bias));
+      auto [rows, columns] = multiply(thread, inputs, weight, with_bias(result, bias));
       if (activation == kNone) return;
       Buffer unused(1, result.columns);
       for (Size row : rows) {

@@ -23,13 +23,14 @@ inline void for_each_token(const Call& call, Matrix kept,
   constexpr Size kTile = 512;
   Matrix hidden = call["hidden"], weight = call["weight"];
   const float* bias = call["bias"].data;
+  auto packed = Packed::if_frozen(transposed(weight), call.precision());
   Size words = weight.rows, tiles = (hidden.rows + kTile - 1) / kTile;
   Buffer room(kept ? 0 : std::min(kTile, hidden.rows), whole_lines(words));
   for (Size tile : Range{0, tiles}) {
     Range tokens = Thread{tile, tiles}.share(hidden.rows);
     Matrix logits = kept ? kept.rows_in(tokens) : room.matrix().rows_in({0, tokens.size()});
     in_parallel(product_cost(logits.rows, words, hidden.columns), [&](Thread thread) {
-      multiply(thread, call.precision(), hidden.rows_in(tokens), transposed(weight),
+      multiply(thread, hidden.rows_in(tokens), packed,
                with_bias(logits.columns_in({0, words}), bias));
     });
     in_parallel(4 * logits.size(), [&](Thread thread) {

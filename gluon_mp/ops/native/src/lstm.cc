@@ -17,7 +17,7 @@ class Lstm : public Recurrence {
       Range rows = thread.share(rows_);
       Buffer recurrent(rows.size(), 4 * units_);
       for (Size i : Range{0, time_}) {
-        multiply(hidden_.rows_in(rows), h2h_, recurrent.matrix());
+        multiply(kAlone, hidden_.rows_in(rows), h2h_, recurrent.matrix());
         advance(rows, reverse ? time_ - 1 - i : i, recurrent, lengths);
       }
     });

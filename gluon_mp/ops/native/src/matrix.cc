@@ -162,10 +162,6 @@ Buffer all_panels(Factor right, Precision precision) {
   return panels;
 }
 
-std::shared_ptr<const Buffer> kept_panels(Factor right, Precision precision) {
-  return packed_if_frozen(right, precision, [&] { return all_panels(right, precision); });
-}
-
 auto taking_from(Matrix panels) {
   return [=](Range steps, Range columns, Tile& tile) {
     tile.right = panels[columns.first / kLine] + steps.first * kLine;
@@ -187,9 +183,15 @@ Buffer::Buffer(Size rows, Size columns) {
   matrix_ = {owned_.get(), rows, columns, columns};
 }
 
-Packed::Packed(Factor right, Precision precision)
-    : panels(kept_panels(right, precision)), precision(precision) {
+Packed::Packed(Factor right, Precision precision) : Packed(if_frozen(right, precision)) {
   if (!panels) panels = std::make_shared<Buffer>(all_panels(right, precision));
+}
+
+Packed Packed::if_frozen(Factor right, Precision precision) {
+  Packed packed;
+  packed.factor = right, packed.precision = precision;
+  packed.panels = packed_if_frozen(right, precision, [&] { return all_panels(right, precision); });
+  return packed;
 }
 
 Block multiply(Thread thread, Factor left, Factor right, Target result, float scale) {
@@ -198,14 +200,12 @@ Block multiply(Thread thread, Factor left, Factor right, Target result, float sc
 }
 
 Block multiply(Thread thread, Precision precision, Factor left, Factor right, Target result) {
-  if (auto kept = kept_panels(right, precision)) {
-    return multiply_share(thread, left, taking_from(*kept), result, precision, 1);
-  }
   return multiply_share(thread, left, packing(right, precision), result, precision, 1);
 }
 
-void multiply(Matrix left, const Packed& right, Target result) {
-  multiply_share(kAlone, left, taking_from(*right.panels), result, right.precision, 1);
+Block multiply(Thread thread, Factor left, const Packed& right, Target result) {
+  if (!right.panels) return multiply(thread, right.precision, left, right.factor, result);
+  return multiply_share(thread, left, taking_from(*right.panels), result, right.precision, 1);
 }
 
 void sum_rows(Thread thread, Matrix matrix, float* sums, const float* weights) {

@@ -79,9 +79,13 @@ inline Target added_to(Matrix matrix) { return {matrix, true}; }
 struct Packed {
   Packed() = default;
   Packed(Factor right, Precision precision);
+  // For one product, which packs as it goes unless the factor is frozen. Call it before
+  // `in_parallel`, where threads would wait for each other to look that up.
+  static Packed if_frozen(Factor right, Precision precision);
 
-  std::shared_ptr<const Buffer> panels;
+  Factor factor = Matrix{};
   Precision precision = Precision::kFloat32;
+  std::shared_ptr<const Buffer> panels;
 };
 
 struct Block {
@@ -91,7 +95,7 @@ struct Block {
 // Computes this thread's block of `scale x left x right`, and says which that is.
 Block multiply(Thread thread, Factor left, Factor right, Target result, float scale = 1);
 Block multiply(Thread thread, Precision precision, Factor left, Factor right, Target result);
-void multiply(Matrix left, const Packed& right, Target result);
+Block multiply(Thread thread, Factor left, const Packed& right, Target result);
 // This thread's columns of the sum of the rows, each times its weight if there are any.
 void sum_rows(Thread thread, Matrix matrix, float* sums, const float* weights = nullptr);
 

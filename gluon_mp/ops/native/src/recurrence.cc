@@ -66,9 +66,8 @@ void Recurrence::start(Call& call) {
   bias_ = Buffer(1, 4 * units_), gates_ = Buffer(inputs.rows, 4 * units_);
   multiply_add(bias_[0], call["i2h_bias"].data, nullptr, call["h2h_bias"].data, 4 * units_);
   hidden_before_ = Buffer(inputs.rows, units_), cell_before_ = Buffer(inputs.rows, units_);
-  in_parallel(cost(), [&](Thread thread) {
-    multiply(thread, call.precision(), inputs, transposed(i2h), gates_.matrix());
-  });
+  auto packed = Packed::if_frozen(transposed(i2h), call.precision());
+  in_parallel(cost(), [&](Thread thread) { multiply(thread, inputs, packed, gates_.matrix()); });
 }
 
 void Recurrence::advance(Range rows, Size step, Matrix recurrent, const int32_t* lengths) {
@@ -106,7 +105,7 @@ void Recurrence::retreat(Range rows, Size step, const int32_t* lengths) {
                     cell_before_[token], units_);
     }
   }
-  multiply(at(d_gates_, rows, step), h2h_, added_to(d_hidden_.rows_in(rows)));
+  multiply(kAlone, at(d_gates_, rows, step), h2h_, added_to(d_hidden_.rows_in(rows)));
 }
 
 void Recurrence::finish_backward(Call& call) {
