@@ -50,6 +50,7 @@ def test_each_of_mxnets_operators_that_numpy_does_and_their_other_forms():
             F.reshape(tokens, shape=(-1, 0), reverse=True),
             F.elemwise_add(tokens, F.stop_gradient(tokens)),
             F.contrib.arange_like(rows, axis=0),
+            F.contrib.arange_like(tokens),
             F.contrib.arange_like(tokens, axis=1, start=2),
             F.broadcast_like(F.reshape(steps, shape=(1, -1, 1)), tokens),
             F.cast(F.minimum(9 * tokens, 2), "int32"),

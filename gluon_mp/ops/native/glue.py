@@ -25,6 +25,8 @@ def _in_numpy(operator: str, attributes: dict[str, str]) -> Callable[..., np.nda
     match operator, sorted(attributes):
         case "take", []:
             return lambda values, rows: values.take(rows.astype(int), 0, mode="clip")
+        case "stack", ["num_args"]:
+            return lambda *arrays: np.array(arrays)
         case "stack", _:
             axis = setting("axis", 0)
             return lambda *arrays: np.stack(arrays, axis)
@@ -35,7 +37,9 @@ def _in_numpy(operator: str, attributes: dict[str, str]) -> Callable[..., np.nda
             return lambda array: array.reshape([n or array.shape[i] for i, n in enumerate(sizes)])
         case "elemwise_add", []:
             return np.add
-        # These five count a row's positions.
+        # These count a row's positions.
+        case "_contrib_arange_like", []:
+            return lambda array: np.arange(array.size, dtype=array.dtype).reshape(array.shape)
         case "_contrib_arange_like", ["axis"]:
             axis = setting("axis")
             return lambda array: np.arange(array.shape[axis], dtype=array.dtype)

@@ -3,9 +3,10 @@
 MXNet's engine takes longer to hand a few rows to its worker and back than the operators take.
 """
 
-import array
 import ctypes
+import functools
 import json
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,7 +21,6 @@ from gluon_mp.ops.native.glue import glue
 Node = dict[str, Any]  # As in MXNet's JSON.
 Place = tuple[int, int]  # Of an array: its node's number, and which of that node's outputs it is.
 Step = tuple[Callable[..., list[Array]], list[Place], list[Place]]  # What it reads and makes.
-_TYPES = [np.dtype("float32"), np.dtype("int32")]  # By their numbers in src/sequence.cc.
 
 
 class HostGraph:
@@ -30,8 +30,8 @@ class HostGraph:
         nodes: list[Node] = graph["nodes"]
         named = {node["name"]: (at, 0) for at, node in enumerate(nodes) if node["op"] == "null"}
         self._inputs = {name: place for name, place in named.items() if name not in weights}
-        self._weights = {place: weights[name] for name, place in named.items() if name in weights}
-        self._changing = [each for each in self._weights.values() if not library.is_frozen(each)]
+        placed = {place: weights[name] for name, place in named.items() if name in weights}
+        self._changing = [each for each in placed.values() if not library.is_frozen(each)]
         self._heads = [(number, output) for number, output, _ in graph["heads"]]
         counts, stages = np.diff(graph["node_row_ptr"]).tolist(), _stages(nodes)
         outputs = [[(at, output) for output in range(count)] for at, count in enumerate(counts)]
@@ -47,17 +47,20 @@ class HostGraph:
             own = {number: node for number, node in enumerate(nodes) if stages[number] == stage}
             if stage % 2:
                 made = [place for number in own for place in outputs[number]]
-                self._steps.append(_sequence(list(own.values()), made, passed_on, self._weights))
+                self._steps.append(_sequence(list(own.values()), made, passed_on, placed))
                 continue
             for number, node in own.items():
                 if node["op"] != "null":
                     run = glue(node["op"], node.get("attrs", {}))
                     self._steps.append((run, _inputs(node), outputs[number]))
+        used = {*self._heads}.union(*(read for _, read, _ in self._steps))
+        self._for_glue = {place: weight for place, weight in placed.items() if place in used}
+        self._kept = placed  # The sequences have only their addresses.
 
     def __call__(self, inputs: Mapping[str, Array]) -> list[np.ndarray]:
         for weight in self._changing:  # An update may still be writing to it.
             weight.wait_to_read()
-        values = self._weights | {place: inputs[name] for name, place in self._inputs.items()}
+        values = self._for_glue | {place: inputs[name] for name, place in self._inputs.items()}
         for run, read, made in self._steps:
             values.update(zip(made, run(*[values[place] for place in read])))
         return [on_host(values[place]) for place in self._heads]
@@ -82,7 +85,7 @@ def _sequence(
     passed_on: set[Place],
     weights: Mapping[Place, mx.nd.NDArray],
 ) -> Step:
-    """One call for all these. src/sequence.cc describes its text and its lists of numbers."""
+    """One call for all these. src/sequence.cc describes its text."""
     inputs = dict.fromkeys(place for step in steps for place in _inputs(step))
     fixed = [place for place in inputs if place in weights]
     read = [place for place in inputs if place not in weights and place not in made]
@@ -91,33 +94,30 @@ def _sequence(
     lines = [" ".join(numbers[place] for place in given)]
     for step in steps:
         lines += [step["attrs"]["call"], " ".join(numbers[place] for place in _inputs(step))]
-    text, first = "\n".join(lines).encode(), _described([host_view(weights[at]) for at in fixed])
+    text, views = "\n".join(lines).encode(), [host_view(weights[place]) for place in fixed]
     plan, run = library.function("plan_sequence"), library.function("run_sequence")
     plan.restype = run.restype = ctypes.c_char_p
 
     def call(*values: Array) -> list[Array]:
-        arrays = [np.ascontiguousarray(on_host(each)) for each in values]
-        described = first + _described(arrays)
-        shapes = plan(text, ctypes.c_void_p(described.buffer_info()[0]), len(fixed) + len(arrays))
-        outputs = [np.empty(shape, _TYPES[kind]) for kind, *shape in _checked(shapes)]
-        _checked(run((ctypes.c_void_p * len(outputs))(*[each.ctypes.data for each in outputs])))
+        arrays = views + [np.ascontiguousarray(on_host(each)) for each in values]
+        shapes = _checked(plan(text, _addresses(arrays), len(arrays)))
+        outputs = [np.empty(shape, dtype) for shape, dtype in shapes]
+        _checked(run(_addresses(outputs)))
         return outputs
 
     return call, read, given
 
 
-def _described(arrays: list[np.ndarray]) -> "array.array[int]":
-    numbers: list[int] = []
-    for each in arrays:
-        numbers += each.ctypes.data, _TYPES.index(each.dtype), each.ndim, *each.shape
-    return array.array("q", numbers)
+def _addresses(arrays: list[np.ndarray]) -> bytes:
+    return struct.pack(f"{len(arrays)}P", *map(id, arrays))
 
 
-def _checked(answer: bytes) -> Any:
-    """It is a JSON list, or else the message of an error."""
+@functools.lru_cache(maxsize=256)
+def _checked(answer: bytes) -> list[tuple[list[int], np.dtype]]:
+    """It is a JSON list of types with shapes, or else the message of an error."""
     if not answer.startswith(b"["):
         raise mx.MXNetError(answer.decode().removeprefix("MXNetError: "))
-    return json.loads(answer.decode())
+    return [(shape, np.dtype(code)) for code, *shape in json.loads(answer)]
 
 
 def _is_native(node: Node) -> bool:

@@ -3,27 +3,29 @@
 // A sequence's arrays are numbered: its inputs, then each step's outputs. Its text has the numbers
 // of its outputs, and then each step's node with the numbers of that step's inputs.
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 
 #include "node.h"
 
 namespace {
 
-struct Step {
-  Node node;
-  std::vector<Size> places;
+// How NumPy's arrays and types begin, which is part of its ABI. Reading them in Python would take
+// a tenth of a search's step.
+struct NumPyType {
+  void *python[2], *scalar;
+  char kind, code;
 };
 
-struct Sequence {
-  explicit Sequence(const std::string& text) {
-    std::istringstream lines(text);
-    given = next_line<Size>(lines);
-    while (lines.peek() != EOF) steps.push_back({Node(lines), next_line<Size>(lines)});
-  }
-
-  std::vector<Size> given;
-  std::vector<Step> steps;
+struct NumPyArray {
+  void *python[2], *data;
+  int axes;
+  const Size *shape, *strides;
+  void* base;
+  const NumPyType* type;
 };
+
+char type_code(Name name) { return is_integer(name) ? 'i' : 'f'; }
 
 // Memory for arrays between steps. What one has left is still in the cache for the next.
 class Pool {
@@ -46,44 +48,57 @@ class Pool {
   std::vector<Buffer> lent_, free_;
 };
 
-// A sequence with its inputs and all its shapes, which waits for the memory of its outputs.
-class Plan {
+struct Step {
+  explicit Step(std::istream& lines) : node(lines), places(next_line<Size>(lines)), call(node) {}
+
+  Node node;
+  std::vector<Size> places;  // Of its inputs, and then of its outputs.
+  Call call;                 // With the last shapes, as few change from one word to the next.
+};
+
+class Sequence {
  public:
-  // Each input is its address, 1 for int32 or 0 for float32, its number of axes, and their sizes.
-  Plan(const Sequence& sequence, const Size* numbers, int inputs) : sequence_(sequence) {
-    for (; inputs--; numbers += 3 + numbers[2]) {
-      Shape shape(numbers + 3, numbers + 3 + numbers[2]);
-      slots_.push_back({shape, reinterpret_cast<void*>(numbers[0]), bool(numbers[1])});
+  Sequence(const std::string& text, Size inputs) : inputs_(inputs), slots_(inputs) {
+    std::istringstream lines(text);
+    given_ = next_line<Size>(lines);
+    while (lines.peek() != EOF) {
+      Step& step = steps_.emplace_back(lines);
+      for (Size place : step.places) slots_.at(place).last_reader = &step;
+      for (const std::string& name : step.node.outputs) {
+        step.places.push_back(slots_.size());
+        slots_.push_back({type_code(name)});
+      }
     }
-    first_made_ = slots_.size();
-    calls_.reserve(sequence.steps.size());
-    for (const Step& step : sequence.steps) add(step);
   }
 
-  // In JSON, each output's type and sizes.
-  std::string outputs() const {
+  // Takes the inputs. It gives each output's type and sizes, in JSON.
+  std::string plan(const NumPyArray* const* inputs) {
+    for (Size place : Range{0, inputs_}) {
+      const NumPyArray& array = *inputs[place];
+      slots_[place].type = array.type->code, slots_[place].data = array.data;
+      slots_[place].shape.assign(array.shape, array.shape + array.axes);
+    }
+    for (Step& step : steps_) plan(step);
     std::string text;
-    for (Size place : sequence_.given) {
-      text += (text.empty() ? "[" : ",[") + std::to_string(slots_.at(place).integer);
-      for (Size size : slots_[place].shape) text += "," + std::to_string(size);
+    for (Size place : given_) {
+      text.append(text.empty() ? "[\"" : ",[\"").append({slots_.at(place).type, '"'});
+      for (Size size : slots_[place].shape) text.append(",").append(std::to_string(size));
       text += "]";
     }
     return "[" + text + "]";
   }
 
-  void run(void* const* outputs) {
-    for (Size place : sequence_.given) slots_[place].data = *outputs++;
+  void run(const NumPyArray* const* outputs) {
+    for (Size place : Range{inputs_, Size(slots_.size())}) slots_[place].data = nullptr;
+    for (Size place : given_) slots_[place].data = (*outputs++)->data;
     Pool pool(slots_.size());
-    Size made = first_made_;
-    for (size_t at = 0; at < calls_.size(); ++at) {
-      const Step& step = sequence_.steps[at];
-      auto array = calls_[at].arrays.begin();
-      for (Size place : step.places) array++->data = slots_[place].data;
-      for (; array != calls_[at].arrays.end(); ++array, ++made) {
-        if (!slots_[made].data) slots_[made].data = pool.lend(made, array->size());
-        array->data = slots_[made].data;
+    for (Step& step : steps_) {
+      auto array = step.call.arrays.begin();
+      for (Size place : step.places) {
+        if (!slots_[place].data) slots_[place].data = pool.lend(place, array->size());
+        array++->data = slots_[place].data;
       }
-      step.node.kind->create()->forward(calls_[at]);
+      step.node.kind->create()->forward(step.call);
       for (Size place : step.places) {
         if (slots_[place].last_reader == &step) pool.take_back(place);
       }
@@ -92,36 +107,39 @@ class Plan {
 
  private:
   struct Slot {
-    Shape shape;
-    void* data;
-    bool integer;
+    char type = 0;
+    Shape shape = {};
+    void* data = nullptr;
     const Step* last_reader = nullptr;
   };
 
-  void add(const Step& step) {
-    const Node& node = step.node;
-    Call& call = calls_.emplace_back(node);
-    call.arrays.reserve(node.inputs.size() + node.outputs.size());
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      Slot& slot = slots_.at(step.places.at(i));
-      if (slot.integer != is_integer(node.inputs[i])) fail_for_type(node.inputs[i]);
-      call.arrays.push_back({node.inputs[i], slot.shape});
-      slot.last_reader = &step;
+  void plan(Step& step) {
+    const Names& names = step.node.inputs;
+    std::vector<Array>& known = step.call.arrays;
+    bool holds = !known.empty();
+    for (size_t i = 0; i < names.size(); ++i) {
+      const Slot& slot = slots_[step.places.at(i)];
+      if (slot.type != type_code(names[i])) fail_for_type(names[i]);
+      holds = holds && slot.shape == known[i].shape;
     }
-    node.add_outputs(call);
-    for (auto made = call.arrays.begin() + node.inputs.size(); made != call.arrays.end(); ++made) {
-      slots_.push_back({made->shape, nullptr, is_integer(made->name)});
+    if (!holds) {
+      Call call(step.node);
+      for (size_t i = 0; i < names.size(); ++i) call.gives(names[i], slots_[step.places[i]].shape);
+      step.node.add_outputs(call);
+      known = std::move(call.arrays);
     }
+    for (size_t i = names.size(); i < known.size(); ++i)
+      slots_[step.places[i]].shape = known[i].shape;
   }
 
-  const Sequence& sequence_;
+  const Size inputs_;
   std::vector<Slot> slots_;
-  std::vector<Call> calls_;
-  Size first_made_;
+  std::vector<Size> given_;
+  std::deque<Step> steps_;
 };
 
-thread_local std::unordered_map<std::string, Sequence> known;
-thread_local std::unique_ptr<Plan> planned;
+thread_local std::unordered_map<std::string, Sequence> sequences;  // By their texts.
+thread_local Sequence* planned;
 
 // What `work` returns, or the message of its error. It lasts until the thread's next answer.
 template <typename Work>
@@ -139,16 +157,18 @@ const char* answer(Work work) {
 
 extern "C" {
 
-[[gnu::visibility("default")]] const char* plan_sequence(const char* text, const Size* inputs,
+// The inputs are contiguous.
+[[gnu::visibility("default")]] const char* plan_sequence(const char* text,
+                                                         const NumPyArray* const* inputs,
                                                          int count) {
   return answer([&] {
-    planned = std::make_unique<Plan>(known.try_emplace(text, text).first->second, inputs, count);
-    return planned->outputs();
+    planned = &sequences.try_emplace(text, text, count).first->second;
+    return planned->plan(inputs);
   });
 }
 
 // The one that this thread has just planned.
-[[gnu::visibility("default")]] const char* run_sequence(void* const* outputs) {
+[[gnu::visibility("default")]] const char* run_sequence(const NumPyArray* const* outputs) {
   return answer([&] { return planned->run(outputs), "[]"; });
 }
 }

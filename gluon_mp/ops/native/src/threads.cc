@@ -17,9 +17,11 @@
 
 namespace {
 
-constexpr Size kWorthAThread = 1 << 15;
+constexpr Size kWorthAThread = 1 << 13;
 // Many CPUs take a hundred times as long over numbers below 1e-38, so those count as zero.
 constexpr unsigned kFlushDenormals = 0x8040;
+// A waiting thread spins for some microseconds, then offers its core to others, and then sleeps.
+constexpr int kSpins = 1000;
 // Longer than Python takes between two steps of a search.
 constexpr std::chrono::microseconds kAwake(1000);
 
@@ -74,6 +76,7 @@ class Team {
 
   template <typename Condition>
   void wait_until(Condition holds) {
+    for (int turn = 0; turn < kSpins && !holds(); ++turn) _mm_pause();
     using Clock = std::chrono::steady_clock;
     for (auto end = Clock::now() + kAwake; !holds(); std::this_thread::yield()) {
       if (Clock::now() < end) continue;
