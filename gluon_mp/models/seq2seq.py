@@ -89,8 +89,8 @@ class Stepper:
             return log_p, ids, Decoding(memory, found, {}, where)
         used = int(where["places"].max(initial=-1)) + 1
         past = _appended(past, used, self._past_names, found["past"])
-        where = where | {"places": np.column_stack([where["places"], used + rows])}
-        return log_p, ids, Decoding(memory, {}, past, where)
+        places = np.concatenate([where["places"], used + rows[:, None]], axis=1)
+        return log_p, ids, Decoding(memory, {}, past, where | {"places": places})
 
     def select(self, decoding: Decoding, rows: np.ndarray) -> Decoding:
         """Go on with these rows, in any number."""

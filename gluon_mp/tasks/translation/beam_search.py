@@ -55,12 +55,12 @@ def beam_search(
 ) -> Generator[None, None, list[list[Hypothesis]]]:
     """Returns each sentence's hypotheses, the best first. Yields before each wait."""
     beams, limits = search.beam_size, search.length_ratio * lengths + search.extra_length
-    count = min(count or beams, beams)
+    count, shortest_limit = min(count or beams, beams), int(limits.min())
     largest_penalties = np.array([search.penalty(limit) for limit in limits.tolist()])
     decoding = model.start(source, lengths, context)
     found: list[list[Hypothesis]] = [[] for _ in limits]
 
-    # By (unfinished sentence, beam). A sentence starts with one beam.
+    # By (unfinished sentence, beam). A sentence starts with one beam. A finished one has no total.
     sentences = np.arange(len(limits))
     totals = scores = np.zeros((len(limits), 1))
     alive = np.ones((len(limits), 1), bool)
@@ -70,38 +70,38 @@ def beam_search(
         *top, decoding = model.advance(decoding, history[alive, -1], beams + len(never), context)
         yield
         rows_of = alive.cumsum().reshape(alive.shape) - 1  # The model has the living beams alone.
-        top_p, top_words = (on_host(part)[rows_of] for part in top)
-        choices = top_p.shape[2]
+        top_p, words = (on_host(part).take(rows_of, 0) for part in top)
 
-        # The candidates are each living beam's extensions, and then each finished beam itself.
-        possible = alive[:, :, None]
+        # The candidates are each living beam's extensions, and each finished beam itself.
+        candidates = (totals[:, :, None] + top_p) / (penalty := search.penalty(step))
         for word in never:
-            possible = possible & (top_words != word)
-        extended = np.where(possible, totals[:, :, None] + top_p, -np.inf)
-        extended = extended.reshape(len(sentences), -1)
-        candidates = np.hstack([extended / search.penalty(step), np.where(alive, -np.inf, scores)])
-        chosen = np.argsort(-candidates, axis=1, kind="stable")[:, :beams]
-        rows, grows = np.arange(len(sentences))[:, None], chosen < extended.shape[1]
-        parents = np.where(grows, chosen // choices, chosen - extended.shape[1])
-        added = np.where(grows, top_words[rows, parents, chosen % choices], eos)
-        scores = candidates[rows, chosen]
-        totals = scores * search.penalty(step)
+            candidates[words == word] = -np.inf
+        ended = ~alive
+        candidates[ended, 0], words[ended] = scores[ended], eos
+        chosen = (-candidates).reshape(len(sentences), -1).argsort(kind="stable")[:, :beams]
+        rows, (parents, picks) = np.arange(len(sentences))[:, None], divmod(chosen, top_p.shape[2])
+        scores, added = candidates[rows, parents, picks], words[rows, parents, picks]
         alive = (added != eos) & np.isfinite(scores)
+        totals = np.where(alive, scores * penalty, -np.inf)
         history = np.concatenate([history[rows, parents], added[:, :, None]], axis=2)
+        rows_of = rows_of[rows, parents]
 
+        going = alive[:, :count].any(axis=1)
+        if step < shortest_limit and going.all():
+            decoding = model.select(decoding, rows_of[alive])
+            continue
         # A total only falls, so a living beam scores at most its total over the largest penalty.
-        hopes = np.where(alive, totals, -np.inf).max(axis=1) / largest_penalties[sentences]
-        is_open = alive[:, :count].any(axis=1) | (hopes > scores[:, :count][:, -1])
-        going = is_open & (step < limits[sentences])
+        going |= totals.max(axis=1) / largest_penalties[sentences] > scores[:, :count][:, -1]
+        going &= step < limits[sentences]
         for row in np.flatnonzero(~going):
             # A beam wider than the vocabulary has empty places.
             filled = max(1, np.isfinite(scores[row, :count]).sum())
             found[sentences[row]] = [
-                Hypothesis([word for word in words if word != eos], score, words[-1] != eos)
-                for words, score in zip(history[row, :filled, 1:].tolist(), scores[row].tolist())
+                Hypothesis([word for word in ids if word != eos], score, ids[-1] != eos)
+                for ids, score in zip(history[row, :filled, 1:].tolist(), scores[row].tolist())
             ]
         if not going.any():
             return found
-        decoding = model.select(decoding, rows_of[rows, parents][alive & going[:, None]])
+        decoding = model.select(decoding, rows_of[alive & going[:, None]])
         sentences, totals, scores = sentences[going], totals[going], scores[going]
         alive, history = alive[going], history[going]
