@@ -5,9 +5,7 @@ a lane is another context, which shares the model's weights and has gradients of
 """
 
 import ctypes
-import functools
 import math
-from collections.abc import Callable
 
 import mxnet as mx
 from mxnet.gluon import Parameter
@@ -23,17 +21,22 @@ def make_lanes(net: mx.gluon.Block, context: mx.Context, shards: int) -> Lanes:
     """As many as divide both the threads and the `shards` that may be in memory together."""
     params = mxnet_private.named_parameters(net).values()
     count = lane_count(shards)
+    share = own_threads() // count
     # None is cpu(0). Every wait for an array goes through its worker, behind all its work.
     lanes = [mx.cpu(context.device_id + 1 + at) for at in range(count) if count > 1]
     for lane in lanes:
-        mxnet_private.in_worker_of(lane, thread_sharer(count))
+        mxnet_private.in_worker_of(lane, lambda: use_threads(share))
     return {lane: {p: mxnet_private.twin_on(p, lane) for p in params} for lane in lanes}
 
 
 def lane_count(shards: int = _MOST) -> int:
-    return math.gcd(_OPENMP.omp_get_max_threads(), shards, _MOST)
+    return math.gcd(own_threads(), shards, _MOST)
 
 
-def thread_sharer(lanes: int) -> Callable[[], object]:
-    """A thread that calls this gets an equal share of the present thread's threads."""
-    return functools.partial(_OPENMP.omp_set_num_threads, _OPENMP.omp_get_max_threads() // lanes)
+def own_threads() -> int:
+    """Those among which the kernels divide a call from this thread."""
+    return _OPENMP.omp_get_max_threads()
+
+
+def use_threads(count: int) -> None:
+    _OPENMP.omp_set_num_threads(count)

@@ -11,7 +11,7 @@ import numpy as np
 from gluon_mp.base.console import Progress
 from gluon_mp.cluster.job import Job
 from gluon_mp.core.sampler import BucketSampler
-from gluon_mp.replicas.lanes import lane_count, thread_sharer
+from gluon_mp.replicas.lanes import lane_count, own_threads, use_threads
 
 # Yields whenever it is about to wait for its device, and returns a JSON value for each row.
 Computation = Generator[None, None, list[Any]]
@@ -84,5 +84,17 @@ def _side_by_side(
     batches: list[list[int]], context: mx.Context, lanes: int, compute: Compute
 ) -> _Results:
     """A thread for each lane, so that none waits for another's step. The longest rows go first."""
-    with ThreadPoolExecutor(lanes, "lane", thread_sharer(lanes)) as threads:
-        yield from threads.map(lambda b: next(_in_turns([b], [context], compute)), batches[::-1])
+    threads, finished = own_threads(), list[int]()
+
+    def run(rows: list[int]) -> tuple[list[int], list[Any]]:
+        computation = compute(np.array(rows), context)
+        while True:  # The last batches take over the threads of lanes that have no more.
+            use_threads(threads // min(lanes, len(batches) - len(finished)))
+            try:
+                next(computation)
+            except StopIteration as end:
+                finished.append(len(rows))
+                return rows, end.value
+
+    with ThreadPoolExecutor(lanes, "lane") as pool:
+        yield from pool.map(run, batches[::-1])
