@@ -33,12 +33,15 @@ class AsWritten:
 
     def __init__(self, sentence: str) -> None:
         self._parts = SPAN.split(sentence)  # Text and spans take turns.
-        self._spans = self._parts[1::2]
+        self.spans = self._parts[1::2]
         self.text = sentence
+
+    def has_letters(self) -> bool:
+        return any(map(str.isalpha, "".join(self._parts[::2])))
 
     def restored(self, translation: str) -> str | None:
         """None if a span is missing."""
-        lost = self._spans and Counter(self._spans) - Counter(SPAN.findall(translation))
+        lost = self.spans and Counter(self.spans) - Counter(SPAN.findall(translation))
         return None if lost else translation
 
 
@@ -121,16 +124,16 @@ class Copied(AsWritten):
 
 def has_letters(line: str) -> bool:
     """Outside its spans and its >>tag<<."""
-    return any(map(str.isalpha, SPAN.sub("", split_tag(line)[1])))
+    return AsWritten(split_tag(line)[1]).has_letters()
 
 
 def attempts(sentence: str, needs_letters: bool = False) -> Iterator[AsWritten]:
     """The best way first. The last one cannot fail."""
     tag, text = split_tag(sentence)
-    ways: list[AsWritten] = [AsWritten(text)]
-    if needs_letters and not has_letters(text):
+    ways = [written := AsWritten(text)]
+    if needs_letters and not written.has_letters():
         ways = [Copied(text)]
-    elif SPAN.search(text):
+    elif written.spans:
         without = LeftOut(text)
         ways = [*ways, Numbered(text), without] if without.text else [without]
     for way in ways:
