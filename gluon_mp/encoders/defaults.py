@@ -31,6 +31,7 @@ class Defaults:
     estimate: Metrics = field(default_factory=dict)  # The probe's, in cross-validation.
     interval: str | None = None  # The estimate's, in words.
     spread: float = 0.0  # The trusted part of the probe's, if the model is to have a temperature.
+    with_shares: bool = False  # Whether that counts what all rows share. Stored runs may lack it.
 
     def for_flags(self, flags: Any, lengths: np.ndarray, validates: bool) -> Values:
         """The values of those flags that were left open."""
@@ -60,7 +61,7 @@ def lr_factor(units: int, rows: int, unexplained: float) -> float:
     return narrowness * math.sqrt(narrowness) * min(max(unexplained, rows / _MANY_ROWS), 1)
 
 
-def spread_of(logits: np.ndarray, factor: float = 1.0) -> float:
+def spread_of(logits: np.ndarray, factor: float = 1.0, with_shares: bool = True) -> float:
     """How far apart a row's are, if `factor` scales only what differs from row to row.
 
     What all rows share is how common each class is, and a few rows already tell that.
@@ -69,7 +70,7 @@ def spread_of(logits: np.ndarray, factor: float = 1.0) -> float:
     3.0
     """
     shared = logits.mean(0, float)
-    scaled = shared + (logits - shared) * factor
+    scaled = shared * with_shares + (logits - shared) * factor
     return float((scaled - scaled.mean(1, keepdims=True)).std())
 
 

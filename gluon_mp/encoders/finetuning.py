@@ -163,7 +163,7 @@ class FineTuningTask(Task):
         judged = score if score in metrics else min(metrics, default="")
         interval = estimate.by_row and interval_in_words(judged, estimate.by_row)
         spread = self._trusted_spread(gain)
-        return asdict(Defaults(factor, self.least_updates, metrics, interval, spread))
+        return asdict(Defaults(factor, self.least_updates, metrics, interval, spread, True))
 
     def _row_weights(self) -> np.ndarray:
         """How often an epoch reads each training row, on average."""

@@ -152,10 +152,10 @@ class ClassificationTask(FineTuningTask):
         classes = self._model.config.outputs
         return self._spread(trust(gain, classes)) if self._labels.kind == "class" else 0.0
 
-    def _spread(self, factor: float = 1.0) -> float:
+    def _spread(self, factor: float = 1.0, with_shares: bool = True) -> float:
         rows = sample(np.ones_like(self.lengths), _ROWS_FOR_SPREAD, self._flags.update.seed)
         parts = forward(self._model, self.net, self.collate, rows, self.lengths)
-        return spread_of(np.concatenate([logits for _, _, logits in parts]), factor)
+        return spread_of(np.concatenate([logits for _, _, logits in parts]), factor, with_shares)
 
     def _final_scale(self) -> Scale:
         """From the network's outputs to the model's: the scores' own scale, or a temperature."""
@@ -163,7 +163,7 @@ class ClassificationTask(FineTuningTask):
             return self._scale
         head = self.net.head.weight.list_data()[0].asnumpy().tobytes()  # Every update changes it.
         if head not in self._temperature:
-            growth = self._spread() / self._defaults.spread
+            growth = self._spread(1, self._defaults.with_shares) / self._defaults.spread
             self._temperature = {head: temperature(growth, len(self.lengths))}
         return Scale(spread=1 / self._temperature[head])
 
