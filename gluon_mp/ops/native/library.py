@@ -15,7 +15,7 @@ from gluon_mp.ops.arrays import Array
 
 LIBRARY = Path(__file__).with_name("_kernels.abi3.so")
 PREFIX = "_gluon_mp_"  # Of the operators' names in MXNet.
-_frozen: set[int] = set()  # The ids of those arrays.
+_frozen: set[int] = set()  # The ids of the arrays that `freeze` holds.
 
 
 @functools.cache
